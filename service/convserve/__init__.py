@@ -1,0 +1,53 @@
+"""Run convolutions and convolutional networks, in process or through a server."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from convserve import ops
+    from convserve.client import AsyncClient, Client
+    from convserve.engine.prepared import algorithms, prepare
+    from convserve.errors import Error
+    from convserve.model.conv import Conv2d
+    from convserve.model.onnx import from_onnx
+    from convserve.model.pipeline import Input, Node, Pipeline
+
+__all__ = [
+    "AsyncClient",
+    "Client",
+    "Conv2d",
+    "Error",
+    "Input",
+    "Node",
+    "Pipeline",
+    "algorithms",
+    "from_onnx",
+    "ops",
+    "prepare",
+]
+
+# Loaded on first use, so that a client needs neither OpenCL nor the native kernels.
+_HOMES = {
+    "AsyncClient": "client",
+    "Client": "client",
+    "Conv2d": "model.conv",
+    "Error": "errors",
+    "Input": "model.pipeline",
+    "Node": "model.pipeline",
+    "Pipeline": "model.pipeline",
+    "algorithms": "engine.prepared",
+    "from_onnx": "model.onnx",
+    "prepare": "engine.prepared",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name == "ops":
+        return import_module("convserve.ops")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'convserve' has no attribute {name!r}")
+    return getattr(import_module(f"convserve.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

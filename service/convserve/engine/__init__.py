@@ -1,0 +1,1 @@
+"""How to compute: algorithms, plans, executions and the tuner."""

@@ -1,0 +1,142 @@
+"""A caller's arrays, checked and put in the order that a Plan takes them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from convserve.engine.tensors import WIRE_DTYPES, Form, Tensor
+from convserve.errors import InvalidArgument, invalid, shown
+from convserve.model import checks
+from convserve.model.checks import Array, Shape
+from convserve.model.frames import frame_bytes
+from convserve.model.image import FrameMapping
+from convserve.model.pipeline import Pipeline
+
+
+class Signature(NamedTuple):
+    """With the pipeline and its precision, all that a Plan depends on."""
+
+    inputs: tuple[Tensor, ...]  # in the pipeline's order
+    layout: str = "nchw"  # of outputs with four axes
+    output_dtype: str = "float32"
+    call_weights: bool = False
+
+    @classmethod
+    def of_shapes(
+        cls, pipeline: Pipeline, shapes: Sequence[Shape], layout: str = "nchw"
+    ) -> "Signature":
+        """For float32 arrays of these shapes; a frame's is [batch, rows, pitch]."""
+        frames = pipeline.image_stages
+        inputs = (
+            Tensor(shape, Form(dtype="uint8")) if item.name in frames else _tensor(shape, layout)
+            for item, shape in zip(pipeline.inputs, shapes, strict=True)
+        )
+        return cls(tuple(inputs), layout)
+
+    def shapes(self, pipeline: Pipeline) -> dict[str, Shape]:
+        """Every tensor's shape. A refusal suggests the other layout if that would fit."""
+        try:
+            return _shapes(pipeline, self.inputs)
+        except InvalidArgument as error:
+            other = "nhwc" if self.layout == "nchw" else "nchw"
+            try:
+                _shapes(pipeline, [_tensor(it.stored_shape, other) for it in self.inputs])
+            except InvalidArgument:
+                raise error from None
+            place = "last" if other == "nhwc" else "first"
+            hint = f'If channels come {place}, pass layout="{other}".'
+            raise InvalidArgument(f"{error} {hint}") from None
+
+    def outputs(self, shapes: Mapping[str, Shape], pipeline: Pipeline) -> tuple[Tensor, ...]:
+        results = (shapes[source] for source in pipeline.outputs.values())
+        return tuple(
+            Tensor(shape, Form(self.layout if len(shape) == 4 else "nchw", self.output_dtype))
+            for shape in results
+        )
+
+
+def _shapes(pipeline: Pipeline, inputs: Sequence[Tensor]) -> dict[str, Shape]:
+    pairs = zip(pipeline.inputs, inputs, strict=True)
+    return pipeline.shapes({item.name: tensor.shape for item, tensor in pairs})
+
+
+def _tensor(stored: Shape, layout: str, dtype: str = "float32") -> Tensor:
+    if layout == "nhwc" and len(stored) == 4:
+        return Tensor((stored[0], stored[3], stored[1], stored[2]), Form(layout, dtype))
+    return Tensor(tuple(stored), Form("nchw", dtype))
+
+
+# Looking a dtype up is several times quicker than asking for its name.
+_WIRE_NAMES = {np.dtype(name): name for name in WIRE_DTYPES}
+
+
+def _readable(array: Array) -> Array:
+    """The array itself if kernels can read it; other number types become float32."""
+    if array.dtype in _WIRE_NAMES and array.flags.c_contiguous and array.flags.aligned:
+        return array
+    return np.array(array, dtype=_WIRE_NAMES.get(array.dtype, "float32"), order="C")
+
+
+@dataclass(frozen=True)
+class Call:
+    signature: Signature
+    arrays: list[Array]  # the inputs, then each frame's mapping, then the call's weight and bias
+    mappings: dict[str, FrameMapping]
+
+
+def make_call(
+    pipeline: Pipeline,
+    inputs: ArrayLike | Mapping[str, ArrayLike],
+    *,
+    layout: str = "nchw",
+    output_dtype: str = "float32",
+    crops: Mapping[str, Sequence[int]] | None = None,
+    frame_widths: Mapping[str, int] | None = None,
+    weight: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
+) -> Call:
+    """Checks all but the shapes, which `Signature.shapes` and planning check."""
+    checks.one_of("layout", layout, ("nchw", "nhwc"))
+    checks.one_of("output dtype", output_dtype, WIRE_DTYPES)
+    names = [item.name for item in pipeline.inputs]
+    named = inputs if isinstance(inputs, Mapping) else {names[0]: inputs}
+    if len(named) != len(names) or any(name not in named for name in names):
+        raise invalid("the list of inputs", list(named), shown(names))
+    stages, crops, frame_widths = pipeline.image_stages, crops or {}, frame_widths or {}
+    for name in (*crops, *frame_widths):
+        if name not in stages:
+            raise InvalidArgument(f"input {shown(name)} has no image stage to crop a frame for.")
+    arrays, tensors, mappings = [], [], {}
+    for name in names:
+        array = checks.numbers(name, named[name])
+        if name in stages:
+            array, width = frame_bytes(array, stages[name].format, frame_widths.get(name))
+            size = stages[name].frame_size(array.shape, width)
+            mappings[name] = stages[name].mapping(size, crops.get(name))
+        arrays.append(_readable(array))
+        tensors.append(_tensor(array.shape, layout, _WIRE_NAMES[arrays[-1].dtype]))
+    arrays += [np.array([*it.source, *it.target], np.int32) for it in mappings.values()]
+    call_weights = weight is not None or bias is not None
+    if call_weights:
+        arrays += _call_weights(pipeline, weight, bias)
+    return Call(Signature(tuple(tensors), layout, output_dtype, call_weights), arrays, mappings)
+
+
+def _call_weights(
+    pipeline: Pipeline, weight: ArrayLike | None, bias: ArrayLike | None
+) -> list[Array]:
+    """What the call gives stands in for the layer's own; the rest stays the layer's."""
+    layer = pipeline.layer
+    if layer is None:
+        raise InvalidArgument("weight and bias can be sent only to a single Conv2d layer.")
+    if weight is None:
+        filters = layer.float_weight()
+    else:
+        filters = checks.finite_floats("weight", weight, layer.weight.shape)
+        filters = np.ascontiguousarray(filters[:, :, ::-1, ::-1] if layer.flip else filters)
+    if bias is None:
+        bias = np.zeros(layer.out_channels) if layer.bias is None else layer.bias
+    return [filters, checks.finite_floats("bias", bias, (layer.out_channels,))]

@@ -1,0 +1,1 @@
+"""What to compute: layers, pipelines, their shapes and their checks."""

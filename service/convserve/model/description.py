@@ -1,0 +1,118 @@
+"""A pipeline as plain data: a JSON-ready description and the arrays that it names."""
+
+import hashlib
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+
+from convserve.errors import InvalidArgument
+from convserve.model import checks, conv, elementwise, image, rearrange, spatial
+from convserve.model.checks import Array
+from convserve.model.op import Op
+from convserve.model.pipeline import Input, Node, Pipeline
+from convserve.model.sizes import Arithmetic, Extent
+
+OPS: dict[str, type[Op]] = {
+    op.tag: op
+    for op in (
+        conv.Conv2d,
+        conv.ConvTranspose2d,
+        elementwise.Activation,
+        elementwise.Binary,
+        elementwise.Constant,
+        elementwise.Softmax,
+        image.Image,
+        rearrange.Concat,
+        rearrange.Flatten,
+        rearrange.Pad,
+        rearrange.Reshape,
+        rearrange.Slice,
+        rearrange.Split,
+        rearrange.Transpose,
+        spatial.GlobalPool,
+        spatial.Pool,
+        spatial.Resize,
+    )
+}
+
+
+def describe(pipeline: Pipeline) -> tuple[dict[str, Any], dict[str, Array]]:
+    arrays: dict[str, Array] = {}
+
+    def plain(value: object, array_name: str) -> object:
+        match value:
+            case np.ndarray():
+                arrays[array_name] = value
+                return {"array": array_name}
+            case Extent(tensor, axis):
+                return {"extent": [tensor, axis]}
+            case Arithmetic(kind, left, right):
+                return {"arithmetic": [kind, plain(left, ""), plain(right, "")]}
+            case tuple():
+                return [plain(item, "") for item in value]
+            case float() if math.isinf(value):
+                return {"infinity": 1 if value > 0 else -1}
+        return value
+
+    def arguments(index: int, op: Any) -> dict[str, object]:
+        values = ((field.name, getattr(op, field.name)) for field in fields(op))
+        return {name: plain(v, f"{index}.{name}") for name, v in values if v is not None}
+
+    description = {
+        "inputs": [{"name": item.name, "shape": plain(item.shape, "")} for item in pipeline.inputs],
+        "nodes": [
+            {
+                "name": node.name,
+                "inputs": list(node.inputs),
+                "op": node.op.tag,
+                "arguments": arguments(index, node.op),
+            }
+            for index, node in enumerate(pipeline.nodes)
+        ],
+        "outputs": [list(output) for output in pipeline.outputs.items()],
+    }
+    return description, arrays
+
+
+def rebuild(description: Any, arrays: Mapping[str, Array]) -> Pipeline:
+    """The inverse of `describe`, for data that may be damaged."""
+
+    def rich(value: Any) -> Any:
+        match value:
+            case {"array": name}:
+                return arrays[name]
+            case {"extent": [tensor, axis]}:
+                return Extent(tensor, axis)
+            case {"arithmetic": [kind, left, right]}:
+                return Arithmetic(kind, rich(left), rich(right))
+            case {"infinity": sign}:
+                return math.copysign(math.inf, sign)
+            case list():
+                return tuple(map(rich, value))
+        return value
+
+    def node(entry: Any) -> Node:
+        build = OPS[checks.one_of("op", entry["op"], OPS)]
+        op = build(**{name: rich(value) for name, value in entry["arguments"].items()})
+        return Node(entry["name"], op, entry["inputs"])
+
+    try:
+        inputs = [Input(entry["name"], entry["shape"]) for entry in description["inputs"]]
+        return Pipeline(inputs, map(node, description["nodes"]), dict(description["outputs"]))
+    except InvalidArgument:
+        raise
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError) as e:
+        raise InvalidArgument(f"the pipeline's description is malformed: {e!r:.200}") from None
+
+
+def content_hash(description: object, arrays: Mapping[str, Array]) -> str:
+    """SHA-256 of any JSON-ready description and its arrays. Stored files depend on it."""
+    digest = hashlib.sha256(json.dumps(description, sort_keys=True).encode())
+    for name, array in sorted(arrays.items()):
+        digest.update(json.dumps([name, array.dtype.name, array.shape]).encode())
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()

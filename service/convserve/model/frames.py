@@ -1,0 +1,27 @@
+"""Frames as callers hold them, seen as the image stage's [batch, rows, pitch] bytes."""
+
+import numpy as np
+
+from convserve.errors import invalid
+from convserve.model.checks import Array
+from convserve.model.image import PIXEL_BYTES
+
+
+def frame_bytes(frame: Array, format: str, width: int | None = None) -> tuple[Array, int]:
+    """The frames' bytes, and their width in pixels.
+
+    Without `width`, a frame is [height, width, 3] for rgb and bgr, [height, width] for grey and
+    [height * 3 / 2, width] for nv12. With it, a frame is [rows, pitch] in any format, and only
+    the first `width` pixels of a row count. Either may have a batch axis in front.
+    """
+    if frame.dtype != np.uint8:
+        raise invalid("frame dtype", str(frame.dtype), "uint8")
+    given, pixel = frame.shape, PIXEL_BYTES[format]
+    if width is None and pixel > 1:
+        if frame.ndim not in (3, 4) or given[-1] != pixel or not frame.size:
+            raise invalid("frame shape", given, f"[height, width, {pixel}] for {format}")
+        frame = frame.reshape(*given[:-2], -1)
+    if frame.ndim not in (2, 3) or not frame.size:
+        raise invalid("frame shape", given, f"[rows, bytes in a row] for {format}")
+    frames = frame.reshape(-1, *frame.shape[-2:])
+    return frames, frames.shape[2] // pixel if width is None else width

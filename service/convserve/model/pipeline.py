@@ -1,0 +1,202 @@
+"""Directed acyclic graphs of ops. A single layer is a pipeline of one."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from types import MappingProxyType
+
+from convserve.errors import InvalidArgument, ResourceExhausted, invalid, shown
+from convserve.model import checks, sizes
+from convserve.model.checks import Shape
+from convserve.model.conv import Conv2d
+from convserve.model.image import Image
+from convserve.model.op import Op
+
+MAX_NAME = 256
+MAX_NODE_INPUTS = 256
+
+
+def _checked_name(field: str, name: object) -> str:
+    if not isinstance(name, str) or not 0 < len(name) <= MAX_NAME or not name.isprintable():
+        raise invalid(field, name, f"1 to {MAX_NAME} printable characters")
+    return name
+
+
+@dataclass(frozen=True)
+class Input:
+    """A named input. `shape`, if given, is what calls must match; None is any length."""
+
+    name: str
+    shape: tuple[int | None, ...] | None = None
+
+    def __post_init__(self) -> None:
+        _checked_name("input name", self.name)
+        if self.shape is not None:
+            lengths = checks.listed("shape", self.shape)
+            checked = tuple(None if n is None else checks.whole("shape", n, 1) for n in lengths)
+            object.__setattr__(self, "shape", checked)
+
+    def check(self, shape: Shape) -> None:
+        field = f"the shape of input {shown(self.name)}"
+        if len(shape) > checks.MAX_RANK or min(shape, default=1) < 1:
+            raise invalid(field, shape, f"at most {checks.MAX_RANK} axes, none empty")
+        if self.shape is not None and (
+            len(shape) != len(self.shape)
+            or any(n not in (None, given) for n, given in zip(self.shape, shape, strict=True))
+        ):
+            raise invalid(field, shape, str(list(self.shape)).replace("None", "any"))
+
+
+@dataclass(frozen=True, init=False)
+class Node:
+    """An op applied to inputs or other nodes, by name. Its result has the node's name."""
+
+    name: str
+    op: Op
+    inputs: tuple[str, ...]
+
+    def __init__(self, name: str, op: Op, inputs: str | Sequence[str] = ()) -> None:
+        field = f"node {shown(_checked_name('node name', name))}"
+        if not isinstance(op, Op):
+            raise invalid(f"the op of {field}", op, "a Conv2d or another of convserve.ops")
+        given = (inputs,) if isinstance(inputs, str) else inputs
+        names = checks.listed(f"the inputs of {field}", given, MAX_NODE_INPUTS)
+        if len(names) != (max(1, len(names)) if op.arity is None else op.arity):
+            count = "1 or more" if op.arity is None else op.arity
+            raise invalid(f"the inputs of {field}", names, f"{count} for {op.tag}")
+        for source in names:
+            _checked_name(f"an input of {field}", source)
+        vars(self).update(name=name, op=op, inputs=names)
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        """The tensors whose values or shapes it uses."""
+        return *self.inputs, *sizes.measured_tensors(self.op)
+
+
+@dataclass(frozen=True, eq=False, init=False, repr=False)
+class Pipeline:
+    """`outputs` names nodes, or maps the names that callers see to nodes.
+
+    Nodes may come in any order; they are kept in one in which they can run.
+    """
+
+    inputs: tuple[Input, ...]
+    nodes: tuple[Node, ...]
+    outputs: Mapping[str, str]
+
+    def __init__(
+        self,
+        inputs: str | Iterable[str | Input],
+        nodes: Iterable[Node],
+        outputs: str | Iterable[str] | Mapping[str, str],
+    ) -> None:
+        declared = tuple(
+            item if isinstance(item, Input) else Input(item)
+            for item in ([inputs] if isinstance(inputs, str | Input) else inputs)
+        )
+        if not isinstance(outputs, Mapping):
+            outputs = {name: name for name in ([outputs] if isinstance(outputs, str) else outputs)}
+        if not declared or not outputs:
+            raise InvalidArgument("a pipeline needs at least one input and one output.")
+        ordered = _in_running_order(declared, tuple(nodes))
+        vars(self).update(inputs=declared, nodes=ordered, outputs=MappingProxyType(dict(outputs)))
+        known = {item.name for item in declared} | {node.name for node in ordered}
+        for name, source in outputs.items():
+            _checked_name("output name", name)
+            if not isinstance(source, str) or source not in known:
+                raise invalid(f"output {shown(name)}", source, "the name of a node")
+        self._check_frames()
+
+    def _check_frames(self) -> None:
+        names = {item.name for item in self.inputs}
+        readers = [*self.outputs.values(), *(name for node in self.nodes for name in node.needs)]
+        for node in self.nodes:
+            if isinstance(node.op, Image) and (
+                node.inputs[0] not in names or readers.count(node.inputs[0]) > 1
+            ):
+                field = f"the input of image stage {shown(node.name)}"
+                raise invalid(field, node.inputs[0], "a pipeline input that nothing else reads")
+
+    @property
+    def layer(self) -> Conv2d | None:
+        """The convolution, if that is all there is."""
+        lone = len(self.inputs) == len(self.nodes) == len(self.outputs) == 1
+        if lone and self.nodes[0].name in self.outputs.values():
+            return self.nodes[0].op if isinstance(self.nodes[0].op, Conv2d) else None
+        return None
+
+    @property
+    def image_stages(self) -> dict[str, Image]:
+        """The inputs that are frames, each with the stage that reads it."""
+        return {node.inputs[0]: node.op for node in self.nodes if isinstance(node.op, Image)}
+
+    def shapes(self, inputs: Mapping[str, Shape]) -> dict[str, Shape]:
+        """The shape of every input and node, by arithmetic alone."""
+        shapes: dict[str, Shape] = {}
+        for item in self.inputs:
+            item.check(inputs[item.name])
+            shapes[item.name] = _indexable(item.name, tuple(inputs[item.name]))
+        for node in self.nodes:
+            try:
+                op = sizes.resolve(node.op, shapes)
+                shape = op.output_shape(*(shapes[name] for name in node.inputs))
+                if min(shape, default=1) < 1:
+                    raise invalid("the result's shape", shape, "no empty axis")
+            except InvalidArgument as error:
+                if self.layer is not None:
+                    raise
+                raise InvalidArgument(f"node {shown(node.name)} ({node.op.tag}): {error}") from None
+            shapes[node.name] = _indexable(node.name, shape)
+        return shapes
+
+    def __repr__(self) -> str:
+        inputs = [item.name for item in self.inputs]
+        return f"Pipeline(inputs={inputs}, {len(self.nodes)} nodes, outputs={list(self.outputs)})"
+
+
+def as_pipeline(model: Conv2d | Pipeline) -> Pipeline:
+    if isinstance(model, Pipeline):
+        return model
+    if not isinstance(model, Op) or model.arity != 1:
+        raise invalid("layer", model, "a Conv2d or a Pipeline")
+    return Pipeline("input", [Node(model.tag, model, "input")], {"output": model.tag})
+
+
+def _indexable(name: str, shape: Shape) -> Shape:
+    if math.prod(shape) > checks.MAX_INDEX:
+        raise ResourceExhausted(
+            f"tensor {shown(name)} would be {list(shape)}, {math.prod(shape)} values; "
+            f"the most that one tensor can hold is {checks.MAX_INDEX}."
+        )
+    return shape
+
+
+def _in_running_order(inputs: Sequence[Input], nodes: Sequence[Node]) -> tuple[Node, ...]:
+    """The given order, except that a node's sources are pulled ahead of it."""
+    by_name: dict[str, Node | Input] = {}
+    for node in nodes:
+        if not isinstance(node, Node):
+            raise invalid("an item of nodes", node, "a Node")
+    items: list[Node | Input] = [*inputs, *nodes]
+    for item in items:
+        if item.name in by_name:
+            raise InvalidArgument(f"two inputs or nodes are named {shown(item.name)}.")
+        by_name[item.name] = item
+    ordered: dict[str, Node] = {}
+    for root in nodes:
+        path = {root.name: (root, iter(root.needs))}
+        while path:
+            node, waiting = path[next(reversed(path))]
+            name = next(waiting, None)
+            if name is None:
+                ordered.setdefault(node.name, path.popitem()[1][0])
+            elif name not in by_name:
+                field = f"an input of node {shown(node.name)}"
+                raise invalid(field, name, "the name of an input or a node")
+            elif name in path:
+                cycle = list(path)[list(path).index(name) :]
+                raise InvalidArgument(f"nodes {shown(cycle)} form a cycle.")
+            elif name not in ordered and isinstance(source := by_name[name], Node):
+                path[name] = source, iter(source.needs)
+    return tuple(ordered.values())
