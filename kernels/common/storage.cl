@@ -1,0 +1,59 @@
+// Storage types. Whatever a buffer holds, kernels see floats.
+//
+// A type is FLOAT32, FLOAT16, UINT8 or UINT16, or an option that names one. `at` counts elements.
+//   STORED(type)                      the element type, for pointers
+//   LOAD(type, p, at)                 STORE(type, value, p, at)
+//   LOAD4(type, p, at)                STORE4(type, value, p, at)      `at` is a multiple of four
+//   LOAD4_ANY(type, p, at)            STORE4_ANY(type, value, p, at)  any `at`
+// Half storage needs no extension. Integers round to nearest even and saturate; NaN becomes 0.
+// Buffers are aligned to 16 bytes and no more, so never cast one to a wider vector.
+
+#define PASTE_(a, b) a##b
+#define PASTE(a, b) PASTE_(a, b)
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLL _Pragma("unroll")
+
+#define STORED(type) PASTE(STORED_, type)
+#define LOAD(type, p, at) PASTE(LOAD_, type)((p) + (at))
+#define LOAD4(type, p, at) PASTE(LOAD4_, type)((p) + (at))
+#define LOAD4_ANY(type, p, at) PASTE(LOAD4_ANY_, type)((p) + (at))
+#define STORE(type, value, p, at) PASTE(STORE_, type)(value, (p) + (at))
+#define STORE4(type, value, p, at) PASTE(STORE4_, type)(value, (p) + (at))
+#define STORE4_ANY(type, value, p, at) PASTE(STORE4_ANY_, type)(value, (p) + (at))
+
+#define STORED_FLOAT32 float
+#define LOAD_FLOAT32(p) (*(p))
+#define LOAD4_FLOAT32(p) (*(global const float4*)(p))
+#define LOAD4_ANY_FLOAT32(p) vload4(0, p)
+#define STORE_FLOAT32(value, p) (*(p) = (value))
+#define STORE4_FLOAT32(value, p) (*(global float4*)(p) = (value))
+#define STORE4_ANY_FLOAT32(value, p) vstore4(value, 0, p)
+
+#define STORED_FLOAT16 half
+#define LOAD_FLOAT16(p) vload_half(0, p)
+#define LOAD4_FLOAT16(p) vloada_half4(0, p)
+#define LOAD4_ANY_FLOAT16(p) vload_half4(0, p)
+#define STORE_FLOAT16(value, p) vstore_half(value, 0, p)
+#define STORE4_FLOAT16(value, p) vstorea_half4(value, 0, p)
+#define STORE4_ANY_FLOAT16(value, p) vstore_half4(value, 0, p)
+
+// fmax returns its other operand for a NaN, which drivers' saturating conversions do not all do.
+#define WHOLE(value, largest) rint(fmin(fmax(value, 0.0f), largest))
+
+#define STORED_UINT8 uchar
+#define LOAD_UINT8(p) ((float)*(p))
+#define LOAD4_UINT8(p) convert_float4(*(global const uchar4*)(p))
+#define LOAD4_ANY_UINT8(p) convert_float4(vload4(0, p))
+#define STORE_UINT8(value, p) (*(p) = (uchar)WHOLE(value, 255.0f))
+#define STORE4_UINT8(value, p) (*(global uchar4*)(p) = convert_uchar4(WHOLE(value, 255.0f)))
+#define STORE4_ANY_UINT8(value, p) vstore4(convert_uchar4(WHOLE(value, 255.0f)), 0, p)
+
+#define STORED_UINT16 ushort
+#define LOAD_UINT16(p) ((float)*(p))
+#define LOAD4_UINT16(p) convert_float4(*(global const ushort4*)(p))
+#define LOAD4_ANY_UINT16(p) convert_float4(vload4(0, p))
+#define STORE_UINT16(value, p) (*(p) = (ushort)WHOLE(value, 65535.0f))
+#define STORE4_UINT16(value, p) (*(global ushort4*)(p) = convert_ushort4(WHOLE(value, 65535.0f)))
+#define STORE4_ANY_UINT16(value, p) vstore4(convert_ushort4(WHOLE(value, 65535.0f)), 0, p)
+
+INLINE int ceil_div(int count, int block) { return (count + block - 1) / block; }

@@ -1,0 +1,6 @@
+"""The OpenCL back end: its runtime, and one module for each algorithm."""
+
+import os
+
+# pyopencl's cache unpickles files and waits on stale locks. It reads this when first imported.
+os.environ["PYOPENCL_NO_CACHE"] = "1"

@@ -1,0 +1,10 @@
+"""Every algorithm of the OpenCL back end."""
+
+from typing import Any
+
+from convserve.engine.algorithm import Algorithm
+from convserve.engine.opencl import ops
+
+ALGORITHMS: tuple[Algorithm[Any, Any, Any], ...] = (
+    *ops.ALGORITHMS,
+)

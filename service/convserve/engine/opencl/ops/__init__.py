@@ -1,0 +1,7 @@
+"""The problems other than convolution."""
+
+from typing import Any
+
+from convserve.engine.algorithm import Algorithm
+
+ALGORITHMS: tuple[Algorithm[Any, Any, Any], ...] = ()
