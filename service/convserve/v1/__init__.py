@@ -1,0 +1,1 @@
+"""Messages generated from proto/convserve/v1 by scripts/generate_protos.py."""
