@@ -1,0 +1,49 @@
+# From the repository's root, for linux/amd64 or linux/arm64:
+#   docker build -f deploy/Dockerfile -t convserve .
+ARG DEBIAN=bookworm
+
+FROM debian:${DEBIAN}-slim AS build
+RUN apt-get update \
+ && apt-get install -y --no-install-recommends ccache g++ python3-dev python3-venv
+WORKDIR /src
+COPY pyproject.toml CMakeLists.txt README.md ./
+COPY kernels kernels
+COPY native native
+COPY proto proto
+COPY service service
+RUN --mount=type=cache,target=/var/cache/ccache \
+    python3 -m venv /opt/pip \
+ && python3 -m venv --without-pip /opt/convserve \
+ && CMAKE_CXX_COMPILER_LAUNCHER=ccache CCACHE_DIR=/var/cache/ccache CCACHE_BASEDIR=/src \
+    /opt/pip/bin/pip --python /opt/convserve install --no-cache-dir \
+      --config-settings build-dir=build/native . \
+ && find /opt/convserve -path '*/numpy/*' -name tests -prune -exec rm -r {} +
+
+FROM debian:${DEBIAN}-slim
+# Debian packages of an OpenCL driver, such as intel-opencl-icd.
+ARG GPU_PACKAGES=""
+# NVIDIA's and Mali's libraries are mounted from the host. An entry without one is passed over.
+RUN apt-get update \
+ && apt-get install -y --no-install-recommends python3 ${GPU_PACKAGES} \
+ && apt-get clean \
+ && rm -r /var/lib/apt/lists/* \
+ && mkdir -p /etc/OpenCL/vendors \
+ && echo libnvidia-opencl.so.1 >/etc/OpenCL/vendors/nvidia.icd \
+ && echo /opt/mali/libmali.so >/etc/OpenCL/vendors/mali.icd \
+ && useradd --uid 10001 --user-group --no-create-home --home-dir /var/cache/convserve convserve \
+ && install -d -o convserve -g convserve /var/lib/convserve /var/cache/convserve /run/convserve
+COPY --from=build /opt/convserve /opt/convserve
+
+# The server refuses this address without tokens, mutual TLS or CONVSERVE_ALLOW_UNAUTHENTICATED.
+ENV PATH=/opt/convserve/bin:/usr/bin:/bin \
+    CONVSERVE_LISTEN=0.0.0.0:50051 \
+    CONVSERVE_METRICS_LISTEN=0.0.0.0:9464 \
+    CONVSERVE_DATA_DIR=/var/lib/convserve \
+    CONVSERVE_CACHE_DIR=/var/cache/convserve
+USER 10001:10001
+VOLUME ["/var/lib/convserve", "/var/cache/convserve"]
+EXPOSE 50051 9464
+HEALTHCHECK --interval=15s --timeout=5s --start-period=60s CMD \
+    ["python3", "-c", "import os, urllib.request as web; port = os.environ['CONVSERVE_METRICS_LISTEN'].rpartition(':')[2]; web.build_opener(web.ProxyHandler({})).open(f'http://127.0.0.1:{port}/readyz')"]
+ENTRYPOINT ["convserve"]
+CMD ["serve"]
