@@ -1,0 +1,19 @@
+"""The CPU engines. Each has a module here, which only its own process imports.
+
+A module has `convert(model, threads)`, which turns an ONNX file into what the engine deploys, and
+`load(converted, threads)`, which returns a function from an NCHW array to an NCHW array. All are
+held to fp32.
+"""
+
+from importlib.metadata import PackageNotFoundError, version
+
+OURS = "convserve"
+UNTUNED = "untuned"
+PEERS = ("mnn", "ncnn", "onnxruntime", "openvino", "torch")
+
+
+def installed_version(peer: str) -> str | None:
+    try:
+        return version(peer)
+    except PackageNotFoundError:
+        return None
