@@ -1,0 +1,129 @@
+// Vectors of floats, the same for every instruction set. `Vec` also has + - * /, comparisons,
+// `mask ? a : b` and `v[lane]`. Each set's header gives:
+//
+//   kLanes, kRegisters
+//   splat(x), mul_add(a, b, c)        a * b + c, fused where the processor can
+//   load(p), store(p, v)              at any alignment; p may point to float, Half, uint8_t or
+//                                     uint16_t. Integer stores take whole numbers in range
+//   load(p, n), store(p, v, n)        the first 0 <= n <= kLanes floats, touching no others;
+//                                     the remaining lanes load as zero
+//   at_least(v, low), at_most(v, high)  keep a NaN in v
+//   evens(a, b), odds(a, b)           every second lane of a, then of b
+//   zip_low(a, b), zip_high(a, b)     their inverse: a0 b0 a1 b1 ...
+//   slide<N>(a, b)                    lanes N and up of a, then those of b
+//   transpose(rows)                   kLanes x kLanes, in place
+//   Scalars<N>(p).mul_add<I>(v, c)    v * p[I] + c: by lane on NEON, else a broadcast
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+#include <utility>
+
+#include "runtime/registry.h"
+
+#define CONVSERVE_INLINE inline __attribute__((always_inline))
+#define CONVSERVE_LAMBDA __attribute__((always_inline))
+
+namespace convserve::CONVSERVE_ISA {
+
+enum class Half : std::uint16_t {};  // the bits of a float16
+
+template <int N>
+struct Constant {
+  static constexpr int value = N;
+  CONVSERVE_INLINE constexpr operator int() const { return N; }
+};
+
+template <class Body, int... I>
+CONVSERVE_INLINE void unroll(Body& body, std::integer_sequence<int, I...>) {
+  (body(Constant<I>{}), ...);
+}
+
+// Calls body(0) to body(N - 1), each with a compile-time constant.
+template <int N, class Body>
+CONVSERVE_INLINE void unroll(Body&& body) {
+  unroll(body, std::make_integer_sequence<int, N>{});
+}
+
+}  // namespace convserve::CONVSERVE_ISA
+
+#if defined(CONVSERVE_AVX2)
+#include "simd/avx2.h"
+#elif defined(CONVSERVE_AVX512)
+#include "simd/avx512.h"
+#elif defined(__aarch64__) && !defined(CONVSERVE_PORTABLE) && !defined(CONVSERVE_PORTABLE16)
+#define CONVSERVE_LANE_FMA
+#include "simd/neon.h"
+#else
+#include "simd/portable.h"
+#endif
+
+namespace convserve::CONVSERVE_ISA {
+
+using IntVec = std::int32_t __attribute__((vector_size(sizeof(Vec))));
+
+#if !defined(CONVSERVE_LANE_FMA)
+inline constexpr bool kLaneFma = false;
+
+template <int N>
+struct Scalars {
+  CONVSERVE_INLINE explicit Scalars(const float* p) : values(p) {}
+
+  template <int I>
+  CONVSERVE_INLINE Vec mul_add(Vec v, Vec sum) const {
+    return CONVSERVE_ISA::mul_add(v, splat(values[I]), sum);
+  }
+
+  const float* values;
+};
+#endif
+
+CONVSERVE_INLINE Vec zero() { return Vec{}; }
+
+CONVSERVE_INLINE Vec clamp(Vec v, Vec low, Vec high) { return at_most(at_least(v, low), high); }
+
+// A NaN in either operand is the result.
+CONVSERVE_INLINE Vec max(Vec a, Vec b) { return b != b ? b : at_least(a, b); }
+CONVSERVE_INLINE Vec min(Vec a, Vec b) { return b != b ? b : at_most(a, b); }
+
+CONVSERVE_INLINE float sum_lanes(Vec v) {
+  for (int width = kLanes; width > 1; width /= 2) v = evens(v, v) + odds(v, v);
+  return v[0];
+}
+
+// To the nearest whole number, ties to even, for magnitudes under 2^22.
+CONVSERVE_INLINE Vec round_small(Vec v) { return (v + splat(0x1.8p23f)) - splat(0x1.8p23f); }
+
+// Within 2 ulp. Overflows to infinity, underflows to zero and keeps a NaN.
+CONVSERVE_INLINE Vec exp(Vec x) {
+  x = clamp(x, splat(-104.f), splat(89.f));
+  const Vec shifted = mul_add(x, splat(1.44269504f), splat(0x1.8p23f));
+  const Vec n = shifted - splat(0x1.8p23f);
+  // ln 2 in two parts, of which the first times n is exact.
+  const Vec r = mul_add(n, splat(2.12194440e-4f), mul_add(n, splat(-0.693359375f), x));
+  constexpr float kTaylor[] = {1 / 720.f, 1 / 120.f, 1 / 24.f, 1 / 6.f, 0.5f, 1.f, 1.f};
+  Vec series = splat(1 / 5040.f);
+  unroll<7>([&](auto i) CONVSERVE_LAMBDA { series = mul_add(series, r, splat(kTaylor[i])); });
+  // 2^n as two factors, since n may lie outside a float's exponents.
+  const IntVec power = ((IntVec)shifted & 0x7fffff) - 0x400000, half = power >> 1;
+  return series * (Vec)(((half + 127) & 255) << 23) * (Vec)(((power - half + 127) & 255) << 23);
+}
+
+// The first `count` items of a narrow type, touching no others.
+template <class Item>
+CONVSERVE_INLINE Vec load(const Item* p, int count) {
+  if (count == kLanes) return load(p);
+  Item items[kLanes] = {};
+  for (int i = 0; i < count; ++i) items[i] = p[i];
+  return load(items);
+}
+
+template <class Item>
+CONVSERVE_INLINE void store(Item* p, Vec v, int count) {
+  if (count == kLanes) return store(p, v);
+  Item items[kLanes];
+  store(items, v);
+  for (int i = 0; i < count; ++i) p[i] = items[i];
+}
+
+}  // namespace convserve::CONVSERVE_ISA

@@ -1,0 +1,1 @@
+"""The CPU back end: one module for each algorithm, over the kernels in native/."""

@@ -1,0 +1,58 @@
+"""The structs of native/tensor.h and native/epilogue.h, as runs of launch arguments."""
+
+import math
+
+from convserve.engine.cpu.launch import OUTPUT, Argument, Buffer, read
+from convserve.engine.problems import Activation, Convolve
+from convserve.engine.tensors import Tensor
+
+Arguments = tuple[Argument, ...]
+
+# In the order of the C++ enums.
+DTYPES = ("float32", "float16", "uint8", "uint16")
+_PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
+_ACTIVATIONS = ("none", "clip", "leaky_relu", "sigmoid", "silu", "hard_sigmoid", "hard_swish")
+
+
+def view(buffer: Buffer, tensor: Tensor) -> Arguments:
+    """Of an nchw or nhwc tensor with four axes."""
+    _, channels, height, width = tensor.shape
+    planar = tensor.form.layout == "nchw"
+    steps = (height * width, width, 1) if planar else (1, width * channels, channels)
+    return buffer, DTYPES.index(tensor.form.dtype), channels * height * width, *steps
+
+
+def geometry(problem: Convolve) -> Arguments:
+    axes = zip(
+        problem.input_shape[2:],
+        problem.output_shape[2:],
+        problem.kernel,
+        problem.stride,
+        problem.dilation,
+        problem.pads[:2],
+        strict=True,
+    )
+    return (
+        problem.input_shape[0],
+        problem.groups,
+        problem.in_channels // problem.groups,
+        problem.out_channels // problem.groups,
+        *(field for axis in axes for field in axis),
+        _PADDING_MODES.index(problem.padding_mode),
+    )
+
+
+def activation(function: Activation) -> Arguments:
+    if function.kind == "none":
+        return 0, -math.inf, math.inf
+    return _ACTIVATIONS.index(function.kind), float(function.alpha), float(function.beta)
+
+
+def epilogue(problem: Convolve) -> Arguments:
+    residual = read(1) if problem.residual else None
+    return *view(OUTPUT, problem.writes), residual, *activation(problem.activation)
+
+
+def call_weights(problem: Convolve) -> tuple[Buffer, Buffer]:
+    """The plain weight and bias of a problem that gets them with the call."""
+    return read(1 + problem.residual), read(2 + problem.residual)

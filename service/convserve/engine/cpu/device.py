@@ -1,0 +1,108 @@
+"""The processor as a Device."""
+
+import hashlib
+import os
+from collections.abc import Collection, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from convserve.engine.cpu import _native, host
+from convserve.engine.cpu.execution import CpuLane, allocate
+from convserve.engine.cpu.launch import CACHE_LINE
+from convserve.engine.device import Device, DeviceInfo
+from convserve.engine.resource import Budget, Unlimited
+from convserve.engine.tensors import Form
+from convserve.errors import invalid, shown
+from convserve.model.checks import Array, one_of, whole
+
+_BEST_FIRST = ("avx512", "avx2", "neon", "portable", "portable16")
+_MOST_THREADS = 1024
+
+
+def supported_isas() -> tuple[str, ...]:
+    """The instruction sets that are built and that this processor runs, best first."""
+    return tuple(sorted(_native.instruction_sets(), key=_BEST_FIRST.index))
+
+
+class CpuDevice(Device):
+    """All its Lanes share one pool of `threads`, held to `cores` if those are given."""
+
+    alignment = CACHE_LINE
+
+    def __init__(
+        self,
+        threads: int | None = None,
+        cores: Collection[int] | None = None,
+        budget: Budget | None = None,
+        isa: str | None = None,
+    ) -> None:
+        # The algorithms' modules import this one.
+        from convserve.engine.cpu.algorithms import ALGORITHMS
+
+        super().__init__(budget or Unlimited())
+        usable = _checked_cores(cores)
+        self.algorithms = ALGORITHMS
+        self.isa = _checked_isa(isa)
+        self.lanes, self.registers = _native.instruction_sets()[self.isa]
+        self.threads = _checked_threads(threads, len(usable))
+        # The smallest of a big.LITTLE chip's caches; many Arm boards report none.
+        self.l2_bytes = min(host.cache_bytes(core, 2) or 256 << 10 for core in usable)
+        self._pool = _native.Pool(self.threads, [] if cores is None else usable)
+        self.info = DeviceInfo(
+            name="cpu",
+            description=host.processor_name(),
+            driver=self.isa,
+            is_gpu=False,
+            compute_units=self.threads,
+            memory_bytes=host.memory_bytes(),
+            shares_host_memory=True,
+        )
+
+    @property
+    def fingerprint(self) -> str:
+        return f"{self.info.description} {self.l2_bytes} {self.isa} {self.threads} {_code_hash()}"
+
+    def forms(self, precision: str) -> Sequence[Form]:
+        return Form("nhwc"), Form("nchw")
+
+    def upload(self, array: Array) -> Array:
+        if not array.flags.c_contiguous or array.ctypes.data % CACHE_LINE:
+            copy = allocate(array.nbytes).view(array.dtype).reshape(array.shape)
+            copy[...] = array
+            return copy
+        return array
+
+    def compile(self, launches: Sequence[Any]) -> None:
+        """The kernels were compiled with the package."""
+
+    def open_lane(self) -> CpuLane:
+        return CpuLane(self.isa, self._pool, self.budget)
+
+
+def _checked_isa(isa: str | None) -> str:
+    field = "isa" if isa else "CONVSERVE_CPU_ISA"
+    return one_of(field, isa or os.environ.get(field) or supported_isas()[0], supported_isas())
+
+
+def _checked_cores(cores: Collection[int] | None) -> list[int]:
+    allowed = host.allowed_cores()
+    if cores is not None and not (cores and allowed.issuperset(cores)):
+        raise invalid("cores", list(cores), f"some of this process's: {shown(sorted(allowed))}")
+    return sorted(allowed if cores is None else set(cores))
+
+
+def _checked_threads(threads: int | None, cores: int) -> int:
+    if threads is None:
+        return host.default_threads(cores)
+    return whole("threads", threads, 1, _MOST_THREADS)
+
+
+@cache
+def _code_hash() -> str:
+    """Of the kernels and of the modules that say what a variant means."""
+    digest = hashlib.sha256()
+    for path in (Path(_native.__file__), *sorted(Path(__file__).parent.rglob("*.py"))):
+        with path.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()[:16]

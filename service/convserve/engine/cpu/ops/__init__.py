@@ -1,0 +1,5 @@
+"""The problems other than convolution."""
+
+from convserve.engine.cpu.launch import AnyAlgorithm
+
+ALGORITHMS: tuple[AnyAlgorithm, ...] = ()
