@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, Protocol, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
 from convserve.engine.problems import Problem
 from convserve.model.checks import Array
@@ -86,3 +86,8 @@ class Candidate:
 
     def __str__(self) -> str:
         return f"{self.algorithm.name} {self.variant!r}"
+
+
+class Choice(NamedTuple):
+    candidate: Candidate
+    seconds: float  # measured or modelled

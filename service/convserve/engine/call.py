@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -87,6 +87,15 @@ class Call:
     mappings: dict[str, FrameMapping]
 
 
+def in_input_order(pipeline: Pipeline, given: Any) -> list[Any]:
+    """One value for each input, from a mapping by name or from the only input's own value."""
+    names = [item.name for item in pipeline.inputs]
+    named = given if isinstance(given, Mapping) else {names[0]: given}
+    if len(named) != len(names) or any(name not in named for name in names):
+        raise invalid("the list of inputs", list(named), shown(names))
+    return [named[name] for name in names]
+
+
 def make_call(
     pipeline: Pipeline,
     inputs: ArrayLike | Mapping[str, ArrayLike],
@@ -101,17 +110,14 @@ def make_call(
     """Checks all but the shapes, which `Signature.shapes` and planning check."""
     checks.one_of("layout", layout, ("nchw", "nhwc"))
     checks.one_of("output dtype", output_dtype, WIRE_DTYPES)
-    names = [item.name for item in pipeline.inputs]
-    named = inputs if isinstance(inputs, Mapping) else {names[0]: inputs}
-    if len(named) != len(names) or any(name not in named for name in names):
-        raise invalid("the list of inputs", list(named), shown(names))
     stages, crops, frame_widths = pipeline.image_stages, crops or {}, frame_widths or {}
     for name in (*crops, *frame_widths):
         if name not in stages:
             raise InvalidArgument(f"input {shown(name)} has no image stage to crop a frame for.")
     arrays, tensors, mappings = [], [], {}
-    for name in names:
-        array = checks.numbers(name, named[name])
+    for item, given in zip(pipeline.inputs, in_input_order(pipeline, inputs), strict=True):
+        name = item.name
+        array = checks.numbers(name, given)
         if name in stages:
             array, width = frame_bytes(array, stages[name].format, frame_widths.get(name))
             size = stages[name].frame_size(array.shape, width)

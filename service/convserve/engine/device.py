@@ -89,6 +89,8 @@ class Device(ABC):
     info: DeviceInfo
     algorithms: Sequence[Algorithm[Any, Any, Any]]
     alignment: int  # of offsets into an arena, in bytes
+    # What a byte of cold weights adds to a call. The tuner's timings see only warm caches.
+    cold_byte_seconds = 0.0
 
     def __init__(self, budget: Budget) -> None:
         self.budget = budget

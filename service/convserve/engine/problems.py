@@ -82,6 +82,7 @@ class Convolve(Problem):
     residual: bool = False
     call_weights: bool = False
     separable: bool = False  # every filter has one input channel and is an outer product
+    cold_weights: bool = False  # other layers' weights push its own out of the caches
 
     @property
     def in_channels(self) -> int:
@@ -117,6 +118,15 @@ class Convolve(Problem):
 @dataclass(frozen=True, kw_only=True)
 class Convert(Problem):
     """The same values in another form, or a copy in the same one."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class View(Problem):
+    """The same bytes under another shape or form. It needs no launch, so no back end sees it."""
+
+    @property
+    def operations(self) -> int:
+        return 0
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -42,6 +42,15 @@ class Form(NamedTuple):
     def nbytes(self, shape: Shape) -> int:
         return math.prod(self.stored_shape(shape)) * self.itemsize
 
+    def same_bytes(self, other: "Form", shape: Shape) -> bool:
+        """Whether a tensor of this shape lies alike in both forms."""
+        if self.dtype != other.dtype or self.nbytes(shape) != other.nbytes(shape):
+            return False
+        if self.layout == other.layout:
+            return True
+        unpadded = self.nbytes(shape) == math.prod(shape) * self.itemsize
+        return unpadded and (shape[1] == 1 or shape[2] * shape[3] == 1)
+
     def arrange(self, array: Array) -> Array:
         """An NCHW host array in this form. For constants and checks, never for a call."""
         if self.layout == "nhwc":
@@ -75,3 +84,9 @@ class Tensor(NamedTuple):
     @property
     def nbytes(self) -> int:
         return self.form.nbytes(self.shape)
+
+
+def aligned_bytes(nbytes: int) -> Array:
+    """Uninitialised host memory that starts on a cache line."""
+    block = np.empty(nbytes + 63, np.uint8)
+    return block[-block.ctypes.data % 64 :][:nbytes]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from convserve.errors import InvalidArgument, invalid
+from convserve.errors import InvalidArgument, ResourceExhausted, invalid, shown
 
 Shape = tuple[int, ...]
 Pair = tuple[int, int]
@@ -75,6 +75,15 @@ def axis_of(axis: int, shape: Shape) -> int:
     if not -len(shape) <= axis < len(shape):
         raise invalid("axis", axis, f"an axis of shape {list(shape)}")
     return axis % len(shape)
+
+
+def indexable(name: str, shape: Shape) -> Shape:
+    if math.prod(shape) > checks.MAX_INDEX:
+        raise ResourceExhausted(
+            f"tensor {shown(name)} would be {list(shape)}, {math.prod(shape)} values; "
+            f"the most that one tensor can hold is {checks.MAX_INDEX}."
+        )
+    return shape
 
 
 def numbers(field: str, value: ArrayLike) -> Array:

@@ -1,11 +1,10 @@
 """Directed acyclic graphs of ops. A single layer is a pipeline of one."""
 
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
 
-from convserve.errors import InvalidArgument, ResourceExhausted, invalid, shown
+from convserve.errors import InvalidArgument, invalid, shown
 from convserve.model import checks, sizes
 from convserve.model.checks import Shape
 from convserve.model.conv import Conv2d
@@ -136,7 +135,7 @@ class Pipeline:
         shapes: dict[str, Shape] = {}
         for item in self.inputs:
             item.check(inputs[item.name])
-            shapes[item.name] = _indexable(item.name, tuple(inputs[item.name]))
+            shapes[item.name] = checks.indexable(item.name, tuple(inputs[item.name]))
         for node in self.nodes:
             try:
                 op = sizes.resolve(node.op, shapes)
@@ -147,7 +146,7 @@ class Pipeline:
                 if self.layer is not None:
                     raise
                 raise InvalidArgument(f"node {shown(node.name)} ({node.op.tag}): {error}") from None
-            shapes[node.name] = _indexable(node.name, shape)
+            shapes[node.name] = checks.indexable(node.name, shape)
         return shapes
 
     def __repr__(self) -> str:
@@ -161,15 +160,6 @@ def as_pipeline(model: Conv2d | Pipeline) -> Pipeline:
     if not isinstance(model, Op) or model.arity != 1:
         raise invalid("layer", model, "a Conv2d or a Pipeline")
     return Pipeline("input", [Node(model.tag, model, "input")], {"output": model.tag})
-
-
-def _indexable(name: str, shape: Shape) -> Shape:
-    if math.prod(shape) > checks.MAX_INDEX:
-        raise ResourceExhausted(
-            f"tensor {shown(name)} would be {list(shape)}, {math.prod(shape)} values; "
-            f"the most that one tensor can hold is {checks.MAX_INDEX}."
-        )
-    return shape
 
 
 def _in_running_order(inputs: Sequence[Input], nodes: Sequence[Node]) -> tuple[Node, ...]:

@@ -1,0 +1,154 @@
+"""From a Graph to a Plan on one device."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from convserve.engine.algorithm import Choice
+from convserve.engine.assembly import assemble
+from convserve.engine.device import Device
+from convserve.engine.graph import Graph, Task
+from convserve.engine.plan import Plan
+from convserve.engine.problems import Convolve, Problem
+from convserve.engine.routing import Chooser, Move, Router
+from convserve.engine.tensors import Form
+from convserve.engine.tuner import EFFORTS, Tuner
+from convserve.engine.tuning_cache import TuningCache
+from convserve.errors import DeviceFault, Unimplemented, invalid
+from convserve.model import checks
+
+# Told how many problems are tuned, how many there are, and the node that comes next.
+Progress = Callable[[int, int, str], None]
+
+
+class Planner:
+    """Safe to use from several threads."""
+
+    def __init__(self, device: Device, cache: TuningCache) -> None:
+        self.device = device
+        self.tuner = Tuner(device, cache)
+
+    def algorithms(self, graph: Graph) -> list[str]:
+        """The names that `algorithm=` takes: those that can run a convolution of this graph."""
+        return list(dict.fromkeys(name for names in self._usable(graph).values() for name in names))
+
+    def plan(
+        self,
+        graph: Graph,
+        tune: str = "off",
+        algorithm: str | None = None,
+        progress: Progress | None = None,
+    ) -> Plan:
+        """`off` uses the cost model. `cached` prefers stored results, and times nothing either.
+
+        `algorithm` runs every convolution that it can.
+        """
+        checks.one_of("tune", tune, ("off", "cached", *EFFORTS))
+        pins = self._pins(graph, algorithm)
+        moves = self._modelled(graph, pins)
+        if moves is None:
+            raise Unimplemented(f"no algorithm on {self.device.info.name} takes these shapes.")
+        if tune == "cached":
+            moves = self._cached(graph, pins, moves)
+        elif tune != "off":
+            moves = self._tuned(graph, pins, moves, tune, progress)
+        plan = assemble(self.device, graph, moves, self._copier)
+        self.device.compile([launch for step in plan.steps for launch in step.launches])
+        return plan
+
+    def _route(self, graph: Graph, choose: Chooser, home: Form | None = None) -> list[Move] | None:
+        return Router(graph, self.device.forms(graph.precision), choose).cheapest(home)
+
+    def _modelled(self, graph: Graph, pins: "_Pins", home: Form | None = None) -> list[Move] | None:
+        return self._route(graph, lambda task: self.tuner.modelled(task.problem, pins(task)), home)
+
+    def _copier(self, task: Task) -> Choice:
+        return self.tuner.ranked(task.problem, None)[0]
+
+    def _usable(self, graph: Graph) -> dict[str, list[str]]:
+        """For each node with a convolution, the algorithms that take it in some form."""
+        usable: dict[str, list[str]] = {}
+
+        def note(task: Task) -> Choice | None:
+            if isinstance(task.problem, Convolve):
+                found = self.tuner.ranked(task.problem, None)
+                usable.setdefault(task.node, []).extend(it.candidate.algorithm.name for it in found)
+            return self.tuner.modelled(task.problem)
+
+        self._route(graph, note)
+        order = [algorithm.name for algorithm in self.device.algorithms]
+        return {node: [name for name in order if name in names] for node, names in usable.items()}
+
+    def _pins(self, graph: Graph, algorithm: str | None) -> "_Pins":
+        if algorithm is None:
+            return _Pins()
+        nodes = [node for node, names in self._usable(graph).items() if algorithm in names]
+        if not nodes:
+            names, device = ", ".join(self.algorithms(graph)), self.device.info.name
+            raise invalid("algorithm", algorithm, f"one that can run this on {device}: {names}")
+        return _Pins(algorithm, nodes)
+
+    def _alternatives(self, graph: Graph, pins: "_Pins") -> Iterator[list[Move] | None]:
+        """Routes in other forms than the cost model's favourite, which timing may prove better."""
+        if pins.algorithm is not None:
+            return
+        for home in self.device.forms(graph.precision):
+            yield self._modelled(graph, pins, home)
+        if sum(isinstance(task.problem, Convolve) for task in graph.tasks) == 1:
+            for name in self.algorithms(graph):
+                yield self._modelled(graph, self._pins(graph, name))
+
+    def _tuned(
+        self, graph: Graph, pins: "_Pins", likeliest: list[Move], level: str, told: Progress | None
+    ) -> list[Move]:
+        routes = [likeliest, *self._alternatives(graph, pins)]
+        if level == "fast":
+            limit = 1.2 * _seconds(likeliest)
+            routes = [route for route in routes if route and _seconds(route) <= limit]
+        moves = (move for route in routes for move in route or () if move.choice)
+        tasks = {(move.task.problem, pins(move.task)): move.task for move in moves}
+        results: dict[tuple[Problem, str | None], Choice | None] = {}
+        for key, task in tasks.items():
+            if told:
+                told(len(results), len(tasks), task.node)
+            results[key] = self.tuner.tuned(task, pins(task), level)
+        if told:
+            told(len(tasks), len(tasks), "")
+        best = self._route(graph, lambda task: results.get((task.problem, pins(task))))
+        if best is None:
+            node = next(task.node for key, task in tasks.items() if results[key] is None)
+            raise DeviceFault(
+                f"no algorithm ran node {node!r} correctly on {self.device.info.name}."
+            )
+        return best
+
+    def _cached(self, graph: Graph, pins: "_Pins", likeliest: list[Move]) -> list[Move]:
+        def stored(task: Task) -> Choice | None:
+            return self.tuner.stored(task.problem, pins(task))
+
+        def sound(task: Task) -> Choice | None:
+            ranked = self.tuner.ranked(task.problem, pins(task))
+            fatal = self.tuner.was_fatal
+            return next((it for it in ranked if not fatal(task.problem, it.candidate)), None)
+
+        # Measured and modelled times do not compare, so forms change only if all are measured.
+        if pins.algorithm is None and (measured := self._route(graph, stored)):
+            return measured
+        return [
+            Move(task, choice and (stored(task) or sound(task) or choice))
+            for task, choice in likeliest
+        ]
+
+
+class _Pins:
+    """Which tasks must use the caller's algorithm."""
+
+    def __init__(self, algorithm: str | None = None, nodes: Sequence[str] = ()) -> None:
+        self.algorithm = algorithm
+        self._nodes = frozenset(nodes)
+
+    def __call__(self, task: Task) -> str | None:
+        pinned = task.node in self._nodes and isinstance(task.problem, Convolve)
+        return self.algorithm if pinned else None
+
+
+def _seconds(moves: Sequence[Move]) -> float:
+    return sum(move.seconds for move in moves)

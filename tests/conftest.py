@@ -1,0 +1,30 @@
+import os
+import tempfile
+
+import pytest
+
+from tests.support.devices import device_names, open_test_device
+
+
+def pytest_configure(config):
+    # One cache for the run and its workers, and never the user's own.
+    if "CONVSERVE_CACHE_DIR" not in os.environ:
+        folder = tempfile.TemporaryDirectory(prefix="convserve-tests-")
+        config.add_cleanup(folder.cleanup)
+        os.environ["CONVSERVE_CACHE_DIR"] = folder.name
+
+
+def pytest_generate_tests(metafunc):
+    if "device_name" in metafunc.fixturenames:
+        metafunc.parametrize("device_name", device_names())
+
+
+@pytest.fixture
+def device(device_name):
+    return open_test_device(device_name)
+
+
+@pytest.fixture
+def opencl():
+    """The name of an OpenCL device, for tests that cannot run without one."""
+    return open_test_device("opencl").info.name

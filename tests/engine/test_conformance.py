@@ -1,0 +1,201 @@
+"""Every usable convolution algorithm and variant, on every device, against float64.
+
+CONVSERVE_TEST_ALGORITHMS narrows it to a comma-separated list of names.
+"""
+
+import os
+import random
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+import pytest
+
+from convserve.engine import samples
+from convserve.engine.problems import Convolve
+from convserve.engine.resource import Constants
+from convserve.engine.tensors import WIRE_DTYPES
+from convserve.engine.trial import Trial, candidates, refinements
+from convserve.model.precision import TOLERANCES
+from tests.support.cases import (
+    ACTIVATIONS,
+    CASES,
+    GROUPINGS,
+    SMALL,
+    WINDOWS,
+    case_problem,
+    conv_problem,
+    form_pairs,
+    random_problem,
+)
+from tests.support.devices import open_test_device
+
+CHOSEN = os.environ.get("CONVSERVE_TEST_ALGORITHMS", "")
+
+
+def convolutions(device):
+    solvers = [it for it in device.algorithms if it.solves is Convolve]
+    return [it for it in solvers if not CHOSEN or it.name in CHOSEN.split(",")]
+
+
+def builds_programs(device):
+    """There each new geometry, form or variant costs a build, so random tests are fewer."""
+    return device.info.name != "cpu"
+
+
+def usable_forms(device, algorithm, problem, dtypes=("float32",)):
+    pairs = form_pairs(device, problem.precision, dtypes)
+    formed = (replace(problem, src=src, dst=dst) for src, dst in pairs)
+    return [it for it in formed if algorithm.usable(it, device)]
+
+
+def assert_right(trial, wanted, bound=None):
+    for candidate in wanted:
+        error, tolerance = trial.check(candidate)
+        assert error <= (bound or tolerance), f"{candidate} on {trial.problem}"
+
+
+def assert_meets_contract(device, problem, select=list, pick=None):
+    """Runs what `select` keeps of each algorithm's variants, in its first forms or random ones."""
+    trials = {}
+    for algorithm in convolutions(device):
+        if forms := usable_forms(device, algorithm, problem):
+            formed = pick.choice(forms) if pick else forms[0]
+            trial = trials[formed] = trials.get(formed) or Trial(device, formed)
+            wanted = select(candidates(device, formed, algorithm.name))
+            assert_right(trial, wanted, TOLERANCES[problem.precision].standard)
+    assert trials or CHOSEN
+
+
+def first(variants):
+    return variants[:1]
+
+
+def example_for(device, algorithm, precisions=("fp32", "tf32", "fp16"), **fields):
+    """A small problem that the algorithm takes, in its first forms."""
+    windows = sorted(WINDOWS, key=lambda window: window != "3x3")
+    for precision, window, grouping in product(precisions, windows, GROUPINGS):
+        problem = replace(random_problem(window, grouping, 0, precision, plain=True), **fields)
+        if forms := usable_forms(device, algorithm, problem):
+            return forms[0]
+    return None
+
+
+def examples(device, precisions=("fp32", "tf32", "fp16"), **fields):
+    found = [(it, example_for(device, it, precisions, **fields)) for it in convolutions(device)]
+    assert CHOSEN or any(problem for _, problem in found)
+    return [(algorithm, problem) for algorithm, problem in found if problem]
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case["id"])
+def test_faults_that_other_engines_shipped(device_name, case):
+    device = open_test_device(device_name, threads=1 + CASES.index(case) % 3)
+    pick = None if builds_programs(device) else random.Random(case["id"])
+    assert_meets_contract(device, case_problem(case), pick=pick)
+
+
+@pytest.mark.parametrize("precision", ["fp32-strict", "tf32", "fp16"])
+@pytest.mark.parametrize("case", [it for it in CASES if "fp" in it["id"]], ids=lambda it: it["id"])
+def test_long_sums_at_each_precision(device, case, precision):
+    every = not builds_programs(device) or device.info.is_gpu
+    assert_meets_contract(device, case_problem(case, precision), list if every else first)
+
+
+@pytest.mark.parametrize("window", WINDOWS)
+def test_random_layers(device_name, window):
+    pick = random.Random(window)
+    device = open_test_device(device_name)
+    if builds_programs(device):
+        groupings = GROUPINGS if device.info.is_gpu else [pick.choice(GROUPINGS)]
+        for grouping in groupings:
+            problem = random_problem(window, grouping, 0, pick.choice(list(TOLERANCES)))
+            assert_meets_contract(device, problem, lambda variants: [pick.choice(variants)])
+        return
+    for seed, grouping in product(range(1 if SMALL else 4), GROUPINGS):
+        device = open_test_device(device_name, threads=pick.randint(1, 4))
+        problem = random_problem(window, grouping, seed, pick.choice(["fp32", *TOLERANCES]))
+        assert_meets_contract(device, problem, pick=pick)
+
+
+def test_every_algorithm_is_reached_with_every_variant(device):
+    for algorithm in convolutions(device):
+        problem = example_for(device, algorithm)
+        assert problem, f"no test problem is usable by {algorithm.name}"
+        assert_right(Trial(device, problem), candidates(device, problem, algorithm.name))
+
+
+def test_refinements(device):
+    pick = random.Random(0)
+    for algorithm, problem in examples(device):
+        parent = pick.choice(candidates(device, problem, algorithm.name))
+        wanted = refinements(device, problem, parent)
+        if builds_programs(device) and not device.info.is_gpu:
+            wanted = wanted[-1:]
+        assert_right(Trial(device, problem), wanted)
+
+
+def test_layouts_and_wire_types(device):
+    pick = random.Random(0)
+    for algorithm, problem in examples(device):
+        forms = usable_forms(device, algorithm, problem, WIRE_DTYPES)
+        if builds_programs(device) or SMALL:
+            forms = pick.sample(forms, min(len(forms), 6 if device.info.is_gpu or SMALL else 1))
+        for formed in forms:
+            variants = candidates(device, formed, algorithm.name)
+            assert_right(Trial(device, formed), [pick.choice(variants)])
+
+
+def test_epilogues(device):
+    for algorithm, problem in examples(device):
+        for position, activation in enumerate(ACTIVATIONS):
+            fused = replace(problem, activation=activation, residual=position % 2 == 1)
+            if position in (0, 5) or not builds_programs(device) or device.info.is_gpu:
+                assert_right(Trial(device, fused), first(candidates(device, fused, algorithm.name)))
+
+
+def test_weights_sent_with_the_call(device):
+    for algorithm, problem in examples(device, call_weights=True, separable=False):
+        assert_right(Trial(device, problem), first(candidates(device, problem, algorithm.name)))
+
+
+def test_a_nan_stays_in_its_own_image_and_survives_the_activation(device):
+    for algorithm, single in examples(device, activation=ACTIVATIONS[1]):
+        batch = {"inputs": ((3, *single.input_shape[1:]),)}
+        problem = replace(single, output_shape=(3, *single.output_shape[1:]), **batch)
+        reads = samples.reads(problem)
+        reads[0][1] = np.nan
+        trial = Trial(device, problem, reads=reads)
+        for candidate in candidates(device, problem, algorithm.name):
+            trial.run(candidate)
+            y = problem.dst.restore(trial.output, problem.output_shape)
+            assert np.isfinite(y[[0, 2]]).all(), candidate
+            assert np.isnan(y[1]).any(axis=(1, 2)).all(), candidate
+
+
+def test_strict_keeps_a_nan_in_its_windows_and_small_integers_exact(device):
+    numbers = np.random.default_rng(0)
+    for algorithm, problem in examples(device, ["fp32-strict"]):
+        x = numbers.integers(-8, 9, problem.input_shape).astype(np.float32)
+        x[0, 0, -1, -1], x[-1, -1, 0, 0] = np.nan, np.inf
+        weight = numbers.choice([-3, -2, -1, 1, 2, 3], problem.weight_shape).astype(np.float32)
+        arrays = [weight, np.arange(problem.out_channels, dtype=np.float32)]
+        constants = Constants(object(), weight.nbytes, arrays.copy)
+        trial = Trial(device, replace(problem, separable=False), constants, [x])
+        for candidate in candidates(device, trial.problem, algorithm.name):
+            assert trial.check(candidate).error == 0, candidate
+
+
+@pytest.mark.parametrize("precision", TOLERANCES)
+@pytest.mark.parametrize(("channels", "kernel"), [(1, 3), (64, 3), (512, 1), (1, 31)])
+def test_equal_terms_stay_within_the_share_of_scale(device, precision, channels, kernel):
+    """Rounding errors that cancel on random data add up here, at a scale near fp16's limit."""
+    size = kernel + 5
+    problem = conv_problem((1, channels, size, size), 16, (kernel, kernel), precision)
+    x = np.full(problem.input_shape, 15000 / 7, np.float32)
+    weight = np.full(problem.weight_shape, 7 / problem.fan_in, np.float32)
+    constants = Constants(object(), weight.nbytes, lambda: [weight, np.zeros(16, np.float32)])
+    for algorithm in convolutions(device):
+        for formed in first(usable_forms(device, algorithm, problem)):
+            wanted = first(candidates(device, formed, algorithm.name))
+            bound = 15000 * TOLERANCES[precision].share_of_scale
+            assert_right(Trial(device, formed, constants, [x]), wanted, bound)
