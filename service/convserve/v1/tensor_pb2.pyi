@@ -270,7 +270,8 @@ class Span(_message.Message):
         and send one packet: any one byte, with the memfd as SCM_RIGHTS.
      3. Read one packet, a serialised Attachment.
 
-    The region lasts until that socket closes. One socket carries one region.
+    The region lasts until that socket closes, at either end: after a restart of
+    the server, share the memfd again. One socket carries one region.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -339,7 +340,6 @@ class Failure(_message.Message):
     MESSAGE_FIELD_NUMBER: _builtins.int
     RETRYABLE_FIELD_NUMBER: _builtins.int
     REQUIRED_BYTES_FIELD_NUMBER: _builtins.int
-    REGION_LOST_FIELD_NUMBER: _builtins.int
     code: _builtins.int
     """A gRPC status code."""
     message: _builtins.str
@@ -350,10 +350,6 @@ class Failure(_message.Message):
     """
     required_bytes: _builtins.int
     """Not zero if a Destination was too small: the length that it needs."""
-    region_lost: _builtins.bool
-    """The call named a region that the server does not hold, as after a restart.
-    Attach the memfd again.
-    """
     def __init__(
         self,
         *,
@@ -361,11 +357,10 @@ class Failure(_message.Message):
         message: _builtins.str = ...,
         retryable: _builtins.bool = ...,
         required_bytes: _builtins.int = ...,
-        region_lost: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["code", b"code", "message", b"message", "region_lost", b"region_lost", "required_bytes", b"required_bytes", "retryable", b"retryable"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["code", b"code", "message", b"message", "required_bytes", b"required_bytes", "retryable", b"retryable"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,5 +1,6 @@
 """The server's side of a call: its request's tensors as views, and its response as bytes."""
 
+import itertools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -28,6 +29,7 @@ STREAM_REQUEST_PLACES: Places = {_RUN: REQUEST_PLACES}
 STREAM_RESPONSE_PLACES: Places = {_RUN: RESPONSE_PLACES}
 
 MAX_TENSORS = 1024
+_PACKING = 64
 
 # From a field's name, its span and the size of one value to the bytes.
 ReadShared = Callable[[str, Span, int], Buffer]
@@ -83,6 +85,12 @@ def decode_arguments(request: pb.RunRequest, payload: Payload, shared: ReadShare
         array("weight", request.weight) if request.HasField("weight") else None,
         array("bias", request.bias) if request.HasField("bias") else None,
     )
+
+
+def packed_offsets(sizes: Iterable[int]) -> tuple[list[int], int]:
+    """Where tensors lie one after another in a span, and where a further one would."""
+    offsets = [0, *itertools.accumulate(size + -size % _PACKING for size in sizes)]
+    return offsets[:-1], offsets[-1]
 
 
 def decode_box(box: Box) -> tuple[int, int, int, int]:

@@ -8,7 +8,7 @@ import grpc
 from google.protobuf.message import DecodeError
 from google.rpc import error_details_pb2, status_pb2
 
-from convserve.errors import Code, Error, FailedPrecondition, error_for
+from convserve.errors import Code, Error, error_for
 from convserve.v1.tensor_pb2 import Failure
 
 _DETAILS_KEY = "grpc-status-details-bin"
@@ -20,10 +20,6 @@ _RETRY_DELAY_MS = 50
 class DestinationTooSmall(Error):
     code = Code.OUT_OF_RANGE
     required_bytes = 0
-
-
-class RegionLost(FailedPrecondition):
-    """The server does not hold a region of shared memory that the call names."""
 
 
 class Status(NamedTuple):
@@ -43,13 +39,10 @@ def encode_failure(error: Error) -> Failure:
         message=text.decode(errors="ignore"),
         retryable=error.retryable,
         required_bytes=error.required_bytes if isinstance(error, DestinationTooSmall) else 0,
-        region_lost=isinstance(error, RegionLost),
     )
 
 
 def decode_failure(failure: Failure) -> Error:
-    if failure.region_lost:
-        return RegionLost(failure.message)
     error = error_for(Code(failure.code), failure.message, retryable=failure.retryable)
     if isinstance(error, DestinationTooSmall):
         error.required_bytes = failure.required_bytes

@@ -5,6 +5,7 @@ copied once, into the outgoing message, and is a view of the incoming one.
 """
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any, TypeAlias, TypeVar
 
 from google.protobuf.message import DecodeError, Message
@@ -59,10 +60,8 @@ def parse(kind: type[M], data: bytes, places: Places) -> tuple[M, Payload]:
     payload: Payload = bytes
     if len(data) >= _WORTH_SCANNING:
         scan = _Scan(data)
-        try:
+        with suppress(_Unusual):
             data, payload = scan.without_payloads(0, len(data), places), scan.payload
-        except _Unusual:
-            pass
     try:
         return kind.FromString(data), payload
     except DecodeError:

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from convserve.errors import InvalidArgument, invalid
 from convserve.model import checks
@@ -35,6 +36,13 @@ def sendable(field: str, value: ArrayLike) -> Array:
     native = array.dtype.newbyteorder("=")
     with np.errstate(over="ignore"):
         return np.asarray(array, native if native in DTYPE_NUMBERS else np.float32, order="C")
+
+
+def checked_dtype(field: str, dtype: DTypeLike) -> np.dtype[Any]:
+    with suppress(TypeError, ValueError):
+        if (kind := np.dtype(dtype)) in DTYPE_NUMBERS:
+            return kind
+    raise invalid(field, dtype, "one of " + ", ".join(CALL_DTYPES))
 
 
 def call_dtype(field: str, number: int) -> np.dtype[Any]:

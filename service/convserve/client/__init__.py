@@ -1,0 +1,7 @@
+"""Clients of a convserve server. They load neither OpenCL nor the native kernels."""
+
+from convserve.client.asynchronous import AsyncClient
+from convserve.client.blocking import Client
+from convserve.client.streams import Frame
+
+__all__ = ["AsyncClient", "Client", "Frame"]

@@ -1,0 +1,137 @@
+"""The client whose methods are awaited."""
+
+import asyncio
+import functools
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Coroutine, Iterable
+from contextlib import suppress
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+import grpc
+
+from convserve.client import calls, layers
+from convserve.client.exchange import Inputs
+from convserve.client.session import Deadline, Rpc, Session, Steps
+from convserve.client.streams import Frame, FrameResult, converse
+from convserve.errors import Error
+from convserve.wire.failures import error_of
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _awaited(
+    operation: Callable[Concatenate[Session, P], Steps[T]],
+) -> Callable[Concatenate["AsyncClient", P], Coroutine[Any, Any, T]]:
+    async def method(self: "AsyncClient", /, *arguments: P.args, **options: P.kwargs) -> T:
+        return await self._drive(operation(self, *arguments, **options))
+
+    functools.update_wrapper(method, operation)
+    return method
+
+
+class AsyncClient(Session):
+    """`Client` for asyncio. It belongs to the event loop of its first call."""
+
+    register = _awaited(layers.register)
+    get = _awaited(layers.get)
+    list = _awaited(layers.list_layers)
+    delete = _awaited(layers.delete)
+    devices = _awaited(layers.devices)
+    tune = _awaited(layers.tune)
+    run = _awaited(calls.run)
+    run_detailed = _awaited(calls.run_detailed)
+
+    async def stream(
+        self,
+        name: str,
+        frames: Iterable[Inputs | Frame] | AsyncIterable[Inputs | Frame],
+        *,
+        keep: str = "all",
+        timeout: float | None = None,
+        **options: Any,
+    ) -> AsyncIterator[FrameResult]:
+        """As `Client.stream`, for `async for`. `frames` may be asynchronous too."""
+        deadline = Deadline(timeout)
+        conversation = await self._drive(converse(self, name, keep, options, deadline))
+
+        async def requests() -> AsyncIterator[bytes]:
+            try:
+                async for frame in _each(frames):
+                    yield conversation.encode(frame)
+            except Exception as failure:
+                conversation.failure = failure
+
+        call = self._begin("RunStream", None, deadline.left())
+        writer = asyncio.create_task(_write(call, requests()))
+        try:
+            async for reply in call:
+                yield conversation.decode(reply)
+        except grpc.RpcError as failed:
+            raise error_of(failed) from None
+        finally:
+            writer.cancel()
+            call.cancel()
+        conversation.finish()
+
+    async def close(self) -> None:
+        """Cancels the calls in flight and releases shared memory."""
+        self._release()
+        if self._channel is not None:
+            await self._channel.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    def _begin(self, method: str, request: object, timeout: float | None) -> Any:
+        if method not in self._methods:
+            self._connect(grpc.aio)
+        return self._start(method, request, timeout)
+
+    async def _drive(self, steps: Steps[T]) -> T:
+        try:
+            step = next(steps)
+            while True:
+                try:
+                    result = await self._perform(step)
+                except Error as error:
+                    step = steps.throw(error)
+                else:
+                    step = steps.send(result)
+        except StopIteration as finished:
+            value: T = finished.value
+            return value
+
+    async def _perform(self, step: Rpc | float) -> object:
+        if isinstance(step, float):
+            return await asyncio.sleep(step)
+        call = self._begin(step.method, step.request, step.timeout)
+        try:
+            if step.on_reply is None:
+                return await call
+            async for reply in call:
+                step.on_reply(reply)
+        except grpc.RpcError as failed:
+            raise error_of(failed) from None
+        finally:
+            call.cancel()
+        return None
+
+
+async def _each(items: Iterable[T] | AsyncIterable[T]) -> AsyncIterator[T]:
+    if isinstance(items, AsyncIterable):
+        async for item in items:
+            yield item
+    else:
+        for item in items:
+            yield item
+
+
+async def _write(call: Any, requests: AsyncIterator[bytes]) -> None:
+    """A failed write means that the call has ended, and the reader is told why."""
+    with suppress(grpc.RpcError, asyncio.InvalidStateError):
+        async for request in requests:
+            await call.write(request)
+        await call.done_writing()

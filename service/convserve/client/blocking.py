@@ -1,0 +1,123 @@
+"""The client whose methods wait for their result."""
+
+import functools
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+import grpc
+
+from convserve.client import calls, layers
+from convserve.client.exchange import Inputs
+from convserve.client.session import Deadline, Rpc, Session, Steps
+from convserve.client.streams import Frame, FrameResult, converse
+from convserve.errors import Error
+from convserve.wire.failures import error_of
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _blocking(
+    operation: Callable[Concatenate[Session, P], Steps[T]],
+) -> Callable[Concatenate["Client", P], T]:
+    def method(self: "Client", /, *arguments: P.args, **options: P.kwargs) -> T:
+        return self._drive(operation(self, *arguments, **options))
+
+    functools.update_wrapper(method, operation)
+    return method
+
+
+class Client(Session):
+    """A connection to a convserve server. Threads may share one."""
+
+    register = _blocking(layers.register)
+    get = _blocking(layers.get)
+    list = _blocking(layers.list_layers)
+    delete = _blocking(layers.delete)
+    devices = _blocking(layers.devices)
+    tune = _blocking(layers.tune)
+    run = _blocking(calls.run)
+    run_detailed = _blocking(calls.run_detailed)
+
+    def stream(
+        self,
+        name: str,
+        frames: Iterable[Inputs | Frame],
+        *,
+        keep: str = "all",
+        timeout: float | None = None,
+        **options: Any,
+    ) -> Iterator[FrameResult]:
+        """Runs frames, several at a time, with the options of `run`; results come in order.
+
+        With `keep="all"` a slow reader slows the drawing of frames; with "newest" a waiting frame
+        is dropped for a newer one. `frames` is read on another thread.
+        """
+        deadline = Deadline(timeout)
+        conversation = self._drive(converse(self, name, keep, options, deadline))
+
+        def requests() -> Iterator[bytes]:
+            try:
+                for frame in frames:
+                    yield conversation.encode(frame)
+            except Exception as failure:
+                conversation.failure = failure
+
+        call = self._begin("RunStream", requests(), deadline.left())
+        yield from map(conversation.decode, _replies(call))
+        conversation.finish()
+
+    def close(self) -> None:
+        """Cancels the calls in flight and releases shared memory."""
+        with self._connecting:
+            self._release()
+        if self._channel is not None:
+            self._channel.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _begin(self, method: str, request: object, timeout: float | None) -> Any:
+        if method not in self._methods:
+            with self._connecting:
+                self._connect(grpc)
+        return self._start(method, request, timeout)
+
+    def _drive(self, steps: Steps[T]) -> T:
+        try:
+            step = next(steps)
+            while True:
+                try:
+                    result = self._perform(step)
+                except Error as error:
+                    step = steps.throw(error)
+                else:
+                    step = steps.send(result)
+        except StopIteration as finished:
+            value: T = finished.value
+            return value
+
+    def _perform(self, step: Rpc | float) -> object:
+        if isinstance(step, float):
+            return time.sleep(step)
+        try:
+            result = self._begin(step.method, step.request, step.timeout)
+        except grpc.RpcError as failed:
+            raise error_of(failed) from None
+        if step.on_reply is not None:
+            for reply in _replies(result):
+                step.on_reply(reply)
+        return result
+
+
+def _replies(call: Any) -> Iterator[bytes]:
+    try:
+        yield from call
+    except grpc.RpcError as failed:
+        raise error_of(failed) from None
+    finally:
+        call.cancel()

@@ -1,0 +1,116 @@
+"""The client's methods that run a layer once."""
+
+from typing import Any
+
+from numpy.typing import ArrayLike, DTypeLike
+
+from convserve.client import records
+from convserve.client.exchange import Crop, Exchange, Inputs, Options, Out, Width
+from convserve.client.records import Reply
+from convserve.client.regions import Regions
+from convserve.client.session import Deadline, Rpc, Session, Steps, ask, retrying
+from convserve.errors import FailedPrecondition, InvalidArgument
+from convserve.model.checks import Array
+from convserve.v1 import service_pb2 as pb
+from convserve.wire import payloads
+from convserve.wire.calls import RESPONSE_PLACES
+from convserve.wire.failures import DestinationTooSmall
+
+Result = tuple[pb.RunResponse, dict[str, Array]]
+
+_FIRST_ROOM = 1 << 20  # for outputs in scratch, until the server says what they need
+
+
+def run(
+    self: Session,
+    name: str,
+    x: Inputs,
+    *,
+    layout: str = "nchw",
+    device: str = "auto",
+    dtype: DTypeLike | None = None,
+    out: Out = None,
+    crop: Crop = None,
+    frame_width: Width = None,
+    weight: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
+    version: str | None = None,
+    algorithm: str | None = None,
+    timeout: float | None = None,
+) -> Steps[Any]:
+    """Runs a layer on an array and returns one. Several inputs or outputs are a dict by name.
+
+    `layout` is that of input and output. `dtype` is the output's: that of `out`, else float32.
+    For a frame, `crop` is (x, y, width, height), and with `frame_width` the array is
+    [rows, row pitch]. `weight` and `bias` stand in for a Conv2d's own in this call. The call fails
+    if the layer's version is not `version`.
+    """
+    options = Options(
+        name, layout, device, dtype, out, crop, frame_width, weight, bias, version, algorithm
+    )
+    _, outputs = yield from _call(self, x, options, self._deadline(timeout))
+    return records.lone_or_named(outputs)
+
+
+def run_detailed(
+    self: Session,
+    name: str,
+    x: Inputs,
+    *,
+    kernel_times: bool = False,
+    timeout: float | None = None,
+    **options: Any,
+) -> Steps[Reply]:
+    """Takes the options of `run`, and also says what ran and where the server's time went."""
+    given = Options(name, kernel_times=kernel_times, **options)
+    return records.reply(*(yield from _call(self, x, given, self._deadline(timeout))))
+
+
+def reachable_regions(session: Session, deadline: Deadline) -> Steps[Regions | None]:
+    regions = session._regions
+    if regions is not None and not regions.path:
+        request = pb.GetServerInfoRequest()
+        info = yield from ask("GetServerInfo", request, pb.GetServerInfoResponse, deadline)
+        if not info.shared_memory_socket:
+            raise FailedPrecondition(
+                "shared memory is off on this server; start it with --shared-memory-socket PATH."
+            )
+        regions.path = info.shared_memory_socket
+    return regions
+
+
+def _call(session: Session, x: Inputs, options: Options, deadline: Deadline) -> Steps[Result]:
+    if session._regions is None:
+        return retrying(lambda: _send(Exchange(x, options), deadline), deadline)
+    return _call_shared(session, x, options, deadline)
+
+
+def _send(exchange: Exchange, deadline: Deadline) -> Steps[Result]:
+    data = yield Rpc("Run", exchange.encode(), deadline.left())
+    response, payload = payloads.parse(pb.RunResponse, data, RESPONSE_PLACES)
+    return response, exchange.outputs(response, payload)
+
+
+def _call_shared(
+    session: Session, x: Inputs, options: Options, deadline: Deadline
+) -> Steps[Result]:
+    regions = yield from reachable_regions(session, deadline)
+    assert regions is not None
+
+    def attempt(room: int = _FIRST_ROOM) -> Steps[Result]:
+        exchange = Exchange(x, options)
+        exchange.share_in_place(regions)
+        scratch = exchange.share_the_rest(regions, room)
+        try:
+            result = yield from _send(exchange, deadline)
+        except DestinationTooSmall as error:
+            if exchange.writes_in_place or error.required_bytes <= room:
+                raise InvalidArgument(f"out is too small: {error}") from None
+            room = error.required_bytes
+        else:
+            if scratch is not None:
+                regions.give_back(scratch)
+            return result
+        return (yield from attempt(room))
+
+    return (yield from retrying(attempt, deadline))

@@ -1,0 +1,187 @@
+"""One call's arrays on their way to the server and back, in the message or in shared memory."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from convserve.client.regions import Region, Regions
+from convserve.client.session import text
+from convserve.errors import InvalidArgument, invalid, shown
+from convserve.model import checks
+from convserve.model.checks import Array
+from convserve.model.options import checked_layer_name
+from convserve.v1 import service_pb2 as pb
+from convserve.v1.tensor_pb2 import Frame, Span, Tensor
+from convserve.wire import calls, tensors
+from convserve.wire.enums import LAYOUTS
+from convserve.wire.payloads import Payload
+
+Inputs: TypeAlias = ArrayLike | Mapping[str, ArrayLike]
+Out: TypeAlias = Array | Mapping[str, Array] | None
+Crop: TypeAlias = Sequence[int] | Mapping[str, Sequence[int]] | None
+Width: TypeAlias = int | Mapping[str, int] | None
+
+
+class Options(NamedTuple):
+    """The arguments of `run`, as given."""
+
+    name: str
+    layout: str = "nchw"
+    device: str = "auto"
+    dtype: DTypeLike | None = None
+    out: Out = None
+    crop: Crop = None
+    frame_width: Width = None
+    weight: ArrayLike | None = None
+    bias: ArrayLike | None = None
+    version: str | None = None
+    algorithm: str | None = None
+    kernel_times: bool = False
+
+
+class Exchange:
+    def __init__(self, x: Inputs, options: Options) -> None:
+        self._out = _checked_out(options.out)
+        self._request = pb.RunRequest(
+            name=checked_layer_name(options.name),
+            output_dtype=tensors.DTYPE_NUMBERS[_output_dtype(options.dtype, self._out)],
+            device=text("device", options.device),
+            version=text("version", options.version),
+            algorithm=text("algorithm", options.algorithm),
+            kernel_times=bool(options.kernel_times),
+        )
+        self._tensors = _described(x, options)
+        self._in_place: set[str] = set()  # the names in `out` that the server writes to itself
+        self._scratch: Region | None = None
+
+    def encode(self, envelope: pb.RunStreamRequest | None = None) -> bytes:
+        sent = [(field, it, None if it.HasField("shared") else a) for field, it, a in self._tensors]
+        return calls.encode_call(self._request.SerializeToString(), sent, envelope)
+
+    def share_in_place(self, regions: Regions) -> None:
+        """Refers to the arrays that already lie in shared memory."""
+        for _, tensor, array in self._tensors:
+            if span := regions.span_of(array):
+                tensor.shared.CopyFrom(span)
+        for name, array in self._out.items():
+            if span := regions.span_of(array):
+                self._request.destinations.add(name=name, span=span)
+                self._in_place.add(name)
+
+    def share_the_rest(self, regions: Regions, room: int) -> Region | None:
+        """Copies the other inputs to scratch, with at least `room` bytes left for outputs."""
+        rest = [(tensor, a) for _, tensor, a in self._tensors if not tensor.HasField("shared")]
+        if not rest and self.writes_in_place:
+            return None
+        offsets, end = calls.packed_offsets(array.nbytes for _, array in rest)
+        self._scratch = scratch = regions.borrow(end + room)
+        for (tensor, array), offset in zip(rest, offsets, strict=True):
+            np.copyto(np.ndarray(array.shape, array.dtype, scratch, offset), array)
+            tensor.shared.CopyFrom(regions.span(scratch, offset, array.nbytes))
+        if not self.writes_in_place:
+            self._request.destinations.add(span=regions.span(scratch, end, len(scratch) - end))
+        return scratch
+
+    @property
+    def writes_in_place(self) -> bool:
+        return bool(self._out) and len(self._in_place) == len(self._out)
+
+    def outputs(self, response: pb.RunResponse, payload: Payload) -> dict[str, Array]:
+        """Arrays that the caller owns: a message is read-only, and scratch is used again."""
+        given = response.outputs
+        if not self._out:
+            return {tensor.name: self._view(tensor, payload).copy() for tensor in given}
+        names = [tensor.name for tensor in given]
+        keys = [""] if len(names) == 1 and "" in self._out else names
+        if set(keys) != self._out.keys():
+            raise InvalidArgument(f"out must be a dict with an array for each of {shown(names)}.")
+        for key, tensor in zip(keys, given, strict=True):
+            array = self._out[key]
+            if array.shape != tuple(tensor.shape):
+                raise invalid("out.shape", array.shape, str(list(tensor.shape)))
+            if key not in self._in_place:
+                np.copyto(array, self._view(tensor, payload))
+        return {name: self._out[key] for name, key in zip(names, keys, strict=True)}
+
+    def _view(self, tensor: Tensor, payload: Payload) -> Array:
+        data = self._read(tensor.shared) if tensor.HasField("shared") else payload(tensor.data)
+        dtype = tensors.call_dtype("output.dtype", tensor.dtype)
+        return tensors.view("output", data, tensor.shape, dtype)
+
+    def _read(self, span: Span) -> memoryview:
+        assert self._scratch is not None
+        return memoryview(self._scratch)[span.offset : span.offset + span.length]
+
+
+def _by_name(value: Any, names: Sequence[str], field: str) -> Mapping[str, Any]:
+    if value is None:
+        return {}
+    if isinstance(value, Mapping):
+        if names == [""] and len(value) == 1:
+            return {"": next(iter(value.values()))}
+        if not value.keys() <= set(names):
+            raise invalid(f"the names in {field}", list(value), f"some of {shown(names)}")
+        return value
+    if len(names) > 1:
+        raise invalid(field, value, "a dict by input name, since there are several inputs")
+    return {names[0]: value}
+
+
+def _described(x: Inputs, options: Options) -> list[tuple[int, Tensor, Array]]:
+    named = x if isinstance(x, Mapping) else {"": x}
+    names = [text("an input's name", name) for name in named]
+    if not names:
+        raise invalid("x", x, "an array, or arrays by input name")
+    crops = _by_name(options.crop, names, "crop")
+    widths = _by_name(options.frame_width, names, "frame_width")
+    layout = LAYOUTS.number("layout", options.layout)
+    described = []
+    for name, value in zip(names, named.values(), strict=True):
+        tensor, array = _tensor(name or "input", value)
+        tensor.name, tensor.layout = name, layout
+        if crops or widths:
+            tensor.frame.CopyFrom(_frame(crops.get(name), widths.get(name)))
+        described.append((pb.RunRequest.INPUTS_FIELD_NUMBER, tensor, array))
+    if options.weight is not None:
+        described.append((pb.RunRequest.WEIGHT_FIELD_NUMBER, *_tensor("weight", options.weight)))
+    if options.bias is not None:
+        described.append((pb.RunRequest.BIAS_FIELD_NUMBER, *_tensor("bias", options.bias)))
+    return described
+
+
+def _tensor(field: str, value: ArrayLike) -> tuple[Tensor, Array]:
+    array = tensors.sendable(field, value)
+    shape = tensors.checked_shape(field, array.shape)
+    return Tensor(shape=shape, dtype=tensors.DTYPE_NUMBERS[array.dtype]), array
+
+
+def _frame(crop: Sequence[int] | None, width: int | None) -> Frame:
+    frame = Frame(width=None if width is None else checks.whole("frame_width", width, 1))
+    if crop is not None:
+        if len(sides := checks.wholes("crop", crop, 0)) != 4:
+            raise invalid("crop", crop, "(x, y, width, height)")
+        frame.crop.CopyFrom(calls.encode_box(sides))
+    return frame
+
+
+def _checked_out(out: Out) -> Mapping[str, Array]:
+    if out is None:
+        return {}
+    named = out if isinstance(out, Mapping) else {"": out}
+    for name, array in named.items():
+        text("a name in out", name)
+        if not isinstance(array, np.ndarray) or not array.flags.writeable:
+            raise invalid("out", array, "a writable NumPy array")
+    return named
+
+
+def _output_dtype(dtype: DTypeLike | None, out: Mapping[str, Array]) -> np.dtype[Any]:
+    if dtype is None:
+        dtype = next((array.dtype for array in out.values()), np.float32)
+    wanted = tensors.checked_dtype("dtype", dtype)
+    for array in out.values():
+        if array.dtype != wanted:
+            raise invalid("out.dtype", str(array.dtype), str(wanted))
+    return wanted

@@ -1,0 +1,180 @@
+"""What the client's methods return."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any, TypeVar
+
+from google.protobuf.message import Message
+
+from convserve.model.checks import Array, Shape
+from convserve.model.image import Box, FrameMapping
+from convserve.model.options import CallShape
+from convserve.model.pipeline import Input
+from convserve.v1 import service_pb2 as pb
+from convserve.wire.calls import decode_box
+from convserve.wire.layers import decode_options, decode_shape
+from convserve.wire.pipelines import decode_arguments, decode_input
+
+R = TypeVar("R")
+
+
+@dataclass(frozen=True)
+class LayerInfo:
+    name: str
+    version: str
+    precision: str
+    policy: str
+    tune_shapes: tuple[CallShape, ...]
+    batch_delay: float
+    inputs: tuple[Input, ...]
+    outputs: tuple[str, ...]
+    node_count: int
+    weight_bytes: int
+
+
+@dataclass(frozen=True)
+class NodeInfo:
+    name: str
+    op: str
+    inputs: tuple[str, ...]
+    arguments: dict[str, Any]  # of the op's constructor; weights appear as their shape
+
+
+@dataclass(frozen=True)
+class Step:
+    node: str
+    algorithm: str
+    seconds: float  # 0 if not measured yet
+    operations: int
+
+
+@dataclass(frozen=True)
+class PlanInfo:
+    device: str
+    shapes: dict[str, Shape]
+    layout: str
+    steps: tuple[Step, ...]
+
+
+@dataclass(frozen=True)
+class LayerDetails(LayerInfo):
+    nodes: tuple[NodeInfo, ...]
+    plans: tuple[PlanInfo, ...]  # the most recently used first
+
+
+@dataclass(frozen=True)
+class TuneProgress:
+    device: str
+    shapes: dict[str, Shape]
+    done: int
+    total: int
+
+
+@dataclass(frozen=True)
+class DeviceInfo:
+    name: str
+    description: str
+    driver: str
+    is_gpu: bool
+    compute_units: int
+    memory_bytes: int
+    shares_host_memory: bool
+    features: tuple[str, ...]
+    available: bool
+
+
+class Devices(list[DeviceInfo]):
+    notes: tuple[str, ...] = ()  # why a GPU is missing
+
+
+@dataclass(frozen=True)
+class Phases:
+    """The server's time, in seconds."""
+
+    decode: float
+    queue: float
+    upload: float
+    compute: float
+    download: float
+    total: float
+
+
+@dataclass(frozen=True)
+class KernelTime:
+    node: str
+    algorithm: str
+    stage: str
+    seconds: float
+    operations: int
+
+
+@dataclass(frozen=True, eq=False)
+class Reply:
+    outputs: dict[str, Array]
+    device: str
+    algorithms: tuple[str, ...]
+    version: str
+    batch_size: int
+    phases: Phases
+    kernels: tuple[KernelTime, ...]
+    mappings: dict[str, FrameMapping]
+
+    @property
+    def output(self) -> Any:
+        """What `run` returns: the array, or a dict if there are several."""
+        return lone_or_named(self.outputs)
+
+
+def lone_or_named(outputs: Mapping[str, Array]) -> Any:
+    return next(iter(outputs.values())) if len(outputs) == 1 else outputs
+
+
+def _record(kind: type[R], message: Message, **converted: object) -> R:
+    """Fields that are not given are the message's own, by name."""
+    plain: Any = kind
+    names = (field.name for field in fields(plain) if field.name not in converted)
+    return kind(**{name: getattr(message, name) for name in names}, **converted)
+
+
+def layer_info(layer: pb.Layer) -> LayerInfo:
+    options, inputs = decode_options(layer.options), tuple(map(decode_input, layer.inputs))
+    return _record(LayerInfo, layer, **vars(options), inputs=inputs, outputs=tuple(layer.outputs))
+
+
+def layer_details(response: pb.GetLayerResponse) -> LayerDetails:
+    nodes = []
+    for node in response.pipeline.nodes:
+        op, arguments = decode_arguments(node, lambda _, weights: tuple(weights.shape))
+        nodes.append(NodeInfo(node.name, op, tuple(node.inputs), arguments))
+    plans = tuple(map(plan_info, response.plans))
+    return LayerDetails(**vars(layer_info(response.layer)), nodes=tuple(nodes), plans=plans)
+
+
+def plan_info(plan: pb.Plan) -> PlanInfo:
+    shape, steps = decode_shape(plan.shape), tuple(_record(Step, step) for step in plan.steps)
+    return PlanInfo(plan.device, dict(shape.inputs), shape.layout, steps)
+
+
+def tune_progress(response: pb.TuneLayerResponse) -> TuneProgress:
+    return _record(TuneProgress, response, shapes=dict(decode_shape(response.shape).inputs))
+
+
+def devices(response: pb.ListDevicesResponse) -> Devices:
+    found = Devices(_record(DeviceInfo, it, features=tuple(it.features)) for it in response.devices)
+    found.notes = tuple(response.notes)
+    return found
+
+
+def reply(response: pb.RunResponse, outputs: dict[str, Array]) -> Reply:
+    return _record(
+        Reply,
+        response,
+        outputs=outputs,
+        algorithms=tuple(response.algorithms),
+        phases=_record(Phases, response.phases),
+        kernels=tuple(_record(KernelTime, kernel) for kernel in response.kernels),
+        mappings={
+            it.name: FrameMapping(Box(*decode_box(it.source)), Box(*decode_box(it.target)))
+            for it in response.mappings
+        },
+    )

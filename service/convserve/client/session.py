@@ -1,0 +1,144 @@
+"""What the blocking and the asynchronous client have in common.
+
+Each method is written once, as a generator that yields the RPCs and pauses it needs and is sent
+their results. The two clients differ only in how they carry those out.
+"""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Generator, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+from google.protobuf.message import Message
+from numpy.typing import DTypeLike
+
+from convserve.client.endpoint import FilePath, endpoint_of, tls_credentials, token_metadata
+from convserve.client.regions import Regions
+from convserve.errors import FailedPrecondition, InvalidArgument, Unavailable, invalid
+from convserve.model import checks
+from convserve.model.checks import Array
+from convserve.v1 import service_pb2 as pb
+
+T = TypeVar("T")
+M = TypeVar("M", bound=Message)
+
+_SERVICE = pb.DESCRIPTOR.services_by_name["ConvService"]
+# Seconds before each further attempt. Round robin takes the first ones to other replicas.
+_RETRY_PAUSES = (0.0, 0.02, 0.1, 0.3)
+_LONGEST_TIMEOUT = 1e8  # gRPC takes an overflowing deadline for a past one
+
+
+class Rpc(NamedTuple):
+    method: str
+    request: bytes | Iterator[bytes]
+    timeout: float | None
+    on_reply: Callable[[bytes], None] | None = None  # for a method that streams its replies
+
+
+Steps: TypeAlias = Generator[Rpc | float, Any, T]
+
+
+class Deadline:
+    def __init__(self, timeout: float | None) -> None:
+        self._end = None
+        if timeout is not None:
+            seconds = checks.real("timeout", timeout, finite=False)
+            self._end = time.monotonic() + min(max(seconds, 0), _LONGEST_TIMEOUT)
+
+    def left(self) -> float | None:
+        return None if self._end is None else max(0.0, self._end - time.monotonic())
+
+
+class Session:
+    def __init__(
+        self,
+        address: str | Sequence[str] = "localhost:50051",
+        *,
+        timeout: float | None = None,
+        token: str | None = None,
+        tls: bool = False,
+        ca_file: FilePath | None = None,
+        cert_file: FilePath | None = None,
+        key_file: FilePath | None = None,
+        server_name: str | None = None,
+        shared_memory: bool | FilePath = False,
+    ) -> None:
+        """`address` is HOST:PORT, unix:PATH, or a list of replicas that take calls in turn.
+
+        `timeout` is for every call that gives none, streams aside. Any of the PEM files implies
+        `tls`; `server_name` is the name to expect in the server's certificate. `shared_memory`
+        is True, or the path of the server's socket for it where that is mounted elsewhere.
+        """
+        secure = tls or ca_file or cert_file or key_file
+        credentials = tls_credentials(ca_file, cert_file, key_file) if secure else None
+        self._endpoint = endpoint_of(address, credentials, server_name)
+        self._metadata = token_metadata(token)
+        self._timeout = timeout
+        self._regions: Regions | None = None
+        if shared_memory:
+            if not isinstance(address, str) and len(address) > 1:
+                raise InvalidArgument("shared_memory needs one address: a region has one server.")
+            self._regions = Regions("" if shared_memory is True else os.fspath(shared_memory))
+        self._channel: Any = None
+        self._methods: dict[str, Any] = {}
+        self._closed = False
+        self._connecting = threading.Lock()
+
+    def empty(self, shape: int | Sequence[int], dtype: DTypeLike = "float32") -> Array:
+        """An array in shared memory. As an input or as `out`, it and its slices are not copied."""
+        if self._regions is None:
+            raise FailedPrecondition("empty() needs a client made with shared_memory=True.")
+        return self._regions.empty(shape, dtype)
+
+    def _connect(self, api: Any) -> None:
+        if self._closed or self._channel is not None:
+            return
+        self._channel = self._endpoint.open(api)
+        for method in _SERVICE.methods:
+            sides = (method.client_streaming, method.server_streaming)
+            kind = "_".join("stream" if streams else "unary" for streams in sides)
+            path = f"/{_SERVICE.full_name}/{method.name}"
+            self._methods[method.name] = getattr(self._channel, kind)(path, _registered_method=True)
+
+    def _start(self, method: str, request: object, timeout: float | None) -> Any:
+        if self._closed:
+            raise FailedPrecondition("the client is closed.")
+        return self._methods[method](request, timeout=timeout, metadata=self._metadata)
+
+    def _release(self) -> None:
+        self._closed = True
+        if self._regions is not None:
+            self._regions.close()
+
+    def _deadline(self, timeout: float | None) -> Deadline:
+        return Deadline(self._timeout if timeout is None else timeout)
+
+
+def retrying(attempt: Callable[[], Steps[T]], deadline: Deadline) -> Steps[T]:
+    """Tries again while no server answers. Every RPC may be repeated safely."""
+    for pause in _RETRY_PAUSES:
+        try:
+            return (yield from attempt())
+        except Unavailable:
+            left = deadline.left()
+            if left is not None and left <= pause:
+                raise
+        yield pause
+    return (yield from attempt())
+
+
+def ask(method: str, request: Message, reply: type[M], deadline: Deadline) -> Steps[M]:
+    def attempt() -> Steps[M]:
+        return reply.FromString((yield Rpc(method, request.SerializeToString(), deadline.left())))
+
+    return retrying(attempt, deadline)
+
+
+def text(field: str, value: object) -> str:
+    """What protobuf can take for a string field; None is its default."""
+    if value is None:
+        return ""
+    if not isinstance(value, str) or not value.isprintable():
+        raise invalid(field, value, "a name")
+    return value
