@@ -12,9 +12,8 @@ shift 2
 
 if [[ $site != service ]]; then
   rm -rf "$site/convserve"
-  mkdir -p "$site"
-  cp -RLp service/convserve "$site"
-  find "$site/convserve" -name '*.so' -delete
+  python -c 'import shutil, sys
+shutil.copytree("service/convserve", sys.argv[1], ignore=shutil.ignore_patterns("*.so", "__pycache__"))' "$site/convserve"
 fi
 if [[ ! -f $build/build.ninja || $# -gt 0 ]]; then
   cmake -S . -B "$build" -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=Release \

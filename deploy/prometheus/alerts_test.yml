@@ -3,6 +3,7 @@ rule_files: [alerts.yml]
 
 tests:
   - name: a missed scrape is no outage
+    interval: 1m
     input_series:
       - {series: 'up{job="convserve", instance="a"}', values: 1 0 0 0}
       - {series: 'up{job="convserve", instance="b"}', values: 1 1 1 0}
@@ -14,6 +15,7 @@ tests:
             exp_annotations: {summary: a does not answer.}
 
   - name: callers' mistakes are not the server's failures
+    interval: 1m
     input_series:
       - {series: 'convserve_requests_total{instance="a", status="OK"}', values: 0+90x15}
       - {series: 'convserve_requests_total{instance="a", status="INTERNAL"}', values: 0+10x15}
@@ -26,6 +28,7 @@ tests:
             exp_annotations: {summary: a fails 10% of its calls.}
 
   - name: a device that comes back is left alone
+    interval: 1m
     input_series:
       - {series: 'convserve_device_up{instance="a", device="opencl:0"}', values: 1 0 0 0 0}
       - {series: 'convserve_device_up{instance="b", device="opencl:0"}', values: 1 0 1 1 0}
@@ -37,6 +40,7 @@ tests:
             exp_annotations: {summary: "opencl:0 on a is out of rotation."}
 
   - name: one fault is not flapping
+    interval: 1m
     input_series:
       - {series: 'convserve_device_faults_total{instance="a", device="opencl:0"}', values: 0 1 1 2 3 4}
       - {series: 'convserve_device_faults_total{instance="b", device="opencl:0"}', values: 0 1 1 1 1 1}
@@ -48,6 +52,7 @@ tests:
             exp_annotations: {summary: "opencl:0 on a keeps faulting."}
 
   - name: refused tokens are not overload
+    interval: 1m
     input_series:
       - {series: 'convserve_requests_total{instance="a"}', values: 0+100x20}
       - {series: 'convserve_requests_total{instance="b"}', values: 0+100x20}
@@ -61,6 +66,7 @@ tests:
             exp_annotations: {summary: a sheds 20% of its calls.}
 
   - name: a long computation is not a slow queue
+    interval: 1m
     input_series:
       - {series: 'convserve_phase_duration_seconds_bucket{instance="a", phase="queue", le="0.5"}', values: 0+90x20}
       - {series: 'convserve_phase_duration_seconds_bucket{instance="a", phase="queue", le="1.0"}', values: 0+100x20}
@@ -75,6 +81,7 @@ tests:
             exp_annotations: {summary: Over 1% of calls to a wait more than half a second.}
 
   - name: a few evictions are normal
+    interval: 1m
     input_series:
       - {series: 'convserve_evictions_total{instance="a"}', values: 0+600x25}
       - {series: 'convserve_evictions_total{instance="b"}', values: 0+6x25}
@@ -86,6 +93,7 @@ tests:
             exp_annotations: {summary: "a keeps evicting what it needs: raise its memory budget."}
 
   - name: a file that was still being copied is not damaged
+    interval: 1m
     input_series:
       - {series: 'convserve_store_damaged_files{instance="a"}', values: 2+0x6}
       - {series: 'convserve_store_damaged_files{instance="b"}', values: 0 0 0 0 0 1 1}

@@ -35,6 +35,6 @@ mapfile -t dependencies < <("$project/.venv/bin/python" -c '
 import sys, tomllib
 print(*tomllib.load(sys.stdin.buffer)["project"]["dependencies"], sep="\n")' <"$project/pyproject.toml")
 platforms=(--platform=manylinux2014_aarch64 --platform=manylinux_2_{17..36}_aarch64)
-"$project/.venv/bin/pip" install --quiet --no-warn-conflicts --no-compile --only-binary :all: --upgrade \
+"$project/.venv/bin/pip" install --quiet --no-warn-conflicts --only-binary :all: --upgrade \
   --python-version "$version" "${platforms[@]}" --target "$root/usr/lib/python3/dist-packages" \
   "${dependencies[@]}" hypothesis pytest pytest-timeout

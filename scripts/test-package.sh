@@ -1,0 +1,33 @@
+#!/usr/bin/env bash
+# A wheel built from the sdist, and an install from git, must both work outside the checkout.
+set -euo pipefail
+project=$(realpath "$(dirname "$0")/..")
+python=$project/.venv/bin/python
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+cd "$work"
+# With the same paths below a source's root as `make` has, ccache answers for the kernels.
+export TMPDIR=$work CCACHE_BASEDIR=$work SKBUILD_BUILD_DIR=build/native
+unset PYTHONPATH
+
+# The installed package holds every tracked module, kernel and proto, and serves a picture.
+check_install() {
+  local package
+  package=$(venv/bin/python -c 'import convserve; print(convserve.__path__[0])')
+  [[ $package == "$work"/* ]]
+  git -C "$project" ls-files service/convserve kernels proto | sed 's|^service/convserve/||' |
+    (cd "$package" && xargs ls >/dev/null)
+  venv/bin/python -c 'import convserve.engine.cpu._native, convserve.engine.opencl._replay'
+  venv/bin/convserve demo
+}
+
+"$python" -m venv --without-pip venv
+"$python" -m build --outdir dist "$project" >build.log 2>&1 || { cat build.log; exit 1; }
+"$python" -m pip --python venv install --quiet --no-compile dist/*.whl
+check_install
+echo "The wheel from the sdist works."
+
+"$python" -m pip --python venv uninstall --quiet --yes convserve
+"$python" -m pip --python venv install --quiet --no-compile --no-cache-dir "git+file://$project"
+check_install
+echo "The install from git works."
