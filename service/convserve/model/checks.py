@@ -78,10 +78,10 @@ def axis_of(axis: int, shape: Shape) -> int:
 
 
 def indexable(name: str, shape: Shape) -> Shape:
-    if math.prod(shape) > checks.MAX_INDEX:
+    if math.prod(shape) > MAX_INDEX:
         raise ResourceExhausted(
             f"tensor {shown(name)} would be {list(shape)}, {math.prod(shape)} values; "
-            f"the most that one tensor can hold is {checks.MAX_INDEX}."
+            f"the most that one tensor can hold is {MAX_INDEX}."
         )
     return shape
 

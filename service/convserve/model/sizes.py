@@ -12,7 +12,7 @@ from convserve.model.op import Op
 
 MAX_TERMS = 64
 
-_OPERATORS: dict[str, Callable[[int, int], int]] = {
+OPERATORS: dict[str, Callable[[int, int], int]] = {
     "add": operator.add,
     "subtract": operator.sub,
     "multiply": operator.mul,
@@ -44,7 +44,7 @@ class Arithmetic:
     right: "Size"
 
     def __post_init__(self) -> None:
-        checks.one_of("kind", self.kind, _OPERATORS)
+        checks.one_of("kind", self.kind, OPERATORS)
         object.__setattr__(self, "left", checked_size("left", self.left))
         object.__setattr__(self, "right", checked_size("right", self.right))
         if sum(1 for _ in _terms(self)) > MAX_TERMS:
@@ -77,7 +77,7 @@ def evaluate(size: Size, shapes: Mapping[str, Shape]) -> int:
         left, right = evaluate(size.left, shapes), evaluate(size.right, shapes)
         if size.kind == "divide" and not right:
             raise InvalidArgument(f"a size divides {left} by zero.")
-        return _OPERATORS[size.kind](left, right)
+        return OPERATORS[size.kind](left, right)
     return size
 
 

@@ -1,0 +1,33 @@
+"""Import from ONNX. It happens on the client's side: a server parses no ONNX."""
+
+from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
+from os import PathLike
+from typing import TYPE_CHECKING
+
+from convserve.errors import FailedPrecondition
+from convserve.model.image import Image
+from convserve.model.pipeline import Pipeline
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+
+def from_onnx(
+    model: "str | PathLike[str] | ModelProto",
+    outputs: str | Sequence[str] | None = None,
+    *,
+    image: Image | Mapping[str, Image] | None = None,
+) -> Pipeline:
+    """The network in an ONNX file, or in an `onnx.ModelProto`.
+
+    `outputs` names the tensors or nodes to stop at; what they do not need is left out.
+    `image` puts an image stage before the model's input, or before each input that it names.
+    """
+    if find_spec("onnx") is None:
+        raise FailedPrecondition(
+            "reading ONNX needs the onnx package: pip install 'convserve[onnx]'."
+        )
+    from convserve.model.onnx.importer import import_model
+
+    return import_model(model, outputs, image)

@@ -1,0 +1,104 @@
+"""One ONNX node as an import rule sees it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from convserve.errors import InvalidArgument, invalid
+from convserve.model import checks
+from convserve.model.checks import Array
+from convserve.model.onnx.graph import Graph, Tensor
+from convserve.model.onnx.refusals import Unsupported
+from convserve.model.sizes import Size
+
+
+@dataclass(frozen=True)
+class Quantised:
+    """Integers behind a DequantizeLinear. `scale` and `zero` broadcast against them."""
+
+    integers: Array
+    scale: Array
+    zero: Array
+
+    def floats(self) -> Array:
+        centred = (self.integers.astype(np.int64) - self.zero).astype(np.float32)
+        return np.asarray(centred * self.scale)
+
+
+# An array is a constant, or holds sizes that a call will give.
+Value = Tensor | Array | Quantised
+
+
+@dataclass(frozen=True)
+class Operator:
+    graph: Graph
+    name: str
+    kind: str
+    opset: int
+    inputs: Sequence[Value | None]
+    attributes: dict[str, Any]
+    output_count: int
+
+    def given(self, index: int) -> Value | None:
+        return self.inputs[index] if index < len(self.inputs) else None
+
+    def value(self, index: int) -> Tensor | Array:
+        value = self.given(index)
+        if value is None:
+            raise InvalidArgument(f"input {index} is missing.")
+        return value.floats() if isinstance(value, Quantised) else value
+
+    def operand(self, index: int) -> Tensor | Array:
+        value = self.value(index)
+        if isinstance(value, np.ndarray) and value.dtype == object:
+            raise Unsupported("of a size that only a call gives")
+        return value
+
+    def tensor(self, index: int = 0) -> Tensor:
+        value = self.operand(index)
+        return value if isinstance(value, Tensor) else self.graph.constant(self.name, value)
+
+    def array(self, index: int, role: str = "input") -> Array:
+        """A constant, or sizes."""
+        value = self.value(index)
+        if isinstance(value, Tensor):
+            raise Unsupported(f"with computed {role}")
+        return value
+
+    def arrays(self) -> list[Array]:
+        return [self.array(index) for index in range(len(self.inputs))]
+
+    def constant(self, index: int, role: str = "input") -> Array:
+        array = self.array(index, role)
+        if array.dtype == object:
+            raise Unsupported(f"with computed {role}")
+        return array
+
+    def setting(self, index: int, name: str) -> list[Any]:
+        """What older opsets give as an attribute, and newer ones as an input. Empty if neither."""
+        if self.given(index) is None:
+            return list(np.ravel(self.attributes.get(name, [])).tolist())
+        return list(self.array(index, name).ravel().tolist())
+
+    def sizes(self, index: int, name: str) -> list[Size]:
+        """ONNX writes "to the end" as the largest int64, which comes back as the largest index."""
+        items = self.setting(index, name)
+        if not all(isinstance(item, Size) for item in items):
+            raise invalid(name, items, "whole numbers")
+        most = checks.MAX_INDEX
+        return [max(-most, min(n, most)) if isinstance(n, int) else n for n in items]
+
+    def numbers(self, index: int, name: str) -> list[Any]:
+        items = self.setting(index, name)
+        if not all(isinstance(item, int | float) for item in items):
+            raise Unsupported(f"with computed {name}")
+        return items
+
+    def number(self, index: int, name: str, default: float) -> float:
+        (number,) = self.numbers(index, name) or (default,)
+        return float(number)
+
+
+Rule = Callable[[Operator], Value | list[Value]]
