@@ -1,6 +1,14 @@
 """Every algorithm of the CPU back end."""
 
 from convserve.engine.cpu import ops
+from convserve.engine.cpu.depthwise import Depthwise, Separable
+from convserve.engine.cpu.direct import Direct, Grouped
 from convserve.engine.cpu.launch import AnyAlgorithm
 
-ALGORITHMS: tuple[AnyAlgorithm, ...] = (*ops.ALGORITHMS,)
+ALGORITHMS: tuple[AnyAlgorithm, ...] = (
+    Depthwise(),
+    Separable(),
+    Direct(),
+    Grouped(),
+    *ops.ALGORITHMS,
+)
