@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from convserve.cli.serve import serve
 from convserve.cli.terminal import printable
 from convserve.errors import Error
 
@@ -17,7 +18,9 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
+app.callback()(lambda: None)  # or Typer would drop the name of a lone command
 for command in (
+    serve,
 ):
     app.command()(command)
 

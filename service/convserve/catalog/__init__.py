@@ -1,0 +1,1 @@
+"""What is registered: versions, leases, the memory budget and the store on disk."""

@@ -1,0 +1,96 @@
+"""Accounting for one physical memory."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from convserve.errors import ResourceExhausted
+
+
+class MemoryBudget:
+    """Bytes are reserved before they are allocated. Safe to use from any thread.
+
+    `reclaim` frees something that can be rebuilt, and returns False when nothing is left.
+    """
+
+    def __init__(self, name: str, total: int, reclaim: Callable[["MemoryBudget"], bool]) -> None:
+        self.name = name
+        self.total = total
+        self.pinned = 0  # the part of `used` that neither eviction nor waiting gives back
+        self._reclaim = reclaim
+        self._used = 0
+        self._lock = threading.Lock()
+        # A finaliser may release while its own thread holds the lock, so releases queue up.
+        self._released: deque[int] = deque()
+
+    @property
+    def used(self) -> int:
+        with self._lock:
+            return self._settle()
+
+    def reserve(self, nbytes: int) -> None:
+        while not self._take(nbytes):
+            self.check_possible(nbytes)
+            if not self._reclaim(self):
+                raise self._refusal(nbytes, f"{self.used} are in use", retryable=True)
+
+    def check_possible(self, nbytes: int) -> None:
+        if nbytes > self.total - self.pinned:
+            raise self._refusal(nbytes, f"layers hold {self.pinned}", retryable=False)
+
+    def release(self, nbytes: int) -> None:
+        self._released.append(nbytes)
+
+    @contextmanager
+    def holding(self, nbytes: int) -> Iterator[None]:
+        self.reserve(nbytes)
+        try:
+            yield
+        finally:
+            self.release(nbytes)
+
+    def _refusal(self, nbytes: int, why: str, retryable: bool) -> ResourceExhausted:
+        return ResourceExhausted(
+            f"this needs {nbytes} bytes of {self.name} memory; its budget is {self.total}, "
+            f"of which {why}.",
+            retryable=retryable,
+        )
+
+    def _take(self, nbytes: int) -> bool:
+        with self._lock:
+            fits = self._settle() + nbytes <= self.total
+            if fits:
+                self._used += nbytes
+            return fits
+
+    def _settle(self) -> int:
+        while self._released:
+            self._used -= self._released.popleft()
+        return self._used
+
+
+def host_memory(root: Path = Path("/")) -> int:
+    """The box's RAM, or the tightest limit on this process's cgroup and those above it."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    for file in _cgroup_limit_files(root):
+        with suppress(OSError, ValueError):  # absent, or "max"
+            limits.append(int(file.read_text()))
+    return min(limits)
+
+
+def _cgroup_limit_files(root: Path) -> Iterator[Path]:
+    try:
+        memberships = (root / "proc/self/cgroup").read_text().splitlines()
+    except OSError:
+        return
+    for line in memberships:
+        _, controllers, path = line.split(":", 2)
+        group = Path(path.lstrip("/"))
+        for level in (group, *group.parents):
+            if not controllers:
+                yield root / "sys/fs/cgroup" / level / "memory.max"
+            elif "memory" in controllers.split(","):
+                yield root / "sys/fs/cgroup/memory" / level / "memory.limit_in_bytes"

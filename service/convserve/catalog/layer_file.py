@@ -1,0 +1,75 @@
+"""One layer as the bytes of a safetensors file. Every format ever written must stay readable."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import safetensors
+import safetensors.numpy
+
+from convserve.errors import DataLoss, InvalidArgument, shown
+from convserve.model.checks import Array
+from convserve.model.description import content_hash, describe, rebuild
+from convserve.model.options import LayerOptions
+from convserve.model.pipeline import Pipeline
+
+FORMAT = "1"
+
+
+@dataclass(frozen=True)
+class Content:
+    """A layer as plain data, with the hash that is its version."""
+
+    description: Any
+    arrays: Mapping[str, Array]
+    digest: str
+
+    @classmethod
+    def of(cls, pipeline: Pipeline, options: LayerOptions) -> "Content":
+        graph, arrays = describe(pipeline)
+        description = {"pipeline": graph, "options": options.describe()}
+        return cls(description, arrays, content_hash(description, arrays))
+
+    @classmethod
+    def decode(cls, data: bytes) -> "Content":
+        """Raises DataLoss, with the cause, unless the bytes are whole."""
+        try:
+            arrays = safetensors.numpy.load(data)
+            header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
+        except (safetensors.SafetensorError, LookupError, ValueError, TypeError) as error:
+            raise DataLoss(f"it is not a whole safetensors file: {shown(str(error))}.") from None
+        metadata = header.get("__metadata__") or {}
+        if "convserve.format" not in metadata:
+            raise DataLoss("it holds weights but no layer; `convserve pack` makes a layer of them.")
+        if (found := metadata["convserve.format"]) != FORMAT:
+            raise DataLoss(f"its format is {shown(found)}; this release reads format {FORMAT}.")
+        try:
+            description = json.loads(metadata["convserve.layer"])
+            digest = content_hash(description, arrays)
+        except (LookupError, ValueError, RecursionError):
+            raise DataLoss("its description is missing or is not JSON.") from None
+        if digest != metadata.get("convserve.version"):
+            raise DataLoss("its content does not match the hash in its header.")
+        return cls(description, arrays, digest)
+
+    def encode(self) -> bytes:
+        metadata = {
+            "convserve.format": FORMAT,
+            "convserve.layer": json.dumps(self.description),
+            "convserve.version": self.digest,
+        }
+        return safetensors.numpy.save(dict(self.arrays), metadata)
+
+    def layer(self) -> tuple[Pipeline, LayerOptions]:
+        try:
+            match self.description:
+                case {"pipeline": graph, "options": options}:
+                    return rebuild(graph, self.arrays), LayerOptions.rebuild(options)
+        except InvalidArgument as error:
+            raise DataLoss(error.message) from None
+        raise DataLoss("its description lacks a pipeline or options.")
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self.arrays.values())

@@ -1,0 +1,1 @@
+"""When and where a call runs: workers, pools, routing, batching and tuning."""

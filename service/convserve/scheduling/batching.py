@@ -1,0 +1,75 @@
+"""Which batch sizes a Plan has. A size is planned when enough calls wait, and kept if it pays."""
+
+import asyncio
+import math
+from time import monotonic
+
+from convserve.engine.graph import Graph
+from convserve.engine.lowering import lower
+from convserve.errors import Error
+from convserve.scheduling.job import Placement
+from convserve.scheduling.route import Route
+from convserve.scheduling.separability import keeps_calls_apart, stacked, with_any_batch
+from convserve.scheduling.station import Station
+from convserve.scheduling.tasks import Tasks
+
+SIZES = (2, 4, 8, 16)
+_LONGEST_SECONDS = 0.25  # a run cannot be interrupted, so a batch holds its worker that long
+_TRIAL_RUNS = 6
+_WORTHWHILE = 0.97  # of the time that its calls take in smaller runs
+_RETRY_SECONDS = 60.0
+
+
+class Batcher:
+    def __init__(self) -> None:
+        self._tasks = Tasks()
+
+    def prepare(self, route: Route, station: Station, lone: Placement) -> float:
+        """Plans the next size that waiting calls could fill. Returns how long a call may wait."""
+        delay, now = route.options.batch_delay, monotonic()
+        company = lone.in_flight + 1 if delay else lone.in_flight
+        usable = bool(lone.batches)
+        for size in SIZES:
+            paused = lone.batches_paused_until.get(size, 0.0) > now
+            if paused or size * lone.seconds > _LONGEST_SECONDS:
+                continue
+            usable = True
+            if size <= company and not station.planning:
+                lone.batches_paused_until[size] = math.inf
+                self._tasks.start(self._plan(route, station, lone, size))
+            break
+        return delay if usable or station.planning else 0.0
+
+    def review(self, lone: Placement, batch: Placement) -> None:
+        """Drops a size that has measured no faster than the smaller ones."""
+        if batch.runs < _TRIAL_RUNS or batch not in lone.batches:
+            return
+        rivals = [it for it in (lone, *lone.batches) if it.calls < batch.calls and it.settled]
+        best = min((it.seconds / it.calls for it in rivals), default=math.inf)
+        if batch.seconds / batch.calls > _WORTHWHILE * best:
+            lone.batches = tuple(it for it in lone.batches if it is not batch)
+            lone.batches_paused_until[batch.calls] = monotonic() + _RETRY_SECONDS
+
+    def close(self) -> None:
+        self._tasks.cancel()
+
+    async def _plan(self, route: Route, station: Station, lone: Placement, size: int) -> None:
+        try:
+            graph = await asyncio.to_thread(_stacked_graph, route, size)
+            if graph is None:
+                route.batchable = bool(lone.batches)
+                return
+            batch = await station.place(graph, None, size)
+        except Error:
+            lone.batches_paused_until[size] = monotonic() + _RETRY_SECONDS
+            return
+        if batch.pool is lone.pool:
+            lone.batches = tuple(sorted((*lone.batches, batch), key=lambda it: -it.calls))
+
+
+def _stacked_graph(route: Route, calls: int) -> Graph | None:
+    pipeline, tensors = with_any_batch(route.pipeline), route.signature.inputs
+    if not keeps_calls_apart(pipeline, [tensor.shape for tensor in tensors], calls):
+        return None
+    inputs = tuple(tensor._replace(shape=stacked(tensor.shape, calls)) for tensor in tensors)
+    return lower(pipeline, route.signature._replace(inputs=inputs), route.options.precision)

@@ -1,0 +1,203 @@
+"""A device's place in the rotation: opened when needed, out after a fault, back after a probe."""
+
+import asyncio
+import logging
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from time import monotonic
+from typing import TypeVar
+
+import numpy as np
+
+from convserve.engine.call import Signature
+from convserve.engine.device import Device, DeviceInfo
+from convserve.engine.graph import Graph
+from convserve.engine.lowering import lower
+from convserve.engine.planner import Planner, Progress
+from convserve.engine.tuning_cache import TuningCache
+from convserve.errors import DeviceFault, Error, ResourceExhausted
+from convserve.model.conv import Conv2d
+from convserve.model.pipeline import as_pipeline
+from convserve.scheduling.job import Placement
+from convserve.scheduling.pool import Pool
+from convserve.scheduling.tasks import Tasks
+from convserve.scheduling.watch import Watch
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+_PLANNERS = 2  # so that packing one large model does not hold up every new shape
+_COMPILER_TIMEOUTS = 10  # building a network's kernels on a small board takes minutes
+_FIRST_PROBE_SECONDS, _LAST_PROBE_SECONDS = 0.5, 30.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class StationSettings:
+    workers: int
+    timeout: float
+    max_workspace_bytes: int
+    tuning_cache: TuningCache
+
+
+class Station:
+    """`routed` says whether it takes calls that do not name it. It belongs to the event loop."""
+
+    def __init__(
+        self,
+        info: DeviceInfo,
+        opener: Callable[[], Device],
+        routed: bool,
+        settings: StationSettings,
+        on_down: Callable[["Station"], None],
+    ) -> None:
+        self.info = info
+        self.name = info.name
+        self.routed = routed
+        self.pool: Pool | None = None  # while it is open and up
+        self.outage: str | None = None
+        self.faults = 0
+        self.planning = 0
+        self.watch = Watch(settings.timeout)
+        self._on_down = on_down
+        self._opener = opener
+        self._settings = settings
+        self._planner: Planner | None = None
+        self._up_since = 0.0
+        self._pause = _FIRST_PROBE_SECONDS
+        self._past_tuning: Counter[str] = Counter()
+        self._opening = asyncio.Lock()
+        self._planners = asyncio.Semaphore(_PLANNERS)
+        self._tasks = Tasks()
+
+    @property
+    def candidates_tried(self) -> Counter[str]:
+        """By outcome, over every opening of the device."""
+        return self._past_tuning + Counter(self._planner.tuner.stats if self._planner else {})
+
+    async def open(self) -> tuple[Pool, Planner]:
+        async with self._opening:
+            if self.outage is None and self.pool is None:
+                self._bring_up(await self._driver(self._new_planner))
+        if self.pool is None or self._planner is None:
+            raise DeviceFault(self.outage or f"device {self.name} is closed.")
+        return self.pool, self._planner
+
+    async def place(self, graph: Graph, algorithm: str | None, calls: int = 1) -> Placement:
+        """Plans with whatever tuning is stored, and times nothing."""
+        # Stored tuning may change, and a pinned algorithm must give the same bits each time.
+        tune = "cached" if algorithm is None else "off"
+        self.planning += 1
+        try:
+            async with self._planners:
+                return await self._plan(graph, calls, tune, algorithm, None)
+        finally:
+            self.planning -= 1
+
+    async def tune(self, graph: Graph, effort: str, progress: Progress) -> Placement:
+        """`progress` is called on the tuning thread, and may sleep or raise."""
+        pool, _ = await self.open()
+
+        def step(done: int, total: int, node: str) -> None:
+            self.watch.relax()
+            pool.tuning = False
+            progress(done, total, node)
+            pool.tuning = True
+            self.watch.expect(_COMPILER_TIMEOUTS * self.watch.timeout + graph.operations / 1e8)
+
+        try:
+            searched = await self._plan(graph, 1, effort, None, step)
+        finally:
+            pool.tuning = False
+        # An earlier, fuller search may have timed forms that this one passed over.
+        placement = await self.place(graph, None) if effort == "fast" else searched
+        placement.tuned = True
+        return placement
+
+    def check(self) -> float:
+        """Takes a hung device out. Returns how long its driver has been overdue."""
+        overdue = 0.0 if self.name == "cpu" else self.watch.overdue()
+        if overdue:
+            self._take_down(DeviceFault(f"a driver call is over {self.watch.timeout:g} s late."))
+        return overdue
+
+    def close(self) -> None:
+        self._tasks.cancel()
+        self._shut("the server is stopping.")
+
+    async def _plan(
+        self, graph: Graph, calls: int, tune: str, algorithm: str | None, progress: Progress | None
+    ) -> Placement:
+        pool, planner = await self.open()
+        plan = await self._driver(lambda: planner.plan(graph, tune, algorithm, progress))
+        if pool is not self.pool:
+            raise DeviceFault(self.outage or f"device {self.name} was reopened after a fault.")
+        if plan.arena_bytes > self._settings.max_workspace_bytes:
+            raise ResourceExhausted(
+                f"these shapes need {plan.arena_bytes} bytes of workspace on {self.name}; "
+                f"--max-workspace-bytes allows {self._settings.max_workspace_bytes}."
+            )
+        return Placement(pool, plan, calls)
+
+    async def _driver(self, work: Callable[[], T]) -> T:
+        pool = self.pool
+        try:
+            return await self.watch.call(work, _COMPILER_TIMEOUTS * self.watch.timeout)
+        except DeviceFault as error:
+            if pool is self.pool:
+                self._take_down(error)
+            raise
+
+    def _new_planner(self) -> Planner:
+        return Planner(self._opener(), self._settings.tuning_cache)
+
+    def _bring_up(self, planner: Planner) -> None:
+        self.pool = Pool(planner.device, self._settings.workers, self.watch, self._take_down)
+        self._planner, self.outage, self._up_since = planner, None, monotonic()
+
+    def _take_down(self, error: Error) -> None:
+        if self.outage is not None or self.name == "cpu":  # the CPU is the last resort
+            return
+        self.faults += 1
+        log.error("device_down", extra={"device": self.name, "cause": error.message})
+        self._shut(f"device {self.name} is out of service: {error.message}")
+        self._on_down(self)
+        self._tasks.start(self._recover())
+
+    def _shut(self, why: str) -> None:
+        self.outage = why
+        self.watch.abandon(why)
+        self._past_tuning = self.candidates_tried
+        if self.pool is not None:
+            self.pool.close(why)
+        self.pool = self._planner = None
+
+    async def _recover(self) -> None:
+        """A fault can spoil a context for good, so each probe opens the device afresh."""
+        if monotonic() - self._up_since > _LAST_PROBE_SECONDS:  # else it is flapping
+            self._pause = _FIRST_PROBE_SECONDS
+        while self.outage is not None:
+            await asyncio.sleep(self._pause)
+            self._pause = min(2 * self._pause, _LAST_PROBE_SECONDS)
+            if self.watch.overdue():
+                continue
+            try:
+                self._bring_up(await self._driver(lambda: _probed(self._new_planner())))
+            except Error as error:
+                log.warning("probe_failed", extra={"device": self.name, "cause": error.message})
+        log.info("device_up", extra={"device": self.name})
+
+
+def _probed(planner: Planner) -> Planner:
+    """Raises DeviceFault unless a small convolution of whole numbers comes out exact."""
+    pipeline = as_pipeline(Conv2d(np.ones((1, 1, 3, 3))))
+    image = np.arange(64, dtype=np.float32).reshape(1, 1, 8, 8)
+    plan = planner.plan(
+        lower(pipeline, Signature.of_shapes(pipeline, [image.shape]), "fp32-strict")
+    )
+    result = np.zeros((1, 1, 6, 6), np.float32)
+    planner.device.open_lane().bind(plan).run([image], [result])
+    # On a ramp, a window's sum is nine times its centre.
+    if not np.array_equal(result, 9 * image[:, :, 1:-1, 1:-1]):
+        raise DeviceFault("the probe's convolution came out wrong.")
+    return planner

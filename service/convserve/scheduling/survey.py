@@ -1,0 +1,60 @@
+"""Lists the OpenCL devices from a child process.
+
+Looking loads every installed driver, 60 MB for PoCL alone, and a broken one may crash or hang.
+A server that uses no OpenCL device should bear none of that.
+"""
+
+import asyncio
+import json
+import sys
+from asyncio.subprocess import PIPE
+from dataclasses import asdict
+from pathlib import Path
+from typing import NamedTuple
+
+from convserve.engine.device import Device, DeviceInfo
+from convserve.engine.resource import Budget
+from convserve.errors import DeviceFault, shown
+
+
+class Survey(NamedTuple):
+    devices: list[DeviceInfo]  # real GPUs first
+    notes: list[str]
+
+
+async def survey(timeout: float) -> Survey:
+    command = sys.executable, "-P", "-m", __name__
+    child = await asyncio.create_subprocess_exec(*command, stdout=PIPE, stderr=PIPE)
+    try:
+        output, complaints = await asyncio.wait_for(child.communicate(), timeout)
+    except TimeoutError:
+        return Survey([], [f"An OpenCL driver did not list its devices within {timeout:g} s."])
+    finally:
+        if child.returncode is None:
+            child.kill()
+    if child.returncode:
+        said = shown(complaints.decode(errors="replace").strip().rpartition("\n")[2])
+        return Survey([], [f"Listing OpenCL devices ended with status {child.returncode}: {said}."])
+    devices, notes = json.loads(output.splitlines()[-1])  # drivers print, too
+    infos = [DeviceInfo(**{**it, "features": tuple(it["features"])}) for it in devices]
+    return Survey(infos, notes)
+
+
+def open_surveyed(info: DeviceInfo, cache_dir: Path, budget: Budget) -> Device:
+    from convserve.engine.opencl.discovery import discover
+
+    for entry in discover().devices:
+        if (entry.info.name, entry.info.description) == (info.name, info.description):
+            return entry.open(cache_dir, budget)
+    raise DeviceFault(f"the driver no longer lists {info.description}.")
+
+
+def _report() -> None:
+    from convserve.engine.opencl.discovery import discover
+
+    found = discover()
+    print("\n" + json.dumps([[asdict(entry.info) for entry in found.devices], list(found.notes)]))
+
+
+if __name__ == "__main__":
+    _report()

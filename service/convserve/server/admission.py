@@ -1,0 +1,53 @@
+"""The bounds on calls that have been accepted and have not ended."""
+
+from convserve.engine.resource import Budget
+from convserve.errors import ResourceExhausted, shown
+
+
+class QueueFull(ResourceExhausted):
+    retryable = True
+
+    def __init__(self, layer: str, unit: str, held: int, total: int, limit: int) -> None:
+        super().__init__(
+            f"the queue is full: it holds {total} {unit}, {held} of them for layer {shown(layer)}. "
+            f"--queue-{unit} is {limit}, and a layer may hold no more than remains free."
+        )
+        self.reason = f"queue_{unit}"
+
+
+class Admission:
+    """A layer may hold no more than remains free, so a busy one always leaves room for the next.
+
+    It belongs to the event loop.
+    """
+
+    def __init__(self, most_calls: int, most_bytes: int, budget: Budget) -> None:
+        self._most_calls, self._most_bytes = most_calls, most_bytes
+        self._budget = budget
+        self._calls = self._bytes = 0
+        self._held: dict[str, tuple[int, int]] = {}
+
+    def enter(self, layer: str, nbytes: int) -> None:
+        calls, held = self._held.get(layer, (0, 0))
+        charge = self._charge(nbytes)
+        if calls + 1 > self._most_calls - self._calls:
+            raise QueueFull(layer, "calls", calls, self._calls, self._most_calls)
+        if held + charge > self._most_bytes - self._bytes:
+            raise QueueFull(layer, "bytes", held, self._bytes, self._most_bytes)
+        self._budget.reserve(nbytes)
+        self._held[layer] = calls + 1, held + charge
+        self._calls += 1
+        self._bytes += charge
+
+    def leave(self, layer: str, nbytes: int) -> None:
+        calls, held = self._held.pop(layer)
+        charge = self._charge(nbytes)
+        if calls > 1:
+            self._held[layer] = calls - 1, held - charge
+        self._calls -= 1
+        self._bytes -= charge
+        self._budget.release(nbytes)
+
+    def _charge(self, nbytes: int) -> int:
+        """A call larger than the queue still gets in, and is then its layer's only one."""
+        return min(nbytes, self._most_bytes // 2 + 1)

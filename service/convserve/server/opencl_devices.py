@@ -1,0 +1,56 @@
+"""Which of the box's OpenCL devices a server uses."""
+
+import logging
+from collections.abc import Sequence
+from functools import partial
+
+from convserve.engine.device import DeviceInfo
+from convserve.engine.devices import checked_device_name
+from convserve.errors import FailedPrecondition, InvalidArgument, invalid
+from convserve.scheduling.survey import Survey, open_surveyed, survey
+from convserve.server.core import Core
+from convserve.server.settings import Settings
+
+log = logging.getLogger(__name__)
+
+
+def check_device_names(settings: Settings) -> None:
+    for name in settings.devices:
+        checked_device_name(name)
+    for name in set(settings.require_device) - {"gpu"}:
+        try:
+            checked_device_name(name.replace("auto", "?"))
+        except InvalidArgument:
+            raise invalid("--require-device", name, "gpu, cpu, opencl or opencl:N") from None
+
+
+async def add_opencl_devices(core: Core) -> None:
+    """Raises if a device that the operator requires is missing or cannot be opened."""
+    settings, router = core.settings, core.router
+    named = [it for it in (*settings.devices, *settings.require_device) if it != "cpu"]
+    off = Survey([], ["OpenCL is off, since --devices names only the CPU."])
+    found = await survey(settings.device_timeout) if named else off
+    asked = {name: _match(name, found.devices) for name in named if name != "auto"}
+    for info in found.devices:
+        if info in asked.values() or "auto" in named:
+            routed = info.is_gpu or info in asked.values()
+            core.add_device(info, partial(open_surveyed, info, core.cache_dir), routed)
+    router.notes = found.notes
+    router.surveyed.set()
+    in_rotation = [it.name for it in router.stations if it.routed]
+    log.info("devices", extra={"in_rotation": in_rotation, "notes": found.notes})
+    for name, match in asked.items():
+        if name not in settings.require_device:
+            if match is None:
+                log.warning("device_missing", extra={"device": name})
+        elif match is None:
+            raise FailedPrecondition(
+                " ".join([f"required device {name} is missing.", *found.notes])
+            )
+        else:
+            await (await router.named(match.name)).open()
+
+
+def _match(name: str, devices: Sequence[DeviceInfo]) -> DeviceInfo | None:
+    fits = (it for it in devices if name in ("opencl", it.name) or (name == "gpu" and it.is_gpu))
+    return next(fits, None)

@@ -1,0 +1,184 @@
+"""The one way in for every transport: lease, check, admit, route, run."""
+
+import asyncio
+import math
+from collections.abc import Callable, Mapping, Sequence
+from time import monotonic
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from convserve.catalog.catalog import Catalog, Version
+from convserve.catalog.plans import PlanCache
+from convserve.engine.call import Call, Signature, make_call
+from convserve.engine.device import Timings
+from convserve.engine.plan import Kernel
+from convserve.engine.tensors import Tensor
+from convserve.errors import DeadlineExceeded, Error, ResourceExhausted, invalid
+from convserve.model.checks import Array
+from convserve.model.image import FrameMapping
+from convserve.scheduling.route import Route
+from convserve.scheduling.router import Router
+from convserve.server.admission import Admission, QueueFull
+from convserve.server.limits import Limits
+from convserve.server.metrics import Metrics
+
+T = TypeVar("T")
+Allocate = Callable[[Mapping[str, Tensor]], Sequence[Array]]
+
+_LONGEST_ALGORITHM = 64
+
+
+class Result(NamedTuple):
+    outputs: dict[str, Array]
+    version: str
+    device: str
+    algorithms: tuple[str, ...]
+    batch_size: int
+    queue: float  # seconds
+    timings: Timings  # of the whole batch
+    kernels: tuple[Kernel, ...]  # lines up with `timings.kernels`
+    mappings: dict[str, FrameMapping]
+
+
+class Runner:
+    """It belongs to the event loop."""
+
+    def __init__(
+        self,
+        catalog: Catalog,
+        plans: PlanCache[Route],
+        router: Router,
+        admission: Admission,
+        limits: Limits,
+        metrics: Metrics,
+    ) -> None:
+        self._catalog = catalog
+        self._plans = plans
+        self._router = router
+        self._admission = admission
+        self._limits = limits
+        self._metrics = metrics
+
+    async def run(
+        self,
+        name: str,
+        inputs: ArrayLike | Mapping[str, ArrayLike],
+        *,
+        version: str = "",
+        device: str = "auto",
+        algorithm: str | None = None,
+        layout: str = "nchw",
+        output_dtype: str = "float32",
+        crops: Mapping[str, Sequence[int]] | None = None,
+        frame_widths: Mapping[str, int] | None = None,
+        weight: ArrayLike | None = None,
+        bias: ArrayLike | None = None,
+        allocate: Allocate | None = None,
+        deadline: float | None = None,
+        timed: bool = False,
+    ) -> Result:
+        """`allocate` gives the outputs, in order, once the call has passed every check.
+
+        `deadline` is on the monotonic clock. In `crops` and `frame_widths`, "" is the first input.
+        Cancelling drops a queued call, and waits for a running one to let go of its arrays.
+        """
+        deadline = math.inf if deadline is None else deadline
+        try:
+            with await self._catalog.find(name, version) as layer:
+                call = make_call(
+                    layer.pipeline,
+                    inputs,
+                    layout=layout,
+                    output_dtype=output_dtype,
+                    crops=crops and _named(crops, layer),
+                    frame_widths=frame_widths and _named(frame_widths, layer),
+                    weight=weight,
+                    bias=bias,
+                )
+                route = self._plans.get(layer, (call.signature, algorithm))
+                if route is None:
+                    route = await self._admit_new_shape(layer, call, algorithm)
+                return await self._run(layer, route, call, device, allocate, deadline, timed)
+        except asyncio.CancelledError:
+            self._metrics.reject("deadline" if monotonic() >= deadline else "cancelled")
+            raise
+        except Error as error:
+            self._count_refusal(error)
+            # Frames that awaited it hold it too, and that cycle would keep the tensors alive.
+            raise error.with_traceback(None) from None
+
+    async def route(
+        self, layer: Version, signature: Signature, algorithm: str | None = None
+    ) -> Route:
+        route = self._plans.get(layer, (signature, algorithm))
+        if route is not None:
+            return route
+        if algorithm is not None and len(algorithm) > _LONGEST_ALGORITHM:
+            raise invalid("algorithm", algorithm, "the name of an algorithm")
+        pipeline, options = layer.pipeline, layer.options
+        graph = await asyncio.to_thread(self._limits.lower, pipeline, signature, options.precision)
+        route = Route(layer.name, pipeline, options, signature, algorithm, graph)
+        return self._plans.add(layer, (signature, algorithm), route)
+
+    async def _admit_new_shape(self, layer: Version, call: Call, algorithm: str | None) -> Route:
+        nbytes = sum(array.nbytes for array in call.arrays)
+        self._admission.enter(layer.name, nbytes)
+        try:
+            return await self.route(layer, call.signature, algorithm)
+        finally:
+            self._admission.leave(layer.name, nbytes)
+
+    async def _run(
+        self,
+        layer: Version,
+        route: Route,
+        call: Call,
+        device: str,
+        allocate: Allocate | None,
+        deadline: float,
+        timed: bool,
+    ) -> Result:
+        metrics = self._metrics
+        route.users += 1  # first, as admission may evict
+        try:
+            self._admission.enter(layer.name, route.nbytes)
+            try:
+                choice = await self._router.choose(route, device)
+                outputs = (allocate or _fresh_outputs)(route.outputs)
+                timed = timed or metrics.enabled
+                outcome = await self._router.run(route, choice, call, outputs, timed, deadline)
+            finally:
+                self._admission.leave(layer.name, route.nbytes)
+        finally:
+            route.users -= 1
+        metrics.ran(layer, outcome)
+        placement = outcome.placement
+        return Result(
+            dict(zip(route.outputs, outputs, strict=True)),
+            layer.digest,
+            placement.pool.name,
+            placement.plan.algorithms,
+            placement.calls,
+            outcome.queue,
+            outcome.timings,
+            placement.plan.kernels,
+            call.mappings,
+        )
+
+    def _count_refusal(self, error: Error) -> None:
+        if isinstance(error, QueueFull):
+            self._metrics.reject(error.reason)
+        elif isinstance(error, ResourceExhausted):
+            self._metrics.reject("memory" if error.retryable else "limit")
+        elif isinstance(error, DeadlineExceeded):
+            self._metrics.reject("deadline")
+
+
+def _named(by_input: Mapping[str, T], layer: Version) -> Mapping[str, T]:
+    return {name or layer.pipeline.inputs[0].name: value for name, value in by_input.items()}
+
+
+def _fresh_outputs(tensors: Mapping[str, Tensor]) -> list[Array]:
+    return [np.empty(tensor.stored_shape, tensor.form.dtype) for tensor in tensors.values()]

@@ -1,0 +1,127 @@
+"""A real server process on free loopback ports."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+import urllib.error
+import urllib.request
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+
+from prometheus_client.parser import text_string_to_metric_families
+
+import convserve as cs
+
+PATIENCE = 120.0  # for things that must happen; a loaded machine may be very slow
+
+
+def eventually(condition, what="the condition"):
+    """The first true value that `condition` gives."""
+    deadline = time.monotonic() + PATIENCE
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"waited in vain for {what}"
+        time.sleep(0.02)
+    return value
+
+
+class Samples:
+    """One scrape."""
+
+    def __init__(self, text):
+        self.text = text
+        self.samples = [
+            it for family in text_string_to_metric_families(text) for it in family.samples
+        ]
+
+    def select(self, name, **labels):
+        return [
+            it for it in self.samples if it.name == name and labels.items() <= it.labels.items()
+        ]
+
+    def total(self, name, **labels):
+        """Of the samples with this name and at least these labels."""
+        return sum(it.value for it in self.select(name, **labels))
+
+
+class ServerProcess:
+    """`flags` override the defaults: free ports, and data and cache folders under `folder`."""
+
+    def __init__(self, folder, *flags, env=None, launcher=(sys.executable, "-m", "convserve")):
+        folder, flags = Path(folder), [str(flag) for flag in flags]
+        folder.mkdir(parents=True, exist_ok=True)
+        defaults = {
+            "--listen": "127.0.0.1:0",
+            "--metrics-listen": "127.0.0.1:0",
+            "--data-dir": str(folder / "data"),
+            "--cache-dir": str(folder / "cache"),
+        }
+        for flag, value in defaults.items():
+            flags += [] if flag in flags else [flag, value]
+        self.data_dir = Path(flags[flags.index("--data-dir") + 1])
+        with NamedTemporaryFile(dir=folder, prefix="server-", suffix=".log", delete=False) as log:
+            self.log_path = Path(log.name)
+            self.process = subprocess.Popen(
+                [*launcher, "serve", *flags], stderr=log, env={**os.environ, **(env or {})}
+            )
+        self.addresses = []
+        self.address = self.metrics_address = None
+
+    def wait_until_serving(self):
+        eventually(lambda: self.events("serving") or self.process.poll() is not None, "a start")
+        assert self.events("serving"), f"the server did not start:\n{self.log()}"
+        (serving,) = self.events("serving")
+        self.addresses, self.metrics_address = serving["addresses"], serving["metrics"]
+        self.address = self.addresses[0]
+        return self
+
+    def client(self, **options):
+        return cs.Client(self.address, **options)
+
+    def log(self):
+        return self.log_path.read_text(errors="replace")
+
+    def events(self, name):
+        lines = (line for line in self.log().splitlines(True) if line[0] + line[-2:] == "{}\n")
+        return [entry for entry in map(json.loads, lines) if entry["event"] == name]
+
+    def get(self, path):
+        """The status and body of a page on the metrics port."""
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        try:
+            with direct.open(f"http://{self.metrics_address}{path}", timeout=PATIENCE) as page:
+                return page.status, page.read().decode()
+        except urllib.error.HTTPError as error:
+            return error.code, error.read().decode()
+
+    def metrics(self):
+        return Samples(self.get("/metrics")[1])
+
+    def resident_bytes(self):
+        pages = Path(f"/proc/{self.process.pid}/statm").read_text().split()[1]
+        return int(pages) * os.sysconf("SC_PAGE_SIZE")
+
+    def stop(self, how=signal.SIGTERM):
+        """The exit status."""
+        self.process.send_signal(how)
+        try:
+            return self.process.wait(PATIENCE)
+        finally:
+            self.process.kill()
+
+    def kill(self):
+        return self.stop(signal.SIGKILL)
+
+
+@contextmanager
+def running_server(folder, *flags, **options):
+    """Fails the test if the server met a bug of its own. `--devices cpu` starts soonest."""
+    server = ServerProcess(folder, *flags, **options)
+    try:
+        yield server.wait_until_serving()
+    finally:
+        server.stop()
+    assert not (server.events("internal_error") or server.events("task_failed")), server.log()
