@@ -63,7 +63,21 @@ class Problem:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Convolve(Problem):
+class Windowed(Problem):
+    """A problem with a window that slides over height and width."""
+
+    kernel: Pair
+    stride: Pair = (1, 1)
+    dilation: Pair = (1, 1)
+    pads: Pads = (0, 0, 0, 0)
+
+    def window(self, axis: int) -> tuple[int, int, int, int]:
+        """Taps, stride, dilation and leading padding: down for axis 0, across for 1."""
+        return self.kernel[axis], self.stride[axis], self.dilation[axis], self.pads[axis]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Convolve(Windowed):
     """activation(correlation + bias + residual).
 
     Constants: float32 weight [out, in/groups, kh, kw] and bias [out], which is never missing.
@@ -71,10 +85,6 @@ class Convolve(Problem):
     `call_weights`, a plain weight and bias in place of the constants.
     """
 
-    kernel: Pair
-    stride: Pair = (1, 1)
-    dilation: Pair = (1, 1)
-    pads: Pads = (0, 0, 0, 0)
     padding_mode: str = "zeros"  # always "zeros" when nothing is padded
     groups: int = 1
     activation: Activation = IDENTITY
@@ -130,7 +140,7 @@ class View(Problem):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Overlap(Problem):
+class Overlap(Windowed):
     """A transposed convolution's second half, after a 1x1 convolution made every tap's product.
 
     Input channels are ordered [group][tap][channel in group]. Tap (i, j) of input pixel (y, x)
@@ -138,27 +148,25 @@ class Overlap(Problem):
     Constants: bias [channels].
     """
 
-    kernel: Pair
-    stride: Pair
-    dilation: Pair
-    pads: Pads
     groups: int
     activation: Activation = IDENTITY
 
 
 @dataclass(frozen=True, kw_only=True)
-class Pool(Problem):
+class Pool(Windowed):
     """The max or average of each window's pixels inside the input. A max passes a NaN on.
 
     With `count_padding` an average divides by the window's positions inside the padded input.
     """
 
     kind: str
-    kernel: Pair
-    stride: Pair = (1, 1)
-    dilation: Pair = (1, 1)
-    pads: Pads = (0, 0, 0, 0)
     count_padding: bool = False
+
+    @property
+    def is_global(self) -> bool:
+        """Whether its one window is the whole image."""
+        whole = self.kernel == self.input_shape[2:] and self.output_shape[2:] == (1, 1)
+        return whole and self.dilation == (1, 1) and not any(self.pads)
 
     @property
     def operations(self) -> int:
@@ -218,6 +226,15 @@ class Frame(Problem):
     """
 
     stage: Image
+
+    @property
+    def levels(self) -> tuple[float, ...]:
+        """The fill, three means and three scales; a grey stage repeats its one."""
+        return float(self.stage.fill), *(self.stage.mean * 3)[:3], *(self.stage.scale * 3)[:3]
+
+    @property
+    def reverses_colours(self) -> bool:
+        return (self.stage.format == "bgr") != (self.stage.channels == "bgr")
 
     @property
     def reads(self) -> tuple[Tensor, ...]:

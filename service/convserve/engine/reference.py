@@ -72,7 +72,7 @@ def activate(activation: Activation, x: Array) -> Array:
 
 
 def _taps(
-    problem: problems.Convolve | problems.Pool | problems.Overlap, count: Sequence[int]
+    problem: problems.Windowed, count: Sequence[int]
 ) -> Iterator[tuple[int, int, tuple[slice, ...]]]:
     """Each tap, and where it falls in the padded image for `count` windows down and across."""
     for tap in product(*map(range, problem.kernel)):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from convserve.engine.algorithm import Choice
 from convserve.engine.graph import Graph, Task, Value
-from convserve.engine.problems import Convert, Convolve, Problem, View
+from convserve.engine.problems import Convert, Convolve, Frame, Problem, View
 from convserve.engine.tensors import PLAIN, Form, Tensor
 from convserve.model.checks import Shape
 
@@ -70,6 +70,8 @@ class Router:
         return [*self._forms, PLAIN] if len(shape) == 4 else [PLAIN]
 
     def _sources(self, task: Task) -> list[Form]:
+        if isinstance(task.problem, Frame):
+            return [task.problem.reads[0].form]
         forms = self._inner_forms(task.problem.input_shape)
         # The caller's form, unless another operand would have to be rounded into it.
         given = {self._given.get(value) for value in task.reads[: len(task.problem.inputs)]}

@@ -1,5 +1,17 @@
 """The problems other than convolution."""
 
 from convserve.engine.cpu.launch import AnyAlgorithm
+from convserve.engine.cpu.ops import elementwise, frame, softmax, spatial
 
-ALGORITHMS: tuple[AnyAlgorithm, ...] = ()
+ALGORITHMS: tuple[AnyAlgorithm, ...] = (
+    elementwise.Convert(),
+    elementwise.Activate(),
+    elementwise.Binary(),
+    elementwise.Concat(),
+    elementwise.Gather(),
+    softmax.Softmax(),
+    spatial.Pool(),
+    spatial.Resize(),
+    spatial.Overlap(),
+    frame.Frame(),
+)

@@ -1,0 +1,34 @@
+// The tasks of ops on float NHWC tensors, which take vectors along the channels.
+#pragma once
+
+#include "kernel.h"
+
+namespace convserve::CONVSERVE_ISA {
+
+// A task is one output row of one slice of the channels.
+struct Pixels {
+  const float* src;
+  float* dst;
+  Int height, width, out_height, out_width, channels, slice;
+
+  struct Row {
+    Int image, y, first_channel, end_channel;
+  };
+
+  CONVSERVE_INLINE Row row(Int task) const {
+    const Int slices = ceil_div(channels, slice), line = task / slices;
+    const Int first = task % slices * slice;
+    return {line / out_height, line % out_height, first, min(first + slice, channels)};
+  }
+
+  CONVSERVE_INLINE float* output(const Row& row, Int x) const {
+    return dst + ((row.image * out_height + row.y) * out_width + x) * channels;
+  }
+};
+
+// A load that is plain where `lanes` is known to be full.
+CONVSERVE_INLINE Vec load_lanes(const float* p, int lanes) {
+  return lanes == kLanes ? load(p) : load(p, lanes);
+}
+
+}  // namespace convserve::CONVSERVE_ISA

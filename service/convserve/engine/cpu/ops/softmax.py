@@ -1,0 +1,32 @@
+"""Softmax along one axis of a plain tensor."""
+
+import math
+
+from convserve.engine import problems
+from convserve.engine.algorithm import Recipe
+from convserve.engine.cpu.device import CpuDevice
+from convserve.engine.cpu.launch import INPUT, OUTPUT, Launch, recipe
+from convserve.engine.cpu.ops.base import TASK_VALUES, Op
+from convserve.engine.tensors import PLAIN, ceil_div
+
+
+class Softmax(Op[problems.Softmax]):
+    name = "softmax"
+    solves = problems.Softmax
+
+    def usable(self, problem: problems.Softmax, device: CpuDevice) -> bool:
+        return problem.src == problem.dst == PLAIN
+
+    def plan(self, problem: problems.Softmax, variant: None, device: CpuDevice) -> Recipe:
+        shape, axis = problem.output_shape, problem.axis
+        length, inner = shape[axis], math.prod(shape[axis + 1 :])
+        lines = math.prod(shape[:axis]) * ceil_div(inner, device.lanes)
+        per_task = ceil_div(TASK_VALUES, length * min(inner, device.lanes))
+        launch = Launch(
+            kernel="softmax",
+            arguments=(INPUT, OUTPUT, length, inner, lines, per_task),
+            tasks=ceil_div(lines, per_task),
+            stage="compute",
+            operations=problem.operations,
+        )
+        return recipe(device.threads, [launch])

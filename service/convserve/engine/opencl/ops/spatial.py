@@ -1,0 +1,87 @@
+"""Ops whose output pixel reads other pixels."""
+
+from dataclasses import replace
+
+from convserve.engine import problems
+from convserve.engine.algorithm import Recipe
+from convserve.engine.opencl.launch import (
+    INPUT,
+    OUTPUT,
+    Launch,
+    Slot,
+    activation_arguments,
+    packed,
+    read,
+    scratch,
+)
+from convserve.engine.opencl.ops.base import Op, quad_launch
+from convserve.engine.opencl.traits import Target
+from convserve.model.image import PIXEL_BYTES
+
+# Past this, one work item for a whole image would leave the device idle for too long.
+_SERIAL_PIXELS = 256
+
+
+def _pool(problem: problems.Pool, src: Slot, dst: Slot) -> Launch:
+    windows = *problem.window(0), problem.pads[2], *problem.window(1), problem.pads[3]
+    modes = int(problem.kind == "max"), int(problem.count_padding)
+    sides = src, *problem.input_shape[2:], dst, *problem.output_shape
+    return quad_launch("pool", problem, (*sides, *windows, *modes))
+
+
+class Pool(Op[problems.Pool]):
+    name = "pool"
+    solves = problems.Pool
+
+    def plan(self, problem: problems.Pool, variant: None, device: Target) -> Recipe:
+        images, channels, height, width = problem.input_shape
+        if not problem.is_global or height * width <= _SERIAL_PIXELS:
+            return Recipe((_pool(problem, INPUT, OUTPUT),))
+        shape, form = (images, channels, 1, width), problem.src._replace(dtype="float32")
+        down = replace(problem, kernel=(height, 1), stride=(1, 1), output_shape=shape, dst=form)
+        across = replace(problem, kernel=(1, width), inputs=(shape,), src=form)
+        launches = _pool(down, INPUT, scratch(0)), _pool(across, scratch(0), OUTPUT)
+        return Recipe(launches, (form.nbytes(shape),))
+
+
+class Resize(Op[problems.Resize]):
+    name = "resize"
+    solves = problems.Resize
+
+    def plan(self, problem: problems.Resize, variant: None, device: Target) -> Recipe:
+        sides = INPUT, *problem.input_shape[2:], OUTPUT, *problem.output_shape
+        arguments = *sides, *map(packed, range(4)), int(problem.bilinear)
+        return Recipe((quad_launch("resize", problem, arguments),))
+
+
+class Overlap(Op[problems.Overlap]):
+    name = "overlap"
+    solves = problems.Overlap
+
+    def plan(self, problem: problems.Overlap, variant: None, device: Target) -> Recipe:
+        arguments = (
+            *(INPUT, *problem.input_shape[2:], OUTPUT, *problem.output_shape),
+            *(*problem.window(0), *problem.window(1)),
+            problem.output_shape[1] // problem.groups,
+            packed(0),
+            *activation_arguments(problem.activation),
+        )
+        return Recipe((quad_launch("overlap", problem, arguments),))
+
+
+class Frame(Op[problems.Frame]):
+    name = "image"
+    solves = problems.Frame
+
+    def plan(self, problem: problems.Frame, variant: None, device: Target) -> Recipe:
+        stage = problem.stage
+        arguments = (
+            *(INPUT, *problem.input_shape[1:], read(1), OUTPUT, *problem.output_shape),
+            *(
+                PIXEL_BYTES[stage.format],
+                int(stage.format == "nv12"),
+                int(problem.reverses_colours),
+            ),
+            *problem.levels,
+        )
+        return Recipe((quad_launch("frame", problem, arguments),))

@@ -1,0 +1,170 @@
+"""The problems other than convolution, in every form that a device takes, against float64."""
+
+import math
+import random
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import convserve as cs
+from convserve import ops
+from convserve.engine import problems, samples
+from convserve.engine.call import Signature
+from convserve.engine.lowering import lower
+from convserve.engine.tensors import PLAIN, WIRE_DTYPES, Form
+from convserve.engine.trial import Trial, candidates
+from tests.support.cases import ACTIVATIONS, form_pairs
+
+IMAGE = (2, 37, 9, 11)
+
+
+def problem_of(op, *shapes):
+    names = [f"x{i}" for i in range(len(shapes))]
+    pipeline = cs.Pipeline(names, [cs.Node("y", op, names)], "y")
+    return lower(pipeline, Signature.of_shapes(pipeline, shapes)).tasks[-1].problem
+
+
+def convert(shape):
+    return problems.Convert(inputs=(shape,), output_shape=shape)
+
+
+def transposed(channels, shape, **geometry):
+    return problem_of(
+        ops.ConvTranspose2d(np.ones((channels, *shape)), **geometry), (2, channels, 5, 6)
+    )
+
+
+PROBLEMS = {
+    "convert": [convert(shape) for shape in (IMAGE, (1, 3, 70, 131), (3, 1, 1, 5), (7, 9), ())],
+    "activate": [
+        replace(problem_of(ops.Activation("relu"), shape), activation=activation)
+        for shape in (IMAGE, (3, 1001))
+        for activation in ACTIVATIONS[1:]
+    ],
+    "binary": [
+        replace(problem_of(ops.Binary(kind), left, right), activation=activation)
+        for kind, left, right, activation in [
+            ("add", IMAGE, IMAGE, ACTIVATIONS[1]),
+            ("multiply", IMAGE, (2, 37, 1, 1), ACTIVATIONS[4]),
+            ("subtract", (1, 1, 9, 1), IMAGE, ACTIVATIONS[0]),
+            ("divide", (2, 1, 9, 11), (1, 37, 1, 11), ACTIVATIONS[2]),
+            ("prelu", IMAGE, (37, 1, 1), ACTIVATIONS[0]),
+            ("add", (2, 1, 3, 1, 5, 2), (4, 1, 6, 1, 2), ACTIVATIONS[5]),
+            ("multiply", (3, 9000), (), ACTIVATIONS[0]),
+        ]
+    ],
+    "softmax": [
+        problem_of(ops.Softmax(axis), shape)
+        for axis, shape in [
+            (-1, (3, 1000)),
+            (1, IMAGE),
+            (0, (5, 3)),
+            (-1, (4, 1)),
+            (1, (2, 16, 4, 70)),
+        ]
+    ],
+    "concat": [
+        problem_of(ops.Concat(1), (2, 8, 5, 3), (2, 20, 5, 3), (2, 3, 5, 3)),
+        problem_of(ops.Concat(1), (2, 1, 5, 3), (2, 6, 5, 3)),
+        problem_of(ops.Concat(3), (2, 5, 4, 1), (2, 5, 4, 7)),
+        problem_of(ops.Concat(0), (1, 7), (3, 7)),
+        problem_of(ops.Concat(2), (2, 6, 400), (2, 6, 100), (2, 6, 25)),
+    ],
+    "gather": [
+        problem_of(ops.Split(2, 1), (2, 39, 5, 3)),
+        problem_of(ops.Slice((4,), (9,), (1,)), IMAGE),
+        problem_of(ops.Slice((1, -1, 0), (30, -99, 99), (1, 2, 3), (3, -2, 2)), IMAGE),
+        problem_of(ops.Pad((0, 0, 1, 2), (0, 0, 3, 0), 0.5), IMAGE),
+        problem_of(ops.Pad((0, 4, 0, 0), (1, 1, 0, 0)), (1, 1, 3, 3)),
+        problem_of(ops.Transpose((0, 2, 3, 1)), IMAGE),
+        problem_of(ops.Transpose((3, 0, 2, 1)), IMAGE),
+        problem_of(ops.Transpose((0, 1, 4, 2, 5, 3)), (1, 3, 2, 2, 5, 7)),
+        problem_of(ops.Transpose((1, 0)), (70, 130)),
+    ],
+    "pool": [
+        problem_of(op, shape)
+        for kind in ("max", "average")
+        for op, shape in [
+            (ops.Pool(kind, 3, stride=2, padding=1), IMAGE),
+            (ops.Pool(kind, (2, 3), stride=2, ceil_mode=True, count_padding=True), IMAGE),
+            (
+                ops.Pool(kind, 3, stride=1, dilation=2, padding=(1, 2, 0, 3), count_padding=True),
+                IMAGE,
+            ),
+            (ops.GlobalPool(kind), (2, 300, 7, 7)),
+            (ops.GlobalPool(kind), (1, 5, 40, 23)),
+        ]
+    ],
+    "resize": [
+        problem_of(ops.Resize(mode, size), IMAGE)
+        for mode in ("nearest", "bilinear")
+        for size in ((18, 22), (4, 13), (1, 1))
+    ],
+    "overlap": [
+        transposed(4, (19, 2, 2), stride=2),
+        transposed(6, (3, 3, 4), stride=(2, 3), padding=1, output_padding=1, groups=2),
+        transposed(2, (5, 3, 3), dilation=2, padding=(0, 1, 2, 0), activation="silu"),
+    ],
+    "frame": [
+        problem_of(ops.Image(format, size, fit=fit, channels=order, mean=9.0, scale=0.5), shape)
+        for format, order, fit, size, shape in [
+            ("rgb", "rgb", "stretch", (40, 300), (2, 31, 64)),
+            ("bgr", "rgb", "letterbox", (35, 20), (1, 30, 150)),
+            ("grey", "grey", "cover", (9, 9), (2, 20, 33)),
+            ("grey", "bgr", "letterbox", (9, 29), (1, 20, 33)),
+            ("nv12", "bgr", "letterbox", (17, 17), (2, 36, 50)),
+        ]
+    ],
+}
+
+
+def in_every_form(device, problem):
+    """On OpenCL each pair of forms is a build, so there it takes a few, spread over the tests."""
+    wide = len(problem.output_shape) == 4
+    pairs = form_pairs(device, "fp16", WIRE_DTYPES)
+    if isinstance(problem, problems.Frame):
+        pairs = [(Form(dtype="uint8"), dst) for src, dst in pairs if src == PLAIN]
+    formed = [
+        replace(problem, src=src, dst=dst)
+        for src, dst in pairs
+        if wide or src.layout == dst.layout == "nchw"
+    ]
+    usable = [it for it in formed if candidates(device, it)]
+    if device.info.name == "cpu":
+        return usable
+    own = [it for it in usable if it.dst.dtype == "float32" and it.dst in device.forms("fp32")]
+    count = 8 if device.info.is_gpu or isinstance(problem, problems.Convert) else 1
+    pick = random.Random(f"{type(problem).__name__} {len(usable)}")
+    return own[:1] + pick.sample(usable, min(len(usable), count))
+
+
+@pytest.mark.parametrize("kind", PROBLEMS)
+def test_op_matches_the_reference(device, kind):
+    for problem in PROBLEMS[kind]:
+        forms = in_every_form(device, problem)
+        assert forms, problem
+        for formed in forms:
+            trial = Trial(device, formed)
+            for candidate in candidates(device, formed):
+                assert trial.check(candidate).passed, formed
+
+
+@pytest.mark.parametrize("kind", ["activate", "binary", "pool"])
+def test_a_nan_is_passed_on_and_goes_no_further(device, kind):
+    for problem in PROBLEMS[kind]:
+        formed = in_every_form(device, problem)[0]
+        reads = samples.reads(formed)
+        reads[0].reshape(-1)[::29] = np.nan
+        assert Trial(device, formed, reads=reads).check(candidates(device, formed)[0]).passed, (
+            formed
+        )
+
+
+@pytest.mark.parametrize(("dtype", "most"), [("uint8", 255), ("uint16", 65535)])
+def test_integer_outputs_round_to_even_and_saturate(device, dtype, most):
+    values = np.array([-3, 0.5, 1.5, 2.5, 2.51, 254.5, 1e9, math.inf, -math.inf, math.nan], "f")
+    problem = replace(convert(values.shape), dst=Form(dtype=dtype))
+    trial = Trial(device, problem, reads=[values])
+    trial.run(candidates(device, problem)[0])
+    assert trial.output.tolist() == [0, 0, 2, 2, 3, 254, most, most, 0, 0]
