@@ -7,7 +7,11 @@ import os
 from functools import cache
 
 from convserve.engine.devices import default_cache_dir, open_device
+from convserve.engine.planner import Planner
+from convserve.engine.prepared import Prepared
+from convserve.engine.tuning_cache import TuningCache
 from convserve.errors import FailedPrecondition
+from convserve.model.pipeline import as_pipeline
 from tests.support.tools import missing
 
 
@@ -22,6 +26,11 @@ def device_names():
 
 def open_test_device(name, threads=2):
     return _open_cpu(name, threads) if name.startswith("cpu") else _open_opencl(name)
+
+
+def prepare_on(device, model, precision="fp32", tune="off", algorithm=None):
+    """`cs.prepare` for a device that is already open."""
+    return Prepared(as_pipeline(model), Planner(device, TuningCache()), precision, tune, algorithm)
 
 
 @cache

@@ -1,6 +1,7 @@
 """Every problem's meaning in float64 NumPy: slow, plain, and independent of the kernels."""
 
 from collections.abc import Iterator, Sequence
+from functools import reduce
 from itertools import product
 
 import numpy as np
@@ -9,8 +10,6 @@ from convserve.engine import problems
 from convserve.engine.problems import Activation, Problem
 from convserve.model.checks import Array
 from convserve.model.image import PIXEL_BYTES, Box, Image
-
-_NUMPY_PADDING = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
 
 def solve(problem: Problem, reads: Sequence[Array], constants: Sequence[Array] = ()) -> Array:
@@ -71,56 +70,76 @@ def activate(activation: Activation, x: Array) -> Array:
     return y
 
 
-def _taps(
-    problem: problems.Windowed, count: Sequence[int]
-) -> Iterator[tuple[int, int, tuple[slice, ...]]]:
-    """Each tap, and where it falls in the padded image for `count` windows down and across."""
-    for tap in product(*map(range, problem.kernel)):
-        axes = zip(tap, problem.dilation, problem.stride, count, strict=True)
-        where = (slice(i * d, i * d + (n - 1) * s + 1, s) for i, d, s, n in axes)
-        yield tap[0], tap[1], (slice(None), slice(None), *where)
+def _positions(problem: problems.Windowed, axis: int, tap: int, windows: int) -> Array:
+    """Where a tap falls in each of a row of windows, counted from the image's first pixel."""
+    _, stride, dilation, pad = problem.window(axis)
+    return np.arange(windows) * stride + tap * dilation - pad
 
 
-def _margins(pads: Sequence[int]) -> list[tuple[int, int]]:
-    return [(0, 0), (0, 0), (pads[0], pads[2]), (pads[1], pads[3])]
+def _inside(positions: Array, size: int, mode: str) -> Array:
+    """The pixels that padding puts at these positions; `size` stands for a constant."""
+    if mode == "reflect":
+        return size - 1 - np.abs(size - 1 - np.abs(positions))
+    if mode == "replicate":
+        return positions.clip(0, size - 1)
+    if mode == "circular":
+        return positions % size
+    return np.where((positions >= 0) & (positions < size), positions, size)
+
+
+def _under_taps(
+    problem: problems.Windowed, x: Array, mode: str = "zeros", constant: float = 0.0
+) -> Iterator[tuple[int, int, Array]]:
+    """Each tap, with the value under it in every window."""
+    bordered = np.pad(x, [(0, 0), (0, 0), (0, 1), (0, 1)], constant_values=constant)
+
+    def along(axis: int, tap: int) -> Array:
+        positions = _positions(problem, axis, tap, problem.output_shape[2 + axis])
+        return _inside(positions, x.shape[2 + axis], mode)
+
+    for i in range(problem.kernel[0]):
+        rows = bordered.take(along(0, i), 2)
+        for j in range(problem.kernel[1]):
+            yield i, j, rows.take(along(1, j), 3)
 
 
 def _correlate(problem: problems.Convolve, x: Array, weight: Array) -> Array:
-    mode = _NUMPY_PADDING.get(problem.padding_mode, "constant")
-    padded = np.pad(x, _margins(problem.pads), mode)  # type: ignore[call-overload]
     _, channels, height, width = problem.output_shape
     filters = weight.reshape(problem.groups, -1, *weight.shape[1:])
     y = np.zeros((len(x), *filters.shape[:2], height * width))
-    for i, j, where in _taps(problem, (height, width)):
-        pixels = padded[where].reshape(len(x), problem.groups, -1, height * width)
+    for i, j, values in _under_taps(problem, x, problem.padding_mode):
+        pixels = values.reshape(len(x), problem.groups, -1, height * width)
         taps = filters[..., i, j].astype(np.float64)
         y += taps * pixels if taps.shape[2] == 1 else taps @ pixels
     return y.reshape(len(x), channels, height, width)
 
 
 def _overlap(problem: problems.Overlap, x: Array) -> Array:
-    _, channels, height, width = problem.output_shape
-    top, left, bottom, right = problem.pads
+    _, channels, *size = problem.output_shape
     taps = x.reshape(len(x), problem.groups, *problem.kernel, -1, *x.shape[2:])
-    y = np.zeros((len(x), channels, top + height + bottom, left + width + right))
-    for i, j, where in _taps(problem, x.shape[2:]):
-        y[where] += taps[:, :, i, j].reshape(len(x), channels, *x.shape[2:])
-    return y[:, :, top : top + height, left : left + width]
+    y = np.zeros((len(x), channels, size[0] + 1, size[1] + 1))  # the border takes what is cut off
+    for tap in product(*map(range, problem.kernel)):
+        rows, columns = (
+            _inside(_positions(problem, axis, tap[axis], x.shape[2 + axis]), size[axis], "zeros")
+            for axis in (0, 1)
+        )
+        y[:, :, rows[:, None], columns] += taps[:, :, *tap].reshape(len(x), -1, *x.shape[2:])
+    return y[:, :, :-1, :-1]
 
 
 def _pool(problem: problems.Pool, x: Array) -> Array:
-    def combine(values: Array, padding: float, ufunc: np.ufunc, nothing: float) -> Array:
-        padded = np.pad(values, _margins(problem.pads), constant_values=padding)
-        padded = np.pad(padded, _margins((0, 0, *problem.stride)), constant_values=nothing)
-        result: Array = np.array(nothing)
-        for _, _, where in _taps(problem, problem.output_shape[2:]):
-            result = ufunc(result, padded[where])
-        return result
-
     if problem.kind == "max":
-        return combine(x, -np.inf, np.maximum, -np.inf)
-    counts = combine(np.ones_like(x[:1, :1]), problem.count_padding, np.add, 0)
-    average: Array = combine(x, 0, np.add, 0) / np.maximum(counts, 1)
+        return reduce(np.maximum, (it for *_, it in _under_taps(problem, x, constant=-np.inf)))
+
+    def counted(axis: int) -> Array:
+        before, after = problem.pads[axis::2] if problem.count_padding else (0, 0)
+        windows, end = problem.output_shape[2 + axis], x.shape[2 + axis] + after
+        at = np.array([_positions(problem, axis, i, windows) for i in range(problem.kernel[axis])])
+        count: Array = ((at >= -before) & (at < end)).sum(0)
+        return count.clip(1)
+
+    total = reduce(np.add, (it for *_, it in _under_taps(problem, x)))
+    average: Array = total / np.outer(counted(0), counted(1))
     return average
 
 

@@ -12,7 +12,7 @@ from convserve.engine.tensors import Tensor
 from convserve.model.checks import Array
 from convserve.model.spatial import Resize
 
-_DISTINCT_IMAGES = 3
+IMAGES = 3  # distinct ones in a convolution's batch
 
 
 def reads(problem: Problem) -> list[Array]:
@@ -22,7 +22,7 @@ def reads(problem: Problem) -> list[Array]:
     def values(tensor: Tensor) -> Array:
         shape = tensor.shape
         if isinstance(problem, problems.Convolve):
-            shape = (min(shape[0], _DISTINCT_IMAGES), *shape[1:])
+            shape = (min(shape[0], IMAGES), *shape[1:])
         if tensor.form.dtype.startswith("uint"):
             return random.integers(0, 256, shape, np.uint8)
         return np.asarray(random.standard_normal(shape, np.float32))

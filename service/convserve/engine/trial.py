@@ -1,6 +1,7 @@
 """Runs one problem's candidates on made-up data, to check them and to time them."""
 
 import math
+import weakref
 from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -40,6 +41,12 @@ def refinements(device: Device, problem: Problem, candidate: Candidate) -> list[
     return [Candidate(candidate.algorithm, variant) for variant in variants]
 
 
+def _host_bytes(problem: Problem) -> int:
+    """A trial's arrays, and at the peak about three float64 copies of those that are checked."""
+    batch = problem.output_shape[0] if isinstance(problem, Convolve) else 1
+    return problem.moved_bytes + 6 * problem.moved_bytes * min(batch, samples.IMAGES) // batch
+
+
 class Verdict(NamedTuple):
     error: float  # the largest, against float64; infinite for a stray NaN or an unwritten value
     tolerance: float
@@ -61,6 +68,9 @@ class Trial:
     ) -> None:
         self.device = device
         self.problem = problem
+        reserved = _host_bytes(problem)
+        device.budget.reserve(reserved)
+        weakref.finalize(self, device.budget.release, reserved)
         self._task = Task("trial", problem, (), None, constants or samples.constants(problem))
         self._reads = samples.reads(problem) if reads is None else reads
         self._lane = device.open_lane()
@@ -139,7 +149,7 @@ class Trial:
             with np.errstate(invalid="ignore"):
                 gap = np.abs(got - wanted)
                 if got.dtype != np.float32:
-                    gap -= 0.5 if got.dtype.kind == "u" else np.abs(wanted) * 2.0**-11
+                    gap -= 0.5 if got.dtype.kind == "u" else np.abs(wanted) * 2.0**-11 + 2.0**-25
             if np.isnan(worst := gap.max()):
                 gap[(got == wanted) | (np.isnan(got) & np.isnan(wanted))] = 0
                 worst = np.nan_to_num(gap.max(), nan=np.inf, posinf=np.inf)
@@ -150,13 +160,13 @@ class Trial:
     def _tolerance(self) -> float:
         """The contract's bound on standard data, scaled to the size of this data."""
         problem = self.problem
+        largest = float(np.abs(self._expected).max(initial=0, where=np.isfinite(self._expected)))
         if not isinstance(problem, Convolve):
-            largest = np.abs(self._expected[np.isfinite(self._expected)]).max(initial=1.0)
-            return float(largest) * (1e-3 if isinstance(problem, Frame) else 1e-5)
+            return max(largest, 1.0) * (1e-4 if isinstance(problem, Frame) else 1e-5)
         weight, bias = self._reads[-2:] if problem.call_weights else self._constants
         x = self._reads[0][np.isfinite(self._reads[0])].reshape(-1)[: 1 << 16]
         input_size = math.sqrt(np.square(x, dtype=np.float64).mean()) if x.size else 1.0
         filters = weight.reshape(len(weight), -1)
         gain = math.sqrt(np.einsum("ij,ij->i", filters, filters, dtype=np.float64).max())
-        size = max(input_size * gain, float(np.abs(bias).max()) / 4, float(problem.residual))
+        size = max(input_size * gain, max(float(np.abs(bias).max()), largest) / 8)
         return TOLERANCES[problem.precision].standard * size
