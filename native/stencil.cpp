@@ -25,8 +25,6 @@ struct Arguments {
   Int reads_in_place;
 };
 
-constexpr float kInfinity = __builtin_inff();
-
 // What stays the same from one plane of a task to the next.
 class BoxFilter {
  public:
@@ -55,7 +53,7 @@ class BoxFilter {
  private:
   Int spread_floats() const {
     const Int taps = a_.across ? max(g_.y.taps, g_.x.taps) : g_.y.taps * g_.x.taps;
-    return (g_.channels * taps + 1) * weight_pitch(a_.pixel);
+    return (g_.channels * taps + 1) * weight_period(a_.pixel) * kLanes;
   }
 
   // As seen from the input, or from the window that holds its box.

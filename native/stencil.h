@@ -14,8 +14,8 @@ struct StencilShape {
   Int in_channel, in_row, out_row;
 };
 
-// Floats for each weight. The channels repeat, so that a vector may start at any of them.
-CONVSERVE_INLINE Int weight_pitch(Int pixel) { return round_up(pixel + kLanes - 1, kLanes); }
+// After how many vectors along a row the channels fall into the same lanes again.
+CONVSERVE_INLINE Int weight_period(Int pixel) { return pixel / min(pixel & -pixel, kLanes); }
 
 struct StencilOptions {
   Int tall;      // whether to use tall bands
@@ -38,13 +38,12 @@ class Stencil {
               .run_step = x.stride * shape.pixel,
               .out_run_step = shape.pixel,
               .count = flat ? box.columns * shape.pixel : channels_,
+              .origin = input_.left * shape.pixel,
+              .length = x.size * shape.pixel,
               .passes = shape.depth * shape.y.taps / form_.height,
               .taps = x.taps,
               .tap_step = x.dilation * shape.pixel,
-              .begin = -input_.left * shape.pixel,
-              .end = (x.size - input_.left) * shape.pixel,
-              .period = shape.pixel,
-              .weight_pitch = weight_pitch(shape.pixel),
+              .period = weight_period(shape.pixel) * (fan_in() + 1) * kLanes,
               .low = low,
               .high = high};
     lines_ = scratch.take<const float*>(shape.depth * shape.y.taps * 2 * kTallBand);
@@ -57,23 +56,21 @@ class Stencil {
 
   // Lays out plain [pixel][depth][down][across] weights and their bias, which may be null.
   void spread(const float* weights, const float* bias, float* to) const {
-    const Int across = shape_.x.taps, height = form_.height;
-    const Int fan_in = sweep_.passes * height * across;
-    const auto put = [&, pitch = sweep_.weight_pitch, pixel = shape_.pixel](const float* from,
-                                                                            Int step) {
-      if (pixel == 1) {
-        store(to, splat(*from));
-      } else {
-        for (Int i = 0; i < pitch; ++i) to[i] = from[i % pixel * step];
-      }
-      to += pitch;
-    };
-    constexpr float kNoBias = 0;
-    bias ? put(bias, 1) : put(&kNoBias, 0);
-    for (const float* end = weights + fan_in; weights < end; weights += height * across) {
-      for (Int tap = 0; tap < across; ++tap) {
-        for (Int i = 0; i < height; ++i) put(weights + i * across + tap, fan_in);
-      }
+    const Int pixel = shape_.pixel, fan_in = this->fan_in();
+    if (pixel == 1) {
+      spread_vector(to, bias ? splat(*bias) : zero(), [&](Int i) { return splat(weights[i]); });
+      return;
+    }
+    for (Int first = 0; first < weight_period(pixel) * kLanes; first += kLanes) {
+      Int channels[kLanes];
+      for (int lane = 0; lane < kLanes; ++lane) channels[lane] = (first + lane) % pixel;
+      const auto gather = [&](const float* from, Int step) {
+        Vec v{};
+        for (int lane = 0; lane < kLanes; ++lane) v[lane] = from[channels[lane] * step];
+        return v;
+      };
+      spread_vector(to + first * (fan_in + 1), bias ? gather(bias, 1) : zero(),
+                    [&](Int i) { return gather(weights + i, fan_in); });
     }
   }
 
@@ -82,17 +79,14 @@ class Stencil {
     for (Int row = 0; row < box_.rows;) {
       const bool tall = tall_ && box_.rows - row > kShortBand;
       const Int rows = tall ? kTallBand : kShortBand;
-      for (Int first = 0; first < shape_.pixel; first += channels_) {
-        point_lines(image + first, row, rows);
-        float* outputs[kTallBand];
-        for (Int i = 0; i < rows; ++i) {
-          outputs[i] =
-              row + i < box_.rows ? output + (row + i) * shape_.out_row + first : spare_row_;
-        }
-        const SweepFunction function = tall ? form_.tall : form_.brief;
-        channels_ == shape_.pixel ? function(sweep_, weights, lines_, outputs)
-                                  : function(part(first), weights + first, lines_, outputs);
+      const SweepFunction function = tall ? form_.tall : form_.brief;
+      point_lines(image, row, rows);
+      float* outputs[kTallBand];
+      for (Int i = 0; i < rows; ++i) {
+        outputs[i] = row + i < box_.rows ? output + (row + i) * shape_.out_row : spare_row_;
       }
+      channels_ == shape_.pixel ? function(sweep_, weights, lines_, outputs)
+                                : sweep_by_channels(function, weights, outputs, rows);
       row += rows;
     }
   }
@@ -103,12 +97,27 @@ class Stencil {
     return sweep_form(unrolls ? s.y.taps : 1, s.y.stride, s.pixel == 1 && s.x.stride == 2 ? 2 : 1);
   }
 
-  Sweep part(Int first_channel) const {
-    Sweep sweep = sweep_;
-    sweep.count = min(channels_, shape_.pixel - first_channel);
-    sweep.begin -= first_channel;
-    sweep.end -= first_channel;
-    return sweep;
+  Int fan_in() const { return shape_.depth * shape_.y.taps * shape_.x.taps; }
+
+  template <class Weight>
+  CONVSERVE_INLINE void spread_vector(float* to, Vec bias, Weight weight) const {
+    const Int across = shape_.x.taps, block = form_.height * across;
+    store(to, bias);
+    for (Int first = 0, end = fan_in(); first < end; first += block) {
+      for (Int tap = first; tap < first + across; ++tap) {
+        for (Int i = tap; i < first + block; i += across) store(to += kLanes, weight(i));
+      }
+    }
+  }
+
+  void sweep_by_channels(SweepFunction function, const float* weights, float** outputs,
+                         Int rows) const {
+    Sweep part = sweep_;
+    for (Int first = 0; first < shape_.pixel; first += channels_, part.origin += channels_) {
+      part.count = min(channels_, shape_.pixel - first);
+      function(part, weights + first * (fan_in() + 1), lines_, outputs);
+      for (Int i = 0; i < rows; ++i) outputs[i] += channels_;
+    }
   }
 
   // Lines that only a band's spare rows need repeat the box's last one.
@@ -116,8 +125,7 @@ class Stencil {
     const Int stride = shape_.y.stride, size = shape_.y.size, pitch = shape_.in_row;
     const Int count = (rows - 1) * form_.stride + form_.height;
     const Int step = form_.height > 1 ? 1 : stride, last = input_.top + input_.rows - 1;
-    const float **lines = lines_, *zeros = zeros_;
-    image += input_.left * shape_.pixel;
+    const float **lines = lines_, *zeros = zeros_ - sweep_.origin;
     for (Int channel = 0; channel < shape_.depth; ++channel, image += shape_.in_channel) {
       for (Int tap = 0; tap < shape_.y.taps; tap += form_.height) {
         Int y = input_.top + row * stride + tap * shape_.y.dilation;

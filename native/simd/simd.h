@@ -9,6 +9,7 @@
 //                                     the remaining lanes load as zero
 //   at_least(v, low), at_most(v, high)  keep a NaN in v
 //   evens(a, b), odds(a, b)           every second lane of a, then of b
+//   mixed_evens(a, b), unmix(v)       evens in the cheapest order of lanes, and back in order
 //   zip_low(a, b), zip_high(a, b)     their inverse: a0 b0 a1 b1 ...
 //   slide<N>(a, b)                    lanes N and up of a, then those of b
 //   transpose(rows)                   kLanes x kLanes, in place
@@ -76,6 +77,11 @@ struct Scalars {
 
   const float* values;
 };
+#endif
+
+#if !defined(CONVSERVE_AVX2)
+CONVSERVE_INLINE Vec mixed_evens(Vec a, Vec b) { return evens(a, b); }
+CONVSERVE_INLINE Vec unmix(Vec v) { return v; }
 #endif
 
 CONVSERVE_INLINE Vec zero() { return Vec{}; }

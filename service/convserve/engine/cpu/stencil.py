@@ -1,5 +1,6 @@
 """How native/stencil.cpp takes a problem: its boxes, scratch and cost."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -63,7 +64,7 @@ class Stencil:
         self._planes = problem.input_shape[0] * (1 if way.channels else problem.groups)
         self._tallest = 14 if device.registers >= 32 else 7
         self._band = self._tallest if way.tall else ceil_div(self._tallest, 2)
-        self._pitch = round_up(self._pixel + device.lanes - 1, device.lanes)
+        self._period = math.lcm(self._pixel, device.lanes)
         self._reads_in_place = problem.src.dtype == "float32" and (
             self._pixel > 1 or problem.src.layout == "nchw" or problem.in_channels == 1
         )
@@ -110,7 +111,7 @@ class Stencil:
             self._device,
             self._depth * under.rows * window_pitch if may_stage else 0,
             0 if self._writes_in_place else box.rows * pitch,
-            0 if self.is_spread else (taps + 1) * self._pitch,
+            0 if self.is_spread else (taps + 1) * self._period,
             *one_pass,
             *((under.rows * pitch, *one_pass) if self._separable else ()),
         )
@@ -131,12 +132,13 @@ class Stencil:
         height = self._unrolled_height(self._problem.kernel, self._problem.stride)
         taps = weight.reshape(channels, -1, height, across).transpose(1, 3, 2, 0)
         rows = np.vstack([bias, taps.reshape(-1, channels)])
-        return rows.take(np.arange(self._pitch), axis=1, mode="wrap")
+        lanes = np.arange(self._period).reshape(-1, self._device.lanes)
+        return rows.take(lanes, axis=1, mode="wrap").transpose(1, 0, 2)
 
     @property
     def packing(self) -> tuple[int, int] | None:
         height = self._unrolled_height(self._problem.kernel, self._problem.stride)
-        return (height, self._pitch) if self.is_spread else None
+        return (height, self._period) if self.is_spread else None
 
     def recipe(self, stage: str) -> Recipe:
         problem, box = self._problem, self._box
