@@ -3,9 +3,13 @@
 from convserve.engine.cpu import ops
 from convserve.engine.cpu.depthwise import Depthwise, Separable
 from convserve.engine.cpu.direct import Direct, Grouped
+from convserve.engine.cpu.gemm import Gemm
+from convserve.engine.cpu.gemm_planar import PlanarGemm
 from convserve.engine.cpu.launch import AnyAlgorithm
 
 ALGORITHMS: tuple[AnyAlgorithm, ...] = (
+    Gemm(),
+    PlanarGemm(),
     Depthwise(),
     Separable(),
     Direct(),

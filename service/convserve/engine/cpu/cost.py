@@ -14,3 +14,8 @@ def seconds(device: CpuDevice, cycles: float, tasks: int) -> float:
     rounds = ceil_div(tasks, device.threads)
     overhead = _LAUNCH_CYCLES if rounds == tasks else _JOIN_CYCLES
     return (cycles * rounds / tasks + overhead) / _HERTZ
+
+
+def fetch_cycles(device: CpuDevice, working_bytes: int) -> float:
+    """What prefetching leaves of the wait for one float, out of a set of this size."""
+    return 0.02 if working_bytes <= device.l2_bytes // 2 else 0.08

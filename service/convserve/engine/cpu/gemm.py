@@ -1,0 +1,201 @@
+"""Convolution as an implicit GEMM, which takes every layer."""
+
+import math
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from convserve.engine.algorithm import Algorithm, Recipe
+from convserve.engine.cpu import arguments, cost
+from convserve.engine.cpu.device import CpuDevice
+from convserve.engine.cpu.execution import allocate
+from convserve.engine.cpu.launch import INPUT, Buffer, Launch, packed, recipe, shared
+from convserve.engine.cpu.tiling import (
+    DEPTH_BLOCK,
+    FLOAT,
+    Tile,
+    even_parts,
+    odd_lines,
+    staging_cycles,
+)
+from convserve.engine.problems import Convolve
+from convserve.engine.tensors import Form, ceil_div, round_up
+from convserve.model.checks import Array
+
+_SECTION_DEPTH = 120 * DEPTH_BLOCK  # past this the kernel may sum in sections, in scratch
+_NHWC = Form("nhwc")
+
+
+class Blocking(NamedTuple):
+    """The most that one task computes."""
+
+    pixels: int
+    outputs: int
+
+
+def is_pointwise(problem: Convolve) -> bool:
+    return problem.kernel == problem.stride == (1, 1) and not any(problem.pads)
+
+
+def flattened(problem: Convolve) -> Convolve:
+    """A 1x1 layer's image as one long row, which is copied in longer runs."""
+    if not is_pointwise(problem):
+        return problem
+    row = 1, math.prod(problem.input_shape[2:])
+    return replace(
+        problem,
+        inputs=((*problem.input_shape[:2], *row),),
+        output_shape=(*problem.output_shape[:2], *row),
+    )
+
+
+def has_plain_epilogue(problem: Convolve) -> bool:
+    return problem.dst.dtype == "float32" and problem.activation.kind in ("none", "clip")
+
+
+def pack_panels(weight: Array, groups: int, panel: int) -> Array:
+    """[output, channel, ...taps] as [group, panel, tap, channel, output in panel]."""
+    filters = weight.reshape(groups, len(weight) // groups, weight[0].shape[0], -1)
+    _, outputs, channels, taps = filters.shape
+    shape = groups, ceil_div(outputs, panel), taps, channels, panel
+    result = allocate(math.prod(shape) * FLOAT).view(np.float32).reshape(shape)
+    result[:, -1] = 0
+    for first in range(0, outputs, panel):
+        part = filters[:, first : first + panel].transpose(0, 3, 2, 1)
+        result[:, first // panel, ..., : part.shape[-1]] = part
+    return result
+
+
+class _Split(NamedTuple):
+    """How a problem is cut into tasks, and each one's scratch."""
+
+    blocks: int
+    chunks: int
+    pixels: int  # of the largest task
+    outputs: int
+    window_stride: int  # 0 if the input is read in place
+    sum_stride: int  # 0 if sums are kept in the output
+
+    @classmethod
+    def of(cls, problem: Convolve, blocking: Blocking, device: CpuDevice) -> "_Split":
+        panel, threads = Tile.of(device).panel, device.threads
+        pixels = math.prod(problem.output_shape) // problem.out_channels
+        outputs = problem.out_channels // problem.groups
+        panels = ceil_div(outputs, panel)
+        chunks = even_parts(panels, ceil_div(blocking.outputs, panel), threads)
+        blocks = even_parts(pixels, blocking.pixels, threads if chunks == 1 else 1)
+        widest = ceil_div(panels, chunks) * panel
+        reads_in_place = is_pointwise(problem) and problem.src == _NHWC
+        sums_in_place = (
+            problem.dst == _NHWC
+            and has_plain_epilogue(problem)
+            and outputs % (panel // 2) == 0
+            and problem.fan_in <= _SECTION_DEPTH
+        )
+        return cls(
+            blocks,
+            chunks,
+            ceil_div(pixels, blocks),
+            min(widest, outputs),
+            0 if reads_in_place else odd_lines(min(problem.fan_in, DEPTH_BLOCK) + device.lanes),
+            0 if sums_in_place else odd_lines(widest),
+        )
+
+
+class Gemm(Algorithm[Convolve, Blocking, CpuDevice]):
+    """Vectors run across output channels. A 1x1 layer on nhwc is a plain GEMM, with no copy."""
+
+    name = "gemm"
+    solves = Convolve
+
+    def usable(self, problem: Convolve, device: CpuDevice) -> bool:
+        return True
+
+    def variants(self, problem: Convolve, device: CpuDevice) -> Sequence[Blocking]:
+        rows = Tile.of(device).rows
+        sizes = (16, 512), (40, 128), (4, 512), (12, 64)
+        distinct = {
+            _Split.of(problem, blocking, device): blocking
+            for blocking in (Blocking(tiles * rows, outputs) for tiles, outputs in sizes)
+        }
+        return list(distinct.values())
+
+    def cost(self, problem: Convolve, variant: Blocking, device: CpuDevice) -> float:
+        split, depth = _Split.of(problem, variant, device), problem.fan_in
+        cycles = Tile.of(device).cycles(split.pixels, split.outputs, depth)
+        cycles += (
+            split.outputs
+            * depth
+            * cost.fetch_cycles(device, problem.fan_in * problem.out_channels * FLOAT)
+        )
+        channels = problem.in_channels // problem.groups
+        vectors = split.pixels * math.prod(problem.kernel) * ceil_div(channels, device.lanes)
+        cycles += vectors * (staging_cycles(problem.src) + 2 if split.window_stride else 1)
+        if split.sum_stride:
+            vectors = split.pixels * ceil_div(split.outputs, device.lanes)
+            cycles += vectors * staging_cycles(problem.dst)
+        tasks = problem.groups * split.blocks * split.chunks
+        return cost.seconds(device, (cycles + 200) * tasks, tasks)
+
+    def packing(self, problem: Convolve, variant: Blocking, device: CpuDevice) -> Hashable:
+        return self.name, problem.groups
+
+    def pack(
+        self, constants: Sequence[Array], problem: Convolve, variant: Blocking, device: CpuDevice
+    ) -> list[Array]:
+        weight, bias = constants
+        panel = Tile.of(device).panel
+        return [pack_panels(it, problem.groups, panel) for it in (weight, bias[:, None])]
+
+    def growth(self, problem: Convolve, variant: Blocking, device: CpuDevice) -> float:
+        outputs = problem.out_channels // problem.groups
+        return round_up(outputs, Tile.of(device).panel) / outputs
+
+    def plan(self, problem: Convolve, variant: Blocking, device: CpuDevice) -> Recipe:
+        problem, split = flattened(problem), _Split.of(problem, variant, device)
+        constants = shared if problem.call_weights else packed
+        sum_buffers = 1 + (problem.fan_in > _SECTION_DEPTH)
+        launch = Launch(
+            kernel="gemm",
+            arguments=(
+                *arguments.view(INPUT, problem.reads[0]),
+                *arguments.geometry(problem),
+                constants(0),
+                constants(1),
+                *arguments.epilogue(problem),
+                split.blocks,
+                split.chunks,
+                split.window_stride,
+                split.sum_stride,
+            ),
+            tasks=problem.groups * split.blocks * split.chunks,
+            scratch=split.pixels * (split.window_stride + sum_buffers * split.sum_stride) * FLOAT,
+            stage="gemm",
+            operations=problem.operations,
+            detail=f"{split.pixels}x{split.outputs}x{problem.fan_in} a task",
+        )
+        if not problem.call_weights:
+            return recipe(device.threads, [launch])
+        weight, bias = arguments.call_weights(problem)
+        channels, taps = problem.weight_shape[1], math.prod(problem.kernel)
+        packs = [
+            _pack_launch(problem, device, (weight, shared(0)), channels, taps),
+            _pack_launch(problem, device, (bias, shared(1)), 1, 1),
+        ]
+        row_bytes = packs[0].tasks * Tile.of(device).panel * FLOAT
+        return recipe(device.threads, [*packs, launch], [row_bytes * problem.fan_in, row_bytes])
+
+
+def _pack_launch(
+    problem: Convolve, device: CpuDevice, buffers: tuple[Buffer, Buffer], channels: int, taps: int
+) -> Launch:
+    outputs, panel = problem.out_channels // problem.groups, Tile.of(device).panel
+    return Launch(
+        kernel="pack_weights",
+        arguments=(*buffers, outputs, channels, taps, panel),
+        tasks=problem.groups * ceil_div(outputs, panel),
+        stage="pack_weights",
+        operations=0,
+    )
