@@ -6,10 +6,12 @@ from convserve.engine.cpu.direct import Direct, Grouped
 from convserve.engine.cpu.gemm import Gemm
 from convserve.engine.cpu.gemm_planar import PlanarGemm
 from convserve.engine.cpu.launch import AnyAlgorithm
+from convserve.engine.cpu.winograd import WINOGRAD
 
 ALGORITHMS: tuple[AnyAlgorithm, ...] = (
     Gemm(),
     PlanarGemm(),
+    *WINOGRAD,
     Depthwise(),
     Separable(),
     Direct(),
