@@ -49,7 +49,9 @@ def by_reference(pipeline, inputs):
     call = make_call(pipeline, inputs)
     graph = lower(pipeline, call.signature)
     values = {name: constant.load()[0] for name, constant in graph.constants.items()}
-    values |= {port.value: array for port, array in zip(graph.input_ports, call.arrays, strict=True)}
+    values |= {
+        port.value: array for port, array in zip(graph.input_ports, call.arrays, strict=True)
+    }
     for task in graph.tasks:
         pairs = zip(task.reads, task.problem.reads, strict=True)
         reads = [values[name].reshape(tensor.shape) for name, tensor in pairs]

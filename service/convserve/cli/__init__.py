@@ -4,8 +4,14 @@ import sys
 
 import typer
 
+from convserve.cli.demo import demo
+from convserve.cli.devices import devices
+from convserve.cli.layers import delete, list_layers, show
+from convserve.cli.register import pack, register
+from convserve.cli.run import run
 from convserve.cli.serve import serve
 from convserve.cli.terminal import printable
+from convserve.cli.tune import tune
 from convserve.errors import Error
 
 app = typer.Typer(
@@ -18,11 +24,19 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-app.callback()(lambda: None)  # or Typer would drop the name of a lone command
 for command in (
+    demo,
     serve,
+    devices,
+    register,
+    pack,
+    list_layers,
+    show,
+    run,
+    tune,
+    delete,
 ):
-    app.command()(command)
+    app.command(command.__name__.partition("_")[0])(command)
 
 
 def main() -> None:

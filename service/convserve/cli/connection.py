@@ -1,62 +1,45 @@
 """The options that say how to reach a server."""
 
-import functools
-import inspect
-from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
+from convserve.cli.options import grouped, option
 
 if TYPE_CHECKING:
     from convserve.client import Client
 
 DEFAULT_SERVER = "localhost:50051"
 
-Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+def _option(name: str, metavar: str | None, help: str) -> Any:
+    variable = "CONVSERVE_" + name.upper().replace("-", "_")
+    return option(metavar, help, f"--{name}", envvar=variable)
 
 
-def _option(variable: str, help: str, **more: Any) -> Any:
-    return typer.Option(envvar=f"CONVSERVE_{variable}", help=help, **more)
-
-
-def _file(variable: str, help: str) -> Any:
-    return _option(variable, help, exists=True, dir_okay=False, metavar="FILE")
-
-
+@dataclass(frozen=True)
 class Connection:
-    """`address` is None if the user named no server."""
+    server: Annotated[
+        str | None,
+        _option("server", "ADDRESS", f"HOST:PORT or unix:PATH.  [default: {DEFAULT_SERVER}]"),
+    ] = None
+    timeout: Annotated[float | None, _option("timeout", "SECONDS", "For each call.")] = None
+    token: Annotated[
+        str | None, _option("token", "TOKEN", "A bearer token; safer in CONVSERVE_TOKEN.")
+    ] = None
+    tls: Annotated[bool, _option("tls", None, "Use TLS. The three files imply it.")] = False
+    ca_file: Annotated[Path | None, _option("ca-file", "FILE", "Certificates to trust.")] = None
+    cert_file: Annotated[Path | None, _option("cert-file", "FILE", "For mutual TLS.")] = None
+    key_file: Annotated[Path | None, _option("key-file", "FILE", "That certificate's key.")] = None
+    server_name: Annotated[
+        str | None, _option("server-name", "HOST", "The name in the server's certificate.")
+    ] = None
 
-    def __init__(
-        self,
-        server: Annotated[
-            str | None,
-            _option("SERVER", f"HOST:PORT or unix:PATH.  [default: {DEFAULT_SERVER}]"),
-        ] = None,
-        timeout: Annotated[float | None, _option("TIMEOUT", "Seconds for each call.")] = None,
-    ) -> None:
-        self.address = server
-        self.timeout = timeout
-
-    def open(self) -> "Client":
+    def open(self, **more: Any) -> "Client":
         from convserve.client import Client
 
-        return Client(self.address or DEFAULT_SERVER)
+        settings = {name: value for name, value in vars(self).items() if name != "server"}
+        return Client(self.server or DEFAULT_SERVER, **settings, **more)
 
 
-def connected(command: Callable[..., None]) -> Callable[..., None]:
-    """Gives a command the connection options in place of its `connection` parameter."""
-    shared = inspect.signature(Connection).parameters
-    own = inspect.signature(command).parameters
-
-    @functools.wraps(command)
-    def with_options(**values: Any) -> None:
-        connection = Connection(**{name: values.pop(name) for name in shared})
-        command(connection=connection, **values)
-
-    parameters = [it for it in (*own.values(), *shared.values()) if it.name != "connection"]
-    with_options.__annotations__ = {it.name: it.annotation for it in parameters}
-    with_options.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
-        [it.replace(kind=inspect.Parameter.KEYWORD_ONLY) for it in parameters]
-    )
-    return with_options
+connected = grouped("connection", Connection)

@@ -1,7 +1,9 @@
 """What commands print. Names come from files and servers, so nothing is read as markup."""
 
+import dataclasses
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 
 def printable(text: str) -> str:
@@ -10,7 +12,38 @@ def printable(text: str) -> str:
 
 
 def print_json(value: object) -> None:
-    print(json.dumps(value, indent=2))
+    """Dataclasses become objects, and numbers that JSON lacks become null."""
+    loose = json.dumps(value, default=dataclasses.asdict)
+    print(json.dumps(json.loads(loose, parse_constant=lambda _: None), indent=2))
+
+
+def print_line(text: str) -> None:
+    print(printable(text))
+
+
+def shape_text(shape: Sequence[Any] | None) -> str:
+    if shape is None:
+        return "any shape"
+    return "[" + ", ".join("any" if n is None else str(n) for n in shape) + "]"
+
+
+def shapes_text(shapes: Mapping[str, Sequence[Any] | None]) -> str:
+    return ", ".join(f"{name} {shape_text(shape)}".strip() for name, shape in shapes.items())
+
+
+def size_text(count: float) -> str:
+    for unit in ("B", "KiB", "MiB"):
+        if count < 1024:
+            return f"{count:.0f} B" if unit == "B" else f"{count:.1f} {unit}"
+        count /= 1024
+    return f"{count:.1f} GiB"
+
+
+def timing_cells(seconds: float, operations: int) -> tuple[str, str]:
+    """Milliseconds and GFLOP/s; blank for what has not been timed."""
+    if not seconds:
+        return "", ""
+    return f"{seconds * 1e3:.3f}", f"{operations / seconds / 1e9:.1f}" if operations else ""
 
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -9,6 +9,7 @@ from convserve.errors import invalid
 from convserve.model.checks import Array
 from convserve.model.elementwise import Constant
 from convserve.model.onnx import shapes
+from convserve.model.onnx.refusals import Unsupported
 from convserve.model.onnx.shapes import Inferred, Lengths
 from convserve.model.op import Op
 from convserve.model.pipeline import MAX_NAME, Input, Node, Pipeline
@@ -63,7 +64,7 @@ class Tensor:
 
 
 class Graph:
-    def __init__(self, input_names: Iterable[str]) -> None:
+    def __init__(self, input_names: Sequence[str]) -> None:
         self.nodes: dict[str, Node] = {}
         self.shared: set[str] = set()  # results with several readers, which must stay as they are
         self._inputs: list[Input] = []
@@ -77,7 +78,7 @@ class Graph:
             for axis, n in enumerate(inferred)
         )
         if any(isinstance(n, int) and n < 1 for n in stored):
-            raise invalid("the result's shape", shapes.described(stored), "no empty axis")
+            raise Unsupported(f"with an empty result, {shapes.described(stored)}")
         self._results[name] = Tensor(name, stored, tuple(range(len(stored))))
         return self._results[name]
 

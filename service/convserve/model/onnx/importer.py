@@ -80,7 +80,7 @@ class _Importer:
         self._file = file
         self._outputs = outputs
         self._nodes = file.nodes_for(outputs.values())
-        self._graph = Graph(file.inputs)
+        self._graph = Graph(list(file.inputs))
         self._values: dict[str, Value | _Lost] = {}
         self._refusals = Refusals()
         self._spare_values = _SPARE_VALUES

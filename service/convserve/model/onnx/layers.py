@@ -58,7 +58,9 @@ def _window(op: Operator, x: Tensor) -> dict[str, Any]:
     pads = op.attributes.get("pads", [0] * 2 * count)
     if len(pads) != 2 * count:
         raise invalid("pads", pads, f"{2 * count} for an input of shape {described(x.shape)}")
-    automatic = _AUTO_PADS[checks.one_of("auto_pad", op.attributes.get("auto_pad", "NOTSET"), _AUTO_PADS)]
+    automatic = _AUTO_PADS[
+        checks.one_of("auto_pad", op.attributes.get("auto_pad", "NOTSET"), _AUTO_PADS)
+    ]
     return {
         "stride": _pair(op, x, "strides", 1),
         "dilation": _pair(op, x, "dilations", 1),
@@ -163,14 +165,13 @@ def _linear(op: Operator, x: Tensor, transposed: bool) -> Tensor:
 
 def _gemm(op: Operator) -> Value:
     x = op.tensor()
-    if x.rank != 2:
-        raise InvalidArgument(f"its input is {described(x.shape)}; expected two axes.")
-    x = x.transposed((1, 0)) if op.attributes.get("transA") else x
+    if op.attributes.get("transA") and x.rank > 1:
+        x = x.transposed((*range(x.rank - 2), -1, -2))
     y = _linear(op, x, bool(op.attributes.get("transB")))
     alpha, beta = (np.array(op.attributes.get(name, 1), np.float32) for name in ("alpha", "beta"))
     if alpha != 1:
         y = arithmetic.binary(op, "multiply", y, alpha)
-    if op.given(2) is None:
+    if op.given(2) is None or not beta:
         return y
     return arithmetic.binary(op, "add", y, np.asarray(beta * op.constant(2, "bias")))
 

@@ -79,7 +79,7 @@ def _join(op: Operator, parts: Sequence[Tensor], axis: int) -> Tensor:
 
 
 def _concat(op: Operator) -> Value:
-    parts = [op.tensor(index) for index in range(len(op.inputs))]
+    parts = [op.tensor(index) for index in range(len(op.inputs)) if 0 not in op.value(index).shape]
     return _join(op, parts, op.attributes["axis"])
 
 

@@ -1,0 +1,85 @@
+"""`convserve demo`."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from convserve.cli.options import Device, option
+from convserve.cli.run import print_kernels
+from convserve.cli.terminal import print_line
+from convserve.errors import Unavailable, invalid
+
+_LONGEST_SIDE = 1024
+
+
+def demo(
+    picture: Annotated[
+        Path | None, typer.Argument(metavar="[PICTURE]", help="In place of the built-in one.")
+    ] = None,
+    out: Annotated[Path, option("FILE", "The picture to write.", "--out", "-o")] = Path("demo.png"),
+    device: Device = "auto",
+) -> None:
+    """Start a server, send a picture through a filter bank, and stop."""
+    import numpy as np
+
+    from convserve.cli import pictures
+    from convserve.cli.filter_bank import filter_bank, landscape
+    from convserve.client import Client
+
+    if not pictures.is_picture(out) or (picture and out.resolve() == picture.resolve()):
+        raise invalid("--out", str(out), "a picture other than the input, such as demo.png")
+    pixels = landscape() if picture is None else pictures.read_picture(picture, 3)
+    original = pictures.as_picture(np.moveaxis(pixels, -1, 0))
+    original.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
+    x = np.moveaxis(np.asarray(original), -1, 0)[np.newaxis]
+
+    with _own_server() as address, Client(address) as client:
+        print_line(f"Started a server on {address}")
+        client.register("filters", filter_bank())
+        client.run("filters", x, device=device)  # plans and compiles, which the next call reuses
+        reply = client.run_detailed("filters", x, device=device, kernel_times=True)
+
+    tiles = [original, *(pictures.as_picture(y[0]) for y in reply.outputs.values())]
+    pictures.write_picture(out, pictures.sheet(tiles, ["original", *reply.outputs]))
+    size, count = f"{original.width}x{original.height}", len(reply.outputs)
+    print_line(f"Sent a {size} picture through {count} filters on {reply.device}:")
+    print()
+    print_kernels(reply)
+    print()
+    phases = reply.phases
+    print_line(
+        f"The server took {phases.total * 1e3:.2f} ms, {phases.compute * 1e3:.2f} to compute."
+    )
+    print_line(f"Wrote {out}")
+
+
+@contextmanager
+def _own_server() -> Iterator[str]:
+    """On a free port, with an empty store and none of the user's settings for a real one."""
+    settings = ("CONVSERVE_CACHE_DIR", "CONVSERVE_CPU_ISA", "CONVSERVE_CPU_THREADS")
+    env = {k: v for k, v in os.environ.items() if k in settings or not k.startswith("CONVSERVE_")}
+    ports = "--listen", "127.0.0.1:0", "--metrics-listen", "127.0.0.1:0"
+    with tempfile.TemporaryDirectory(prefix="convserve-demo-") as folder:
+        command = sys.executable, "-P", "-m", "convserve", "serve", *ports, "--data-dir", folder
+        with subprocess.Popen(command, env=env, stderr=subprocess.PIPE, text=True) as server:
+            try:
+                yield _address(server)
+            finally:
+                server.terminate()
+                server.communicate()
+
+
+def _address(server: "subprocess.Popen[str]") -> str:
+    line = ""
+    for line in server.stderr or ():
+        if line.startswith("{") and (entry := json.loads(line)).get("event") == "serving":
+            return str(entry["addresses"][0])
+    raise Unavailable(f"the demo's server did not start: {line.strip()}")

@@ -1,0 +1,48 @@
+"""From the files on a command line to the arrays that a layer takes."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from convserve.cli import pictures
+from convserve.cli.arrays import SUFFIXES, read_array, read_arrays
+from convserve.client.records import LayerDetails
+from convserve.errors import invalid, shown
+from convserve.model.checks import Array
+from convserve.model.pipeline import Input
+
+
+def read_inputs(layer: LayerDetails, arguments: Sequence[str], layout: str) -> dict[str, Array]:
+    """Each argument is FILE or INPUT=FILE. One .npz or safetensors file may hold them all."""
+    declared = {item.name: item for item in layer.inputs}
+    if len(arguments) == 1 < len(declared) and _split(layer, arguments[0])[0] is None:
+        return read_arrays(Path(arguments[0]))
+    given = [_split(layer, argument) for argument in arguments]
+    files = {name or default: path for (name, path), default in zip(given, declared, strict=False)}
+    if len(arguments) != len(declared) or files.keys() != declared.keys():
+        raise invalid("the list of files", arguments, f"one for each of {shown(list(declared))}")
+    return {name: _read(layer, declared[name], path, layout) for name, path in files.items()}
+
+
+def _split(layer: LayerDetails, argument: str) -> tuple[str | None, Path]:
+    for item in layer.inputs:
+        if argument.startswith(f"{item.name}="):
+            return item.name, Path(argument[len(item.name) + 1 :])
+    return None, Path(argument)
+
+
+def _read(layer: LayerDetails, item: Input, path: Path, layout: str) -> Array:
+    if path.suffix.lower() in SUFFIXES:
+        return read_array(path)
+    readers = {node.op: node.arguments for node in layer.nodes if item.name in node.inputs}
+    if "image" in readers:
+        return pictures.read_frame(path, readers["image"]["format"])
+    _, channels, _, last = item.shape if item.shape and len(item.shape) == 4 else (None,) * 4
+    if "conv" in readers:
+        channels = readers["conv"]["weight"][1] * readers["conv"].get("groups", 1)
+    elif channels not in (1, 3, 4) and last in (1, 3, 4):
+        # The model itself takes its channels last.
+        channels, layout = last, "nhwc"
+    pixels = pictures.read_picture(path, channels)[np.newaxis]
+    return pixels if layout == "nhwc" else pixels.transpose(0, 3, 1, 2)

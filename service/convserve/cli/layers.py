@@ -1,0 +1,143 @@
+"""`convserve list`, `show` and `delete`."""
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Annotated, Any
+
+from convserve.cli.connection import Connection, connected
+from convserve.cli.options import Json, Name, option
+from convserve.cli.terminal import (
+    print_json,
+    print_line,
+    print_table,
+    shapes_text,
+    size_text,
+    timing_cells,
+)
+
+if TYPE_CHECKING:
+    from convserve.client.records import LayerDetails, LayerInfo, NodeInfo, PlanInfo
+
+_SHOWN_VERSION = 12
+# Arguments that say nothing when they have these values.
+_USUAL = {
+    "stride": (1, 1),
+    "dilation": (1, 1),
+    "padding": (0, 0, 0, 0),
+    "output_padding": (0, 0),
+    "padding_mode": "zeros",
+    "groups": 1,
+    "activation": "none",
+    "flip": False,
+    "ceil_mode": False,
+    "count_padding": False,
+    "size": (),
+    "scale": (),
+}
+_UNNAMED = ("kind", "mode", "format", "fit", "weight", "kernel", "shape")
+_UNSHOWN = ("bias", "weight_zero_point", "mean", "scale", "fill", "coordinates", "rounding")
+
+
+def _inputs(layer: "LayerInfo") -> str:
+    return shapes_text({item.name: item.shape for item in layer.inputs})
+
+
+@connected
+def list_layers(connection: Connection, as_json: Json = False) -> None:
+    """List a server's layers."""
+    with connection.open() as client:
+        layers = client.list()
+    if as_json:
+        print_json(layers)
+    elif not layers:
+        print("No layers are registered.")
+    else:
+        columns = "name", "version", ">nodes", ">weights", "precision", "policy", "inputs"
+        print_table(columns, map(_layer_row, layers))
+
+
+def _layer_row(it: "LayerInfo") -> Sequence[object]:
+    version, weights = it.version[:_SHOWN_VERSION], size_text(it.weight_bytes)
+    return it.name, version, it.node_count, weights, it.precision, it.policy, _inputs(it)
+
+
+@connected
+def delete(name: Name, connection: Connection) -> None:
+    """Delete a layer. Calls in flight finish."""
+    with connection.open() as client:
+        client.delete(name)
+    print_line(f"Deleted {name}")
+
+
+@connected
+def show(
+    name: Name,
+    connection: Connection,
+    device: Annotated[
+        str | None, option("DEVICE", "Whose times.  [default: the last used]")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Print a layer's graph, with each node's algorithm and time."""
+    with connection.open() as client:
+        layer = client.get(name)
+    if as_json:
+        print_json(layer)
+        return
+    plans = (it for it in layer.plans if device in (None, it.device, it.device.partition(":")[0]))
+    plan = next(plans, None)
+    print_line(f"{layer.name}: {layer.precision}, policy {layer.policy}, version {layer.version}")
+    print_line(f"inputs:  {_inputs(layer)}")
+    print_line(f"outputs: {', '.join(layer.outputs)}")
+    print()
+    columns = "node", "op", "reads", "algorithm", ">ms", ">GFLOP/s"
+    print_table(columns if plan else columns[:3], _node_rows(layer, plan))
+    print()
+    if plan is None:
+        where = f" on {device}" if device else ""
+        print_line(f"It has not run{where} yet; run or tune it to see algorithms and times.")
+    else:
+        print_line(plan_summary(plan))
+
+
+def plan_summary(plan: "PlanInfo") -> str:
+    seconds = sum(step.seconds for step in plan.steps)
+    time = f"{seconds * 1e3:.3f} ms in kernels" if seconds else "not timed yet"
+    return f"{plan.device} at {shapes_text(plan.shapes)}: {time}"
+
+
+def _node_rows(layer: "LayerDetails", plan: "PlanInfo | None") -> Iterator[Sequence[str]]:
+    rows = {node.name: (_op_text(node), ", ".join(node.inputs)) for node in layer.nodes}
+    if plan is None:
+        yield from ((name, *row) for name, row in rows.items())
+        return
+    steps = {step.node: step for step in plan.steps}
+    for name, row in (rows | {name: ("", "") for name in steps if name not in rows}).items():
+        if step := steps.get(name):
+            yield name, *row, step.algorithm, *timing_cells(step.seconds, step.operations)
+        else:
+            yield name, *row, "-", "", ""
+
+
+def _op_text(node: "NodeInfo") -> str:
+    words = [] if node.op in ("activation", "binary") else [node.op]
+    for name, value in node.arguments.items():
+        hidden = name in _UNSHOWN and (name, node.op) != ("scale", "resize")
+        if name == "weight_scale" and value is not None:
+            words.append("int8")
+        elif value is not None and value != _USUAL.get(name) and not hidden:
+            words.append(
+                _value_text(name, value)
+                if name in _UNNAMED
+                else f"{name}={_value_text(name, value)}"
+            )
+    return " ".join(words)
+
+
+def _value_text(name: str, value: Any) -> str:
+    """A length that the call decides is a question mark."""
+    if not isinstance(value, tuple | list):
+        return f"{value:g}" if isinstance(value, float) else str(value)
+    items = [_value_text(name, it) if isinstance(it, int | float) else "?" for it in value]
+    if name in _USUAL and len(set(items)) == 1:
+        return items[0]
+    return ("x" if name in _UNNAMED else ",").join(items)

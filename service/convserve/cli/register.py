@@ -1,0 +1,88 @@
+"""`convserve register` and `convserve pack`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from convserve.cli.connection import Connection, connected
+from convserve.cli.definition import (
+    File,
+    ImageFlags,
+    LayerFlags,
+    Outputs,
+    Replace,
+    load,
+    serving_options,
+)
+from convserve.cli.options import Command, Json, Name, grouped, option
+from convserve.cli.terminal import print_json, print_line, size_text
+from convserve.errors import InvalidArgument
+
+if TYPE_CHECKING:
+    from convserve.model.options import LayerOptions
+
+
+def _defining(command: Command) -> Command:
+    command = grouped("frames", ImageFlags)(grouped("layer", LayerFlags)(command))
+    return grouped("options", serving_options)(command)
+
+
+def _summary(nodes: int, weight_bytes: int, version: str) -> str:
+    count = "1 node" if nodes == 1 else f"{nodes} nodes"
+    return f"{count}, {size_text(weight_bytes)} of weights, version {version}"
+
+
+@connected
+@_defining
+def register(
+    name: Name,
+    file: File,
+    layer: LayerFlags,
+    frames: ImageFlags,
+    options: "LayerOptions",
+    connection: Connection,
+    outputs: Outputs = None,
+    replace: Replace = False,
+    as_json: Json = False,
+) -> None:
+    """Register a layer or an ONNX model with a server."""
+    pipeline = load(file, outputs, layer, frames)
+    with connection.open() as client:
+        info = client.register(name, pipeline, replace=replace, **vars(options))
+    if as_json:
+        print_json(info)
+    else:
+        print_line(
+            f"Registered {name}: {_summary(info.node_count, info.weight_bytes, info.version)}"
+        )
+
+
+@_defining
+def pack(
+    name: Name,
+    file: File,
+    layer: LayerFlags,
+    frames: ImageFlags,
+    options: "LayerOptions",
+    data_dir: Annotated[Path, option("DIR", "Where to write NAME.safetensors.")] = Path(),
+    outputs: Outputs = None,
+    replace: Replace = False,
+    as_json: Json = False,
+) -> None:
+    """Write a layer's store file, to copy into servers' folders."""
+    from convserve.catalog.store import Store
+    from convserve.engine.call import Signature
+
+    store = Store(data_dir)
+    if store.path(name).resolve() == file.resolve():
+        raise InvalidArgument(
+            "the store file would overwrite the weights; pass another --data-dir."
+        )
+    pipeline = load(file, outputs, layer, frames)
+    for shape in options.tune_shapes:
+        Signature.of_shapes(pipeline, shape.ordered(pipeline), shape.layout).shapes(pipeline)
+    record = store.write(name, pipeline, options, replace)
+    if as_json:
+        print_json({"name": name, "path": str(record.path), "version": record.digest})
+    else:
+        summary = _summary(len(pipeline.nodes), record.weight_bytes, record.digest)
+        print_line(f"Wrote {record.path}: {summary}")

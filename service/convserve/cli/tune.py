@@ -1,0 +1,75 @@
+"""`convserve tune`."""
+
+from collections import Counter
+from typing import TYPE_CHECKING, Annotated
+
+from convserve.cli.connection import Connection, connected
+from convserve.cli.layers import plan_summary
+from convserve.cli.options import Device, Json, Layout, Name, call_shape, option
+from convserve.cli.terminal import print_json, print_line, printable, shapes_text
+from convserve.errors import InvalidArgument
+
+if TYPE_CHECKING:
+    from convserve.client.records import LayerDetails, TuneProgress
+
+# Rows and bytes in a row that every format takes. The layers after the stage do not see them.
+_ANY_FRAME = (480, 1920)
+
+
+@connected
+def tune(
+    name: Name,
+    connection: Connection,
+    shape: Annotated[
+        list[str] | None,
+        option("SHAPE", "As 1,3,224,224. Repeats.  [default: the layer's own]"),
+    ] = None,
+    layout: Layout = "nchw",
+    device: Device = "auto",
+    effort: Annotated[
+        str, option("EFFORT", "fast times the likeliest few ways; full times all.")
+    ] = "fast",
+    as_json: Json = False,
+) -> None:
+    """Time the ways to run a layer, and keep the fastest."""
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn
+
+    console, label = Console(stderr=True), TextColumn("{task.description}", markup=False)
+    columns = label, BarColumn(), MofNCompleteColumn()
+    bars = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
+    tasks: dict[str, TaskID] = {}
+
+    def advance(progress: "TuneProgress") -> None:
+        title = printable(f"{progress.device} at {shapes_text(progress.shapes)}")
+        if title not in tasks:
+            tasks[title] = bars.add_task(title)
+        bars.update(tasks[title], completed=progress.done, total=progress.total)
+
+    with connection.open() as client, bars:
+        shapes = [call_shape("--shape", text) for text in shape or ()]
+        shapes = shapes or _own_shapes(client.get(name))
+        plans = client.tune(
+            name, shapes, layout=layout, device=device, effort=effort, progress=advance
+        )
+    if as_json:
+        print_json(plans)
+        return
+    for plan in plans:
+        counts = Counter(step.algorithm for step in plan.steps).most_common()
+        print_line(f"{plan_summary(plan)} ({', '.join(f'{n} {it}' for it, n in counts)})")
+
+
+def _own_shapes(layer: "LayerDetails") -> list[dict[str, list[int]]]:
+    """None if the server has some; else what the layer's inputs fix, at a batch of one."""
+    if layer.tune_shapes:
+        return []
+    frames = {node.inputs[0] for node in layer.nodes if node.op == "image"}
+    shapes = {}
+    for item in layer.inputs:
+        batch, *rest = item.shape or (None, None)
+        wanted = _ANY_FRAME if item.name in frames else rest
+        shapes[item.name] = [batch or 1, *(n for n in wanted if n is not None)]
+        if None in wanted:
+            raise InvalidArgument(f"{layer.name} takes any size; pass --shape, as 1,3,224,224.")
+    return [shapes]
