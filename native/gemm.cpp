@@ -7,7 +7,7 @@
 // task     (group, block of pixels, chunk of panels)
 // scratch  windows [pixels][window_stride], then twice sums [pixels][sum_stride]
 #include "multiply.h"
-#include "pixels.h"
+#include "windows_as_rows.h"
 
 namespace convserve::CONVSERVE_ISA {
 namespace {
@@ -29,17 +29,13 @@ struct Arguments {
 class Block {
  public:
   Block(const Arguments& arguments, Task task) : a_(arguments), g_(arguments.geometry) {
-    const Int panels = ceil_div(g_.out_channels, kPanel);
-    group_ = task.index / (a_.chunks * a_.blocks);
-    pixels_ = share(g_.batch * g_.y.out_size * g_.x.out_size, task.index / a_.chunks % a_.blocks,
-                    a_.blocks);
-    const Span chunk = share(panels, task.index % a_.chunks, a_.chunks);
-    outputs_ = {chunk.first * kPanel,
-                min(chunk.count * kPanel, g_.out_channels - chunk.first * kPanel)};
+    const GemmPart part(g_, task.index, a_.blocks, a_.chunks);
+    group_ = part.group;
+    pixels_ = part.pixels;
+    outputs_ = part.channels;
     depth_ = g_.channels * g_.y.taps * g_.x.taps;
-    const Int first_column = group_ * panels * kPanel + outputs_.first;
-    weight_ = a_.weight + first_column * depth_;
-    bias_ = a_.bias + first_column;
+    weight_ = a_.weight + part.packed_column * depth_;
+    bias_ = a_.bias + part.packed_column;
     windows_ = task.scratch;
     sums_ = windows_ + pixels_.count * a_.window_stride;
   }
@@ -53,7 +49,7 @@ class Block {
       }
       if (first) add_section(later_sums);
     }
-    if (a_.sum_stride) finish();
+    if (a_.sum_stride) finish_rows(a_.epilogue, g_, pixels_, outputs_, sums_, a_.sum_stride);
   }
 
  private:
@@ -61,7 +57,7 @@ class Block {
     Product p{windows_, a_.window_stride, nullptr, kPanel, sums, a_.sum_stride, depth.count};
     p.accumulate = accumulate;
     if (a_.window_stride) {
-      gather_windows(depth);
+      gather_windows(a_.src, g_, group_, pixels_, depth, windows_, a_.window_stride);
     } else {
       p.a_stride = g_.groups * g_.channels;
       p.a = a_.src.floats() + pixels_.first * p.a_stride + group_ * g_.channels + depth.first;
@@ -69,7 +65,7 @@ class Block {
     const Int next = depth.first + depth.count;
     if (!a_.sum_stride) {
       p.c_stride = g_.groups * g_.out_channels;
-      const Int offset = pixels_.first * p.c_stride + group_ * g_.out_channels + outputs_.first;
+      const Int offset = pixels_.first * p.c_stride + outputs_.first;
       aim_at_output(p, a_.epilogue, offset, next == depth_);
     }
     for (Int column = 0; column < outputs_.count; column += kPanel) {
@@ -83,45 +79,11 @@ class Block {
     }
   }
 
-  void gather_windows(Span depth) const {
-    const Int width = g_.x.out_size, end = pixels_.first + pixels_.count;
-    for (Int pixel = pixels_.first; pixel < end;) {
-      const Int line = pixel / width, x = pixel % width, y = line % g_.y.out_size;
-      const Int columns = min(width - x, end - pixel);
-      const Int rows = columns < width ? 1 : min((end - pixel) / width, g_.y.out_size - y);
-      float* to = windows_ + (pixel - pixels_.first) * a_.window_stride;
-      // In order of depth, so that a tap overwrites the spare lanes of the one before.
-      for (Int k = 0; k < depth.count;) {
-        const Int tap = (depth.first + k) / g_.channels, channel = (depth.first + k) % g_.channels;
-        const Int channels = min(g_.channels - channel, depth.count - k);
-        const Patch patch{line / g_.y.out_size,
-                          tap_span(g_.y, {y, rows}, tap / g_.x.taps),
-                          tap_span(g_.x, {x, columns}, tap % g_.x.taps),
-                          {group_ * g_.channels + channel, channels}};
-        gather_pixels(a_.src, g_, patch, {to + k, width * a_.window_stride, a_.window_stride});
-        k += channels;
-      }
-      pixel += rows * columns;
-    }
-  }
-
   void add_section(const float* section) {
     for (Int row = 0; row < pixels_.count; ++row) {
       for (Int i = row * a_.sum_stride; i < row * a_.sum_stride + outputs_.count; i += kLanes) {
         store(sums_ + i, load(sums_ + i) + load(section + i));
       }
-    }
-  }
-
-  void finish() const {
-    const Int area = g_.y.out_size * g_.x.out_size;
-    const Span channels{group_ * g_.out_channels + outputs_.first, outputs_.count};
-    for (Int done = 0; done < pixels_.count;) {
-      const Int pixel = pixels_.first + done;
-      const Span columns{pixel % area, min(area - pixel % area, pixels_.count - done)};
-      finish_pixels(a_.epilogue, nullptr, {pixel / area, {0, 1}, columns, channels},
-                    {sums_ + done * a_.sum_stride, 0, a_.sum_stride});
-      done += columns.count;
     }
   }
 

@@ -2,7 +2,7 @@
 
 from convserve.engine.cpu import ops
 from convserve.engine.cpu.depthwise import Depthwise, Separable
-from convserve.engine.cpu.direct import Direct, Grouped
+from convserve.engine.cpu.direct import Direct, DirectWinograd, Grouped
 from convserve.engine.cpu.gemm import Gemm
 from convserve.engine.cpu.gemm_planar import PlanarGemm
 from convserve.engine.cpu.launch import AnyAlgorithm
@@ -16,5 +16,6 @@ ALGORITHMS: tuple[AnyAlgorithm, ...] = (
     Separable(),
     Direct(),
     Grouped(),
+    DirectWinograd(),
     *ops.ALGORITHMS,
 )

@@ -68,7 +68,7 @@ def pack_panels(weight: Array, groups: int, panel: int) -> Array:
     return result
 
 
-class _Split(NamedTuple):
+class Split(NamedTuple):
     """How a problem is cut into tasks, and each one's scratch."""
 
     blocks: int
@@ -79,7 +79,7 @@ class _Split(NamedTuple):
     sum_stride: int  # 0 if sums are kept in the output
 
     @classmethod
-    def of(cls, problem: Convolve, blocking: Blocking, device: CpuDevice) -> "_Split":
+    def of(cls, problem: Convolve, blocking: Blocking, device: CpuDevice) -> "Split":
         panel, threads = Tile.of(device).panel, device.threads
         pixels = math.prod(problem.output_shape) // problem.out_channels
         outputs = problem.out_channels // problem.groups
@@ -117,13 +117,13 @@ class Gemm(Algorithm[Convolve, Blocking, CpuDevice]):
         rows = Tile.of(device).rows
         sizes = (16, 512), (40, 128), (4, 512), (12, 64)
         distinct = {
-            _Split.of(problem, blocking, device): blocking
+            Split.of(problem, blocking, device): blocking
             for blocking in (Blocking(tiles * rows, outputs) for tiles, outputs in sizes)
         }
         return list(distinct.values())
 
     def cost(self, problem: Convolve, variant: Blocking, device: CpuDevice) -> float:
-        split, depth = _Split.of(problem, variant, device), problem.fan_in
+        split, depth = Split.of(problem, variant, device), problem.fan_in
         cycles = Tile.of(device).cycles(split.pixels, split.outputs, depth)
         cycles += (
             split.outputs
@@ -154,7 +154,7 @@ class Gemm(Algorithm[Convolve, Blocking, CpuDevice]):
         return round_up(outputs, Tile.of(device).panel) / outputs
 
     def plan(self, problem: Convolve, variant: Blocking, device: CpuDevice) -> Recipe:
-        problem, split = flattened(problem), _Split.of(problem, variant, device)
+        problem, split = flattened(problem), Split.of(problem, variant, device)
         constants = shared if problem.call_weights else packed
         sum_buffers = 1 + (problem.fan_in > _SECTION_DEPTH)
         launch = Launch(

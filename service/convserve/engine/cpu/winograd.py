@@ -27,7 +27,7 @@ class Schedule(NamedTuple):
     tiles: int  # the most in a block
     outputs: int  # the channels whose products are held at once
     shared: bool  # transform the whole input first, then share out the output channels
-    columns: int = 64  # of the input that are transformed at once
+    columns: int = 256  # of the input that are transformed at once
 
 
 @dataclass(frozen=True)
