@@ -5,6 +5,4 @@ from typing import Any
 from convserve.engine.algorithm import Algorithm
 from convserve.engine.opencl import ops
 
-ALGORITHMS: tuple[Algorithm[Any, Any, Any], ...] = (
-    *ops.ALGORITHMS,
-)
+ALGORITHMS: tuple[Algorithm[Any, Any, Any], ...] = (*ops.ALGORITHMS,)

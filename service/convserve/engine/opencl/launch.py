@@ -54,6 +54,7 @@ class Launch:
     arguments: tuple[Argument, ...]
     grid: tuple[int, ...]
     local: tuple[int, ...] = (64,)  # missing axes are 1
+    registers: int = 0  # if not 0, NVIDIA's compiler gives a work item no more than this
     stage: str
     operations: int = 0
     detail: str = ""

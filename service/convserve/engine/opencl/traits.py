@@ -33,6 +33,11 @@ class Traits:
         return {"cl_intel_subgroups", "cl_intel_required_subgroup_size"} <= self.extensions
 
     @property
+    def tensor_cores(self) -> bool:
+        """Those of Ampere and later, which take tf32 as well as fp16."""
+        return self.compute_capability >= (8, 0)
+
+    @property
     def large(self) -> bool:
         """A discrete card."""
         return self.family != "cpu" and not self.shares_host_memory

@@ -1,0 +1,75 @@
+// The Python face of Replay. Handles and pinned addresses cross as integers.
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/array.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include "replay.h"
+
+namespace nb = nanobind;
+using namespace convserve::opencl;
+
+namespace {
+
+using Input = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
+using Output = nb::ndarray<nb::c_contig, nb::device::cpu>;
+using Sizes = std::array<size_t, 3>;
+
+Handle handle(uintptr_t address) { return reinterpret_cast<Handle>(address); }
+
+std::vector<Bytes> as_bytes(const std::vector<Input>& inputs, const std::vector<Output>& outputs) {
+  std::vector<Bytes> arrays;
+  for (const Input& it : inputs)
+    arrays.emplace_back(static_cast<std::byte*>(const_cast<void*>(it.data())), it.nbytes());
+  for (const Output& it : outputs)
+    arrays.emplace_back(static_cast<std::byte*>(it.data()), it.nbytes());
+  return arrays;
+}
+
+}  // namespace
+
+NB_MODULE(_replay, module) {
+  nb::set_leak_warnings(false);  // a daemon worker may still hold an Execution at exit
+  nb::exception<DriverError>(module, "DriverError");
+
+  nb::class_<Launch>(module, "Launch")
+      .def("__init__",
+           [](Launch* self, uintptr_t kernel, std::string name, Sizes grid, Sizes local) {
+             new (self) Launch{handle(kernel), std::move(name), grid, local};
+           });
+
+  nb::class_<Port>(module, "Port")
+      .def("__init__", [](Port* self, uintptr_t buffer, size_t size, uintptr_t pinned,
+                          size_t borrow_alignment, decltype(Port::uses) uses) {
+        new (self) Port{handle(buffer), size, reinterpret_cast<std::byte*>(pinned),
+                        borrow_alignment, std::move(uses)};
+      });
+
+  nb::class_<Replay>(module, "Replay")
+      .def("__init__",
+           [](Replay* self, uintptr_t context, bool driver_spins, std::vector<Launch> launches,
+              std::vector<Port> ports, size_t input_count) {
+             new (self) Replay(handle(context), driver_spins, std::move(launches), std::move(ports),
+                               input_count);
+           })
+      .def(
+          "run",
+          [](Replay& self, uintptr_t queue, const std::vector<Input>& inputs,
+             const std::vector<Output>& outputs, bool timed) {
+            Timings it = self.run(handle(queue), as_bytes(inputs, outputs), timed);
+            return std::tuple(it.upload, it.compute, it.download, std::move(it.kernels));
+          },
+          nb::arg("queue"), nb::arg("inputs").noconvert(), nb::arg("outputs").noconvert(),
+          nb::arg("timed"), nb::call_guard<nb::gil_scoped_release>())
+      .def(
+          "repeat",
+          [](Replay& self, uintptr_t queue, const std::vector<Input>& inputs,
+             const std::vector<Output>& outputs, size_t count, bool refill) {
+            return self.repeat(handle(queue), as_bytes(inputs, outputs), count, refill);
+          },
+          nb::arg("queue"), nb::arg("inputs").noconvert(), nb::arg("outputs").noconvert(),
+          nb::arg("count"), nb::arg("refill"), nb::call_guard<nb::gil_scoped_release>());
+}

@@ -1,0 +1,203 @@
+#include "replay.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace convserve::opencl {
+namespace {
+
+// Copies through pinned memory go in pieces, so that the host's memcpy overlaps the transfer.
+constexpr size_t kPiece = 1 << 20;
+
+double profiled_seconds(Handle event) {
+  uint64_t start = 0, end = 0;
+  check(clGetEventProfilingInfo(event, kProfilingStart, sizeof start, &start, nullptr), "timing");
+  check(clGetEventProfilingInfo(event, kProfilingEnd, sizeof end, &end, nullptr), "timing");
+  return end > start ? static_cast<double>(end - start) * 1e-9 : 0.0;
+}
+
+double lap(Clock::time_point& since) {
+  const auto before = std::exchange(since, Clock::now());
+  return Seconds(since - before).count();
+}
+
+}  // namespace
+
+// One pass over the queue. However it ends, the device has then let go of the caller's arrays.
+class Replay::Call {
+ public:
+  Call(Replay& replay, Handle queue, std::span<const Bytes> arrays)
+      : replay_(replay), queue_(queue), arrays_(arrays), borrowed_(arrays.size()) {
+    if (!std::ranges::equal(arrays, replay.ports_, {}, &Bytes::size, &Port::size))
+      throw std::invalid_argument("the arrays are not the plan's, in number or in size");
+    for (size_t port = 0; port < arrays.size(); ++port) bind(port);
+  }
+
+  ~Call() {
+    if (std::uncaught_exceptions()) clFinish(queue_);
+  }
+
+  void upload() {
+    for (size_t index = 0; index < replay_.input_count_; ++index) {
+      const Port& port = replay_.ports_[index];
+      if (borrowed_[index]) continue;
+      if (!port.pinned) {
+        write(port, 0, port.size, arrays_[index].data(), /*blocking=*/true);
+        continue;
+      }
+      for (size_t at = 0; at < port.size; at += kPiece) {
+        const size_t size = std::min(kPiece, port.size - at);
+        std::memcpy(port.pinned + at, arrays_[index].data() + at, size);
+        write(port, at, size, port.pinned + at, /*blocking=*/false);
+        if (at + size < port.size) flush();
+      }
+    }
+  }
+
+  // Events cost time, so only the launches from `first_event` on get one.
+  std::vector<Event> launch(size_t first_event) {
+    std::vector<Event> events;
+    for (size_t index = 0; index < replay_.launches_.size(); ++index) {
+      const Launch& it = replay_.launches_[index];
+      Handle event = nullptr;
+      check(clEnqueueNDRangeKernel(queue_, it.kernel, 3, nullptr, it.grid.data(), it.local.data(),
+                                   0, nullptr, index >= first_event ? &event : nullptr),
+            it.name.c_str());
+      if (event) events.emplace_back(event);
+    }
+    return events;
+  }
+
+  void start_download() {
+    for (size_t index = replay_.input_count_; index < arrays_.size(); ++index) {
+      const Port& port = replay_.ports_[index];
+      const Bytes array = arrays_[index];
+      if (borrowed_[index]) {
+        pending_.push_back({publish(borrowed_[index].get(), port.size), {}, nullptr});
+      } else if (!port.pinned) {
+        pending_.push_back({read(port, 0, port.size, array.data()), {}, nullptr});
+      } else {
+        for (size_t at = 0; at < port.size; at += kPiece) {
+          const Bytes piece = array.subspan(at, std::min(kPiece, port.size - at));
+          pending_.push_back(
+              {read(port, at, piece.size(), port.pinned + at), piece, port.pinned + at});
+        }
+      }
+    }
+  }
+
+  void finish_download() {
+    for (const Pending& it : pending_) {
+      replay_.copy_waiter_.wait(it.arrived.get());
+      if (it.from) std::memcpy(it.to.data(), it.from, it.to.size());
+    }
+  }
+
+  void flush() { check(clFlush(queue_), "clFlush"); }
+
+ private:
+  struct Pending {
+    Event arrived;
+    Bytes to;
+    const std::byte* from;  // null if nothing is left to copy
+  };
+
+  // Points the kernels at the caller's array if the device can use it in place.
+  void bind(size_t index) {
+    const Port& port = replay_.ports_[index];
+    void* data = arrays_[index].data();
+    Handle buffer = port.buffer;
+    if (port.borrow_alignment && reinterpret_cast<uintptr_t>(data) % port.borrow_alignment == 0) {
+      const uint64_t access = index < replay_.input_count_ ? kMemReadOnly : kMemReadWrite;
+      int32_t code = 0;
+      buffer = clCreateBuffer(replay_.context_, access | kMemUseHostPtr, port.size, data, &code);
+      check(code, "clCreateBuffer");
+      borrowed_[index].reset(buffer);
+      replay_.displaced_[index] = true;
+    }
+    if (!replay_.displaced_[index]) return;
+    for (const auto& [launch, argument] : port.uses) {
+      check(clSetKernelArg(replay_.launches_.at(launch).kernel, argument, sizeof buffer, &buffer),
+            "clSetKernelArg");
+    }
+    replay_.displaced_[index] = buffer != port.buffer;
+  }
+
+  void write(const Port& port, size_t at, size_t size, const void* from, bool blocking) {
+    check(clEnqueueWriteBuffer(queue_, port.buffer, blocking, at, size, from, 0, nullptr, nullptr),
+          "the upload");
+  }
+
+  Event read(const Port& port, size_t at, size_t size, void* to) {
+    Handle event = nullptr;
+    check(clEnqueueReadBuffer(queue_, port.buffer, false, at, size, to, 0, nullptr, &event),
+          "the download");
+    return Event(event);
+  }
+
+  // Only mapping a borrowed array promises that the host sees what the device wrote to it.
+  Event publish(Handle buffer, size_t size) {
+    int32_t code = 0;
+    void* mapped =
+        clEnqueueMapBuffer(queue_, buffer, false, kMapRead, 0, size, 0, nullptr, nullptr, &code);
+    check(code, "clEnqueueMapBuffer");
+    Handle event = nullptr;
+    check(clEnqueueUnmapMemObject(queue_, buffer, mapped, 0, nullptr, &event), "unmapping");
+    return Event(event);
+  }
+
+  Replay& replay_;
+  Handle queue_;
+  std::span<const Bytes> arrays_;
+  std::vector<Buffer> borrowed_;
+  std::vector<Pending> pending_;
+};
+
+Replay::Replay(Handle context, bool driver_spins, std::vector<Launch> launches,
+               std::vector<Port> ports, size_t input_count)
+    : context_(context),
+      driver_spins_(driver_spins),
+      launches_(std::move(launches)),
+      ports_(std::move(ports)),
+      input_count_(input_count),
+      displaced_(ports_.size()),
+      compute_waiter_(driver_spins),
+      copy_waiter_(driver_spins) {
+  if (launches_.empty()) throw std::invalid_argument("the plan launches nothing");
+}
+
+Timings Replay::run(Handle queue, std::span<const Bytes> arrays, bool timed) {
+  Timings timings{};
+  auto since = Clock::now();
+  Call call(*this, queue, arrays);
+  call.upload();
+  timings.upload = lap(since);
+  const std::vector<Event> events = call.launch(timed ? 0 : launches_.size() - 1);
+  call.start_download();
+  call.flush();
+  compute_waiter_.wait(events.back().get());
+  timings.compute = lap(since);
+  call.finish_download();
+  timings.download = lap(since);
+  if (timed) {
+    for (const Event& event : events) timings.kernels.push_back(profiled_seconds(event.get()));
+  }
+  return timings;
+}
+
+double Replay::repeat(Handle queue, std::span<const Bytes> arrays, size_t count, bool refill) {
+  if (count == 0) return 0.0;
+  Call call(*this, queue, arrays);
+  if (refill) {
+    call.upload();
+    check(clFinish(queue), "clFinish");
+  }
+  auto since = Clock::now();
+  while (--count) call.launch(launches_.size());
+  const std::vector<Event> last = call.launch(launches_.size() - 1);
+  call.flush();
+  Waiter(driver_spins_).wait(last.back().get());
+  return lap(since);
+}
+
+}  // namespace convserve::opencl

@@ -1,0 +1,60 @@
+// A Plan's launches on one queue: upload, enqueue, download. Python owns every handle given here.
+#pragma once
+
+#include <array>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "driver.h"
+#include "waiter.h"
+
+namespace convserve::opencl {
+
+using Bytes = std::span<std::byte>;
+
+struct Launch {
+  Handle kernel;  // with its arguments set
+  std::string name;
+  std::array<size_t, 3> grid, local;
+};
+
+// One of the call's inputs or outputs.
+struct Port {
+  Handle buffer;
+  size_t size;
+  std::byte* pinned;        // host memory to copy through; null where the device shares the host's
+  size_t borrow_alignment;  // an array aligned to this is used in place; 0 for never
+  std::vector<std::pair<size_t, uint32_t>> uses;  // launch and argument
+};
+
+struct Timings {
+  double upload, compute, download;
+  std::vector<double> kernels;
+};
+
+class Replay {
+ public:
+  Replay(Handle context, bool driver_spins, std::vector<Launch> launches, std::vector<Port> ports,
+         size_t input_count);
+
+  // `arrays` has one for each port, inputs first. `timed` needs a queue that profiles.
+  Timings run(Handle queue, std::span<const Bytes> arrays, bool timed);
+
+  // Seconds for `count` rounds of launches. With `refill` it first uploads the inputs again.
+  double repeat(Handle queue, std::span<const Bytes> arrays, size_t count, bool refill);
+
+ private:
+  class Call;
+
+  Handle context_;
+  bool driver_spins_;
+  std::vector<Launch> launches_;
+  std::vector<Port> ports_;
+  size_t input_count_;
+  std::vector<bool> displaced_;  // ports whose kernel arguments name a borrowed array
+  Waiter compute_waiter_, copy_waiter_;
+};
+
+}  // namespace convserve::opencl

@@ -1,0 +1,38 @@
+#include "waiter.h"
+
+#include <algorithm>
+#include <thread>
+
+namespace convserve::opencl {
+namespace {
+
+// A sleep ends about this late, Linux's timer slack and the wake-up together.
+constexpr Seconds kOversleep{60e-6};
+constexpr Seconds kLongestNap{1e-3};
+
+bool finished(Handle event) {
+  int32_t status = 0;
+  check(clGetEventInfo(event, kEventStatus, sizeof status, &status, nullptr), "clGetEventInfo");
+  check(status, "a command on the device");
+  return status == 0;
+}
+
+}  // namespace
+
+void Waiter::wait(Handle event) {
+  if (!driver_spins_) return check(clWaitForEvent(event), "a command on the device");
+  const auto start = Clock::now();
+  Seconds unfinished{0};
+  while (!finished(event)) {
+    unfinished = Clock::now() - start;
+    const Seconds left = expected_ - unfinished;
+    if (std::chrono::abs(left) < kOversleep) continue;
+    // Once it is late, naps grow with the delay, and so add at most a few percent to it.
+    const Seconds nap = left > Seconds{0} ? left / 2 : -left / 32;
+    std::this_thread::sleep_for(std::min(nap, kLongestNap));
+  }
+  // It follows a slow run only a little, or one stall would make the next calls oversleep.
+  expected_ = std::min(unfinished, 1.25 * expected_ + kOversleep);
+}
+
+}  // namespace convserve::opencl
