@@ -48,4 +48,10 @@ foreach(isa portable portable16 neon avx2 avx512)
   endif()
 endforeach()
 
+# Run only where cpu/half.py finds half arithmetic.
+if(TARGET kernels_neon)
+  target_sources(kernels_neon PRIVATE half/gemm.cpp)
+  set_source_files_properties(half/gemm.cpp PROPERTIES COMPILE_OPTIONS -march=armv8.2-a+fp16)
+endif()
+
 install(TARGETS _native LIBRARY DESTINATION convserve/engine/cpu)

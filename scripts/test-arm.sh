@@ -17,7 +17,8 @@ fi
 scripts/build-native.sh "$build" "$build/site" \
   -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
   -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ -DCMAKE_CXX_FLAGS="-idirafter $sysroot/usr/include" \
-  -DPython_EXECUTABLE="$sysroot/python" -DCONVSERVE_ISAS="neon"
+  -DPython_EXECUTABLE="$sysroot/python" -DPython_INCLUDE_DIR="$(echo "$sysroot"/usr/include/python3.*)" \
+  -DCONVSERVE_ISAS=neon
 
 emulated_pytest() {
   echo "As $1:"

@@ -39,11 +39,12 @@ class CpuDevice(Device):
     ) -> None:
         # The algorithms' modules import this one.
         from convserve.engine.cpu.algorithms import ALGORITHMS
+        from convserve.engine.cpu.half import half_algorithms
 
         super().__init__(budget or Unlimited())
         usable = _checked_cores(cores)
-        self.algorithms = ALGORITHMS
         self.isa = _checked_isa(isa)
+        self.algorithms = (*ALGORITHMS, *half_algorithms(self.isa))
         self.lanes, self.registers = _native.instruction_sets()[self.isa]
         self.threads = _checked_threads(threads, len(usable))
         # The smallest of a big.LITTLE chip's caches; many Arm boards report none.
