@@ -29,6 +29,10 @@ def generate(target: Path) -> None:
     protoc(f"--python_out={target}", f"--mypy_out=quiet:{target}", *PROTO.glob("convserve/v1/*"))
     for module in target.glob("convserve/v1/*_pb2.py"):
         module.write_text(VERSION_GATE.sub("", module.read_text()))
+    # A descriptor set, not a module: it must stay out of protobuf's default pool.
+    descriptors = target / "convserve/wire/inference.binpb"
+    descriptors.parent.mkdir(exist_ok=True)
+    protoc(f"--descriptor_set_out={descriptors}", PROTO / "inference/inference.proto")
 
 
 if __name__ == "__main__":

@@ -11,12 +11,13 @@ import grpc
 from convserve.client import calls, layers
 from convserve.client.exchange import Inputs
 from convserve.client.session import Deadline, Rpc, Session, Steps
-from convserve.client.streams import Frame, FrameResult, converse
+from convserve.client.streams import Conversation, Frame, FrameResult, converse
 from convserve.errors import Error
 from convserve.wire.failures import error_of
 
 P = ParamSpec("P")
 T = TypeVar("T")
+Frames = Iterable[Inputs | Frame] | AsyncIterable[Inputs | Frame]
 
 
 def _awaited(
@@ -44,7 +45,7 @@ class AsyncClient(Session):
     async def stream(
         self,
         name: str,
-        frames: Iterable[Inputs | Frame] | AsyncIterable[Inputs | Frame],
+        frames: Frames,
         *,
         keep: str = "all",
         timeout: float | None = None,
@@ -52,25 +53,23 @@ class AsyncClient(Session):
     ) -> AsyncIterator[FrameResult]:
         """As `Client.stream`, for `async for`. `frames` may be asynchronous too."""
         deadline = Deadline(timeout)
-        conversation = await self._drive(converse(self, name, keep, options, deadline))
-
-        async def requests() -> AsyncIterator[bytes]:
-            try:
-                async for frame in _each(frames):
-                    yield conversation.encode(frame)
-            except Exception as failure:
-                conversation.failure = failure
-
+        outgoing: asyncio.Queue[bytes | None] = asyncio.Queue()
+        steps = converse(self, name, keep, options, outgoing.put_nowait, deadline)
+        conversation = await self._drive(steps)
+        room = asyncio.Semaphore(conversation.window - 1)
         call = self._begin("RunStream", None, deadline.left())
-        writer = asyncio.create_task(_write(call, requests()))
+        helpers = asyncio.gather(_write(call, outgoing), _draw(frames, conversation, room))
         try:
             async for reply in call:
-                yield conversation.decode(reply)
+                result = conversation.decode(reply)
+                room.release()
+                yield result
         except grpc.RpcError as failed:
             raise error_of(failed) from None
         finally:
-            writer.cancel()
             call.cancel()
+            helpers.cancel()
+            await asyncio.gather(helpers, return_exceptions=True)
         conversation.finish()
 
     async def close(self) -> None:
@@ -129,9 +128,16 @@ async def _each(items: Iterable[T] | AsyncIterable[T]) -> AsyncIterator[T]:
             yield item
 
 
-async def _write(call: Any, requests: AsyncIterator[bytes]) -> None:
+async def _draw(frames: Frames, conversation: Conversation, room: asyncio.Semaphore) -> None:
+    with conversation.drawing():
+        async for frame in _each(frames):
+            conversation.offer(frame)
+            await (room.acquire() if conversation.keeps_all else asyncio.sleep(0))
+
+
+async def _write(call: Any, outgoing: asyncio.Queue[bytes | None]) -> None:
     """A failed write means that the call has ended, and the reader is told why."""
     with suppress(grpc.RpcError, asyncio.InvalidStateError):
-        async for request in requests:
+        while (request := await outgoing.get()) is not None:
             await call.write(request)
         await call.done_writing()

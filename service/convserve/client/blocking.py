@@ -1,8 +1,10 @@
 """The client whose methods wait for their result."""
 
 import functools
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
+from queue import SimpleQueue
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 import grpc
@@ -10,7 +12,7 @@ import grpc
 from convserve.client import calls, layers
 from convserve.client.exchange import Inputs
 from convserve.client.session import Deadline, Rpc, Session, Steps
-from convserve.client.streams import Frame, FrameResult, converse
+from convserve.client.streams import Conversation, Frame, FrameResult, converse
 from convserve.errors import Error
 from convserve.wire.failures import error_of
 
@@ -55,17 +57,21 @@ class Client(Session):
         is dropped for a newer one. `frames` is read on another thread.
         """
         deadline = Deadline(timeout)
-        conversation = self._drive(converse(self, name, keep, options, deadline))
-
-        def requests() -> Iterator[bytes]:
-            try:
-                for frame in frames:
-                    yield conversation.encode(frame)
-            except Exception as failure:
-                conversation.failure = failure
-
-        call = self._begin("RunStream", requests(), deadline.left())
-        yield from map(conversation.decode, _replies(call))
+        outgoing: SimpleQueue[bytes | None] = SimpleQueue()
+        conversation = self._drive(converse(self, name, keep, options, outgoing.put, deadline))
+        room = threading.Semaphore(conversation.window - 1)
+        call = self._begin("RunStream", iter(outgoing.get, None), deadline.left())
+        threading.Thread(target=_draw, args=(frames, conversation, room), daemon=True).start()
+        try:
+            for reply in _replies(call):
+                result = conversation.decode(reply)
+                room.release()
+                yield result
+        finally:
+            conversation.over = True
+            call.cancel()
+            room.release()
+            outgoing.put(None)
         conversation.finish()
 
     def close(self) -> None:
@@ -121,3 +127,15 @@ def _replies(call: Any) -> Iterator[bytes]:
         raise error_of(failed) from None
     finally:
         call.cancel()
+
+
+def _draw(
+    frames: Iterable[Inputs | Frame], conversation: Conversation, room: threading.Semaphore
+) -> None:
+    with conversation.drawing():
+        for frame in frames:
+            conversation.offer(frame)
+            if conversation.keeps_all and not conversation.over:
+                room.acquire()
+            if conversation.over:
+                return

@@ -1,7 +1,10 @@
 """A stream's frames and results, matched up in order."""
 
 import itertools
+import threading
 from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,7 +14,7 @@ from convserve.client.exchange import Crop, Exchange, Inputs, Options, Out
 from convserve.client.records import Reply
 from convserve.client.regions import Regions
 from convserve.client.session import Deadline, Session, Steps
-from convserve.errors import Error
+from convserve.errors import Error, InvalidArgument
 from convserve.model import checks
 from convserve.model.options import checked_layer_name
 from convserve.v1 import service_pb2 as pb
@@ -19,6 +22,10 @@ from convserve.wire import payloads
 from convserve.wire.calls import STREAM_RESPONSE_PLACES
 from convserve.wire.enums import KEEPS
 from convserve.wire.failures import decode_failure
+
+Send = Callable[[bytes | None], None]  # None ends the requests
+
+_WINDOWS = {"all": 8, "newest": 2}
 
 
 class Frame(NamedTuple):
@@ -48,59 +55,103 @@ class FrameResult:
         return self.reply.output
 
 
+class _Outgoing(NamedTuple):
+    id: int
+    exchange: Exchange | Error
+    dropped: list[int]  # here, without being sent
+
+
 class Conversation:
-    """One thread or task may encode while another decodes."""
+    """One thread or task offers frames while another decodes results.
 
-    def __init__(self, options: Options, keep: str, regions: Regions | None) -> None:
-        self._options = options
+    gRPC would buffer thousands of small results for a slow reader, all of them stale. So only
+    a few frames are ever sent and unread, and one more is held.
+    """
+
+    def __init__(self, options: Options, keep: str, regions: Regions | None, send: Send) -> None:
         self._keep = KEEPS.number("keep", keep)
+        self.keeps_all = keep == "all"
+        self.window = _WINDOWS[keep]
+        self.over = False
+        self._options = options
         self._regions = regions
+        self._send = send
         self._count = itertools.count()
-        self._waiting: deque[Exchange | Error] = deque()
-        self.failure: Exception | None = None  # of the caller's iterator, which gRPC would swallow
+        self._lock = threading.Lock()
+        self._unread: deque[_Outgoing] = deque()
+        self._held: tuple[_Outgoing, bytes] | None = None
+        self._exhausted = False
+        self._failure: Exception | None = None
 
-    def encode(self, item: Inputs | Frame) -> bytes:
+    @contextmanager
+    def drawing(self) -> Iterator[None]:
+        """Around the loop over the caller's frames. Its exception is kept for `finish`."""
+        try:
+            yield
+        except Exception as failure:
+            self._failure = failure
+        finally:
+            with self._lock:
+                self._exhausted = True
+                self._flush()
+
+    def offer(self, item: Inputs | Frame) -> None:
         frame, position = item if isinstance(item, Frame) else Frame(item), next(self._count)
         id = position if frame.id is None else checks.whole("id", frame.id, 0, 2**64 - 1)
-        envelope = pb.RunStreamRequest(id=id, keep=self._keep)
-        crop = self._options.crop if frame.crop is None else frame.crop
-        try:
-            exchange = Exchange(frame.x, self._options._replace(crop=crop, out=frame.out))
-            if self._regions is not None:
-                exchange.share_in_place(self._regions)
-            message = exchange.encode(envelope)
-        except Error as error:
-            # An empty frame keeps its place in the order.
-            self._waiting.append(error)
-            return envelope.SerializeToString()
-        self._waiting.append(exchange)
-        return message
+        exchange, message = self._encode(frame, pb.RunStreamRequest(id=id, keep=self._keep))
+        with self._lock:
+            dropped = []
+            if self._held is not None:
+                dropped = self._held[0].dropped
+                dropped.append(self._held[0].id)
+            self._held = _Outgoing(id, exchange, dropped), message
+            self._flush()
 
     def decode(self, data: bytes) -> FrameResult:
         response, payload = payloads.parse(pb.RunStreamResponse, data, STREAM_RESPONSE_PLACES)
-        dropped = tuple(response.dropped)
-        for _ in dropped:
-            self._waiting.popleft()
-        sent = self._waiting.popleft()
+        with self._lock:
+            *skipped, sent = (self._unread.popleft() for _ in range(len(response.dropped) + 1))
+            self._flush()
+        dropped = (*(id for it in skipped for id in (*it.dropped, it.id)), *sent.dropped)
         try:
-            if isinstance(sent, Error):
-                raise sent
+            if isinstance(sent.exchange, Error):
+                raise sent.exchange
             if response.HasField("failure"):
                 raise decode_failure(response.failure)
-            reply = records.reply(response.run, sent.outputs(response.run, payload))
+            reply = records.reply(response.run, sent.exchange.outputs(response.run, payload))
         except Error as error:
             return FrameResult(response.id, None, error, dropped)
         return FrameResult(response.id, reply, None, dropped)
 
     def finish(self) -> None:
-        if self.failure is not None:
-            raise self.failure
+        if self._failure is not None:
+            raise self._failure
+
+    def _encode(
+        self, frame: Frame, envelope: pb.RunStreamRequest
+    ) -> tuple[Exchange | Error, bytes]:
+        crop = self._options.crop if frame.crop is None else frame.crop
+        try:
+            exchange = Exchange(frame.x, self._options._replace(crop=crop, out=frame.out))
+            if self._regions is not None:
+                exchange.share_in_place(self._regions)
+            return exchange, exchange.encode(envelope)
+        except Error as error:
+            return error, envelope.SerializeToString()  # an empty frame keeps its place
+
+    def _flush(self) -> None:
+        if self._held is not None and len(self._unread) < self.window:
+            (frame, message), self._held = self._held, None
+            self._unread.append(frame)
+            self._send(message)
+        if self._exhausted and self._held is None:
+            self._send(None)
 
 
 def converse(
-    session: Session, name: str, keep: str, options: dict[str, Any], deadline: Deadline
+    session: Session, name: str, keep: str, options: dict[str, Any], send: Send, deadline: Deadline
 ) -> Steps[Conversation]:
     if "out" in options:
-        raise TypeError("frames in flight cannot share `out`; give each Frame its own")
+        raise InvalidArgument("frames in flight cannot share one out; give each Frame its own.")
     given = Options(checked_layer_name(name), **options)
-    return Conversation(given, keep, (yield from reachable_regions(session, deadline)))
+    return Conversation(given, keep, (yield from reachable_regions(session, deadline)), send)

@@ -18,15 +18,19 @@ from prometheus_client import CollectorRegistry, ProcessCollector
 from convserve.errors import Error, InvalidArgument
 from convserve.scheduling.tasks import Tasks
 from convserve.server import listeners
+from convserve.server.calls import CallService
 from convserve.server.core import Core
 from convserve.server.exposition import Exposition
 from convserve.server.gate import Gate
+from convserve.server.inference import InferenceService
 from convserve.server.layers import LayerService
 from convserve.server.liveness import Liveness
 from convserve.server.monitoring import MonitoringServer
 from convserve.server.opencl_devices import add_opencl_devices, check_device_names
 from convserve.server.settings import Settings
+from convserve.server.shared_memory import SharedMemory
 from convserve.server.standard import add_health, add_reflection
+from convserve.server.streams import add_streams
 from convserve.server.tls import Certificates
 from convserve.server.tokens import Tokens
 
@@ -63,6 +67,11 @@ class Server:
 
     def _add_services(self) -> None:
         LayerService(self.core, self.gate)
+        memory = SharedMemory(self.settings)
+        if memory.path is not None:
+            self._held.enter_context(memory.listening())
+        add_streams(CallService(self.runner, memory, self.metrics, self.gate), self.gate)
+        InferenceService(self.core, self.liveness, self.gate)
         add_health(self.gate)
         add_reflection(self.gate)
 

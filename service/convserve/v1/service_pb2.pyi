@@ -819,7 +819,9 @@ class RunStreamRequest(_message.Message):
         """A waiting frame is dropped when a newer one arrives."""
 
     class Keep(_Keep, metaclass=_KeepEnumTypeWrapper):
-        """What happens when frames come faster than they are run and read."""
+        """What happens when frames come faster than they are run and read. Results that
+        fit gRPC's buffers count as read, so also limit the frames that you have in flight.
+        """
 
     KEEP_UNSPECIFIED: RunStreamRequest.Keep.ValueType  # 0
     """Stands for ALL."""

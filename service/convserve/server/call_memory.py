@@ -1,0 +1,100 @@
+"""Where one call's tensors lie: in its messages, or in spans of shared memory."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from convserve.engine.tensors import Tensor
+from convserve.errors import FailedPrecondition, InvalidArgument, invalid, shown
+from convserve.model import checks
+from convserve.model.checks import Array
+from convserve.server.shared_memory import SharedMemory
+from convserve.v1.service_pb2 import Destination
+from convserve.v1.tensor_pb2 import Span
+from convserve.wire import payloads
+from convserve.wire.calls import MAX_TENSORS, packed_offsets
+from convserve.wire.failures import DestinationTooSmall
+
+
+class _Use(NamedTuple):
+    region: str
+    start: int
+    end: int
+    field: str
+    written: bool
+
+
+class CallMemory:
+    def __init__(self, memory: SharedMemory, destinations: Sequence[Destination]) -> None:
+        self.spans: dict[str, Span] = {}  # of the outputs that lie in shared memory
+        self._memory = memory
+        self._destinations = destinations
+        self._uses: list[_Use] = []
+
+    def read(self, field: str, span: Span, itemsize: int) -> memoryview:
+        return self._use(field, span, itemsize, written=False).toreadonly()
+
+    def allocate(self, outputs: Mapping[str, Tensor]) -> list[Array]:
+        placed = self._place(outputs) if self._destinations else {}
+        in_message = sum(it.nbytes for name, it in outputs.items() if name not in placed)
+        if in_message > payloads.MAX_MESSAGE_BYTES:
+            raise payloads.too_large(in_message)
+        return [
+            np.ndarray(tensor.stored_shape, tensor.form.dtype, placed.get(name))
+            for name, tensor in outputs.items()
+        ]
+
+    def check_still_attached(self) -> None:
+        """The mapping outlives a release, so the call was safe; but its owner gave it up."""
+        for use in self._uses:
+            if use.region not in self._memory:
+                raise FailedPrecondition(f"the region of {use.field} was released during the call.")
+
+    def _use(self, field: str, span: Span, itemsize: int, written: bool) -> memoryview:
+        view = self._memory.view(field, span)
+        if span.offset % itemsize:
+            raise invalid(f"the offset of {field}", span.offset, f"a multiple of {itemsize}")
+        self._uses.append(_Use(span.region, span.offset, span.offset + span.length, field, written))
+        return view
+
+    def _place(self, outputs: Mapping[str, Tensor]) -> dict[str, memoryview]:
+        checks.whole("the number of destinations", len(self._destinations), 0, MAX_TENSORS)
+        spans = {destination.name: destination.span for destination in self._destinations}
+        if len(spans) < len(self._destinations) or not spans.keys() <= {"", *outputs}:
+            given = [destination.name for destination in self._destinations]
+            expected = f"each at most once, and empty or one of {shown(list(outputs))}"
+            raise invalid("the list of the destinations' names", given, expected)
+        placed: dict[str, memoryview] = {}
+        for name, span in spans.items():
+            names = [name] if name else [it for it in outputs if it not in spans]
+            field = f"the destination of {shown(names)}"
+            placed |= self._fill(field, span, {it: outputs[it] for it in names}) if names else {}
+        self._check_overlap()
+        return placed
+
+    def _fill(self, field: str, span: Span, outputs: dict[str, Tensor]) -> dict[str, memoryview]:
+        view = self._use(field, span, next(iter(outputs.values())).form.itemsize, written=True)
+        sizes = [tensor.nbytes for tensor in outputs.values()]
+        offsets, _ = packed_offsets(sizes)
+        if (needed := offsets[-1] + sizes[-1]) > len(view):
+            error = DestinationTooSmall(f"{field} has {len(view)} bytes; it needs {needed}.")
+            error.required_bytes = needed
+            raise error
+        placed = {}
+        for name, offset, size in zip(outputs, offsets, sizes, strict=True):
+            self.spans[name] = Span(region=span.region, offset=span.offset + offset, length=size)
+            placed[name] = view[offset : offset + size]
+        return placed
+
+    def _check_overlap(self) -> None:
+        """By file, since one memfd may have been attached twice."""
+        furthest: dict[tuple[int, bool], _Use] = {}
+        for use in sorted(self._uses, key=lambda it: it.start):
+            file = self._memory.file_of(use.field, use.region)
+            for written in (True, False) if use.written else (True,):
+                other = furthest.get((file, written))
+                if other is not None and other.end > use.start:
+                    raise InvalidArgument(f"{use.field} overlaps {other.field} in shared memory.")
+            if furthest.setdefault((file, use.written), use).end < use.end:
+                furthest[file, use.written] = use
