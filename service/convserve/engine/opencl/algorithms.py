@@ -3,6 +3,6 @@
 from typing import Any
 
 from convserve.engine.algorithm import Algorithm
-from convserve.engine.opencl import ops
+from convserve.engine.opencl import large, ops
 
-ALGORITHMS: tuple[Algorithm[Any, Any, Any], ...] = (*ops.ALGORITHMS,)
+ALGORITHMS: tuple[Algorithm[Any, Any, Any], ...] = (*large.ALGORITHMS, *ops.ALGORITHMS)

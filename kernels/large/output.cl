@@ -1,0 +1,21 @@
+// Ends sums that already hold their bias: residual, activation, store.
+//
+// options  RESIDUAL: 0 or 1. A test of the pointer would keep each store from overlapping the next
+//          KNOWN_ACTIVATION, if defined: kind, alpha and beta, so that unused limits cost nothing
+#include "common/epilogue.cl"
+
+#ifdef KNOWN_ACTIVATION
+#undef ACTIVATION
+#define ACTIVATION KNOWN_ACTIVATION
+#endif
+
+INLINE void put(float sum, global dst_t* restrict dst, int at, EPILOGUE_PARAMETERS) {
+  if (RESIDUAL) sum += LOAD(DST_TYPE, residual, at);
+  STORE(DST_TYPE, activate(sum, ACTIVATION), dst, at);
+}
+
+// Four neighbours in memory, from a multiple of four.
+INLINE void put4(float4 sum, global dst_t* restrict dst, int at, EPILOGUE_PARAMETERS) {
+  if (RESIDUAL) sum += LOAD4(DST_TYPE, residual, at);
+  STORE4(DST_TYPE, activate4(sum, ACTIVATION), dst, at);
+}

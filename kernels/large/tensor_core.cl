@@ -1,0 +1,265 @@
+// Convolution on NVIDIA's tensor cores, in one launch from the caller's layout and type.
+//
+// A work group makes TILE_ROWS x TILE_COLUMNS pixels; rows run on from one image into the next.
+// In each stage it rounds a few channels of the input patch under that tile into local memory, and
+// every tap then reads the patch at its own offset, while the next stage's patch is on its way.
+// Weights lie as the instruction wants them and go straight to registers, AHEAD steps early.
+// A step is two chunks deep (see warp.cl): two chunks at one tap, or with CHUNKS 1 two taps.
+//
+// src, dst  NCHW or NHWC
+// weight    [group][block of 16 outputs][step][lane], each filter divided by its `scale`
+// grid      work groups by (channel tile, column tile, row tile, group)
+// options   WARP_ROWS: a warp's blocks of 16 pixels; WARP_BLOCKS: its blocks of 16 outputs
+//           PIXEL_WARPS, CHANNEL_WARPS; SLICES: sets of warps that share out a stage's channels
+//           CHUNKS: a slice's share; STAGES; AHEAD; KERNEL_Y, KERNEL_X
+//           the patch's geometry, from patch.py
+#include "common/padding.cl"
+#include "large/output.cl"
+#include "large/sizes.cl"
+#include "large/warp.cl"
+
+#define SLICE_ITEMS (32 * PIXEL_WARPS * CHANNEL_WARPS)
+#define ITEMS (SLICES * SLICE_ITEMS)
+#define TAPS (KERNEL_Y * KERNEL_X)
+#define STEPS ((CHUNKS * TAPS + 1) / 2)
+#define CHUNK_CHANNELS (HALF ? 8 : 4)
+#define STAGE_CHUNKS (SLICES * CHUNKS)
+#define STAGE_CHANNELS (STAGE_CHUNKS * CHUNK_CHANNELS)
+#define PATCH_PIXELS (PATCH_ROWS * PATCH_COLUMNS)
+#define PATCH_SLOTS (STAGE_CHUNKS * PLANE_SLOTS)
+
+// An item fetches FETCH_CHUNKS chunks of each of FETCH_PIXELS pixels. The rest of a pixel's chunks
+// go to SHARERS - 1 other items: its neighbours in NHWC, far ones in NCHW.
+#define FETCH_CHUNKS (STAGE_CHUNKS / SHARERS)
+#define FETCH_ITEMS (ITEMS / SHARERS)
+#define FETCH_PIXELS ((PATCH_PIXELS + FETCH_ITEMS - 1) / FETCH_ITEMS)
+
+// Values stay as they were loaded until they are staged, so that nothing waits for them sooner.
+#define BITS_FLOAT32 uint
+#define BITS_FLOAT16 ushort
+typedef PASTE(BITS_, SRC_TYPE) Bits;
+#define VECTOR_VALUES (16 / (int)sizeof(Bits))
+typedef struct {
+  uint words[CHUNK_CHANNELS];
+} Chunk;
+
+typedef struct {
+  int at, slot;  // in src, or -1 for padding; in a plane of the patch, or -1 past its end
+} Source;
+
+INLINE int slot_of(uint row, uint column) {
+  return row * ROW_SLOTS + column % STEP_X * PHASE_SLOTS + column / STEP_X;
+}
+
+INLINE int tap_slot(int tap) { return slot_of(tap / KERNEL_X * GAP_Y, tap % KERNEL_X * GAP_X); }
+
+// Where a tile row starts when all images' padded rows are stacked.
+INLINE uint stacked_row(uint row, uint image_rows) {
+  return row * STEP_Y + row / image_rows * HALO_ROWS;
+}
+
+INLINE Source source_of(uint pixel, int first_row, int first_column, int image_rows, int group,
+                        Sizes size) {
+  const uint row = pixel / PATCH_COLUMNS, column = pixel % PATCH_COLUMNS;
+  uint image = stacked_row(first_row, image_rows) + row;
+  int y = take(&image, image_rows * STEP_Y + HALO_ROWS) * SKIP_Y - size.top;
+  int x = (first_column * STEP_X + column) * SKIP_X - size.left;
+  y = padded_index(y, size.height, size.padding_mode);
+  x = padded_index(x, size.width, size.padding_mode);
+  Source source = {-1, pixel < PATCH_PIXELS ? slot_of(row, column) : -1};
+  if ((y | x | source.slot) >= 0 && image < size.images)
+    source.at = src_at(image, group * size.inputs, y * size.width + x, size.groups * size.inputs,
+                       size.height * size.width);
+  return source;
+}
+
+INLINE bool wide_loads(Sizes size) {
+  return SRC_LAYOUT == NHWC && size.inputs % CHUNK_CHANNELS == 0;
+}
+
+INLINE void fetch(Chunk chunks[FETCH_PIXELS][FETCH_CHUNKS], global const Bits* restrict src,
+                  const Source* sources, int first_channel, Sizes size) {
+  const int step = SRC_LAYOUT == NHWC ? 1 : size.height * size.width;
+  const bool whole = size.inputs % STAGE_CHANNELS == 0;
+  UNROLL for (int p = 0; p < FETCH_PIXELS; ++p) {
+    global const Bits* from = src + (sources[p].at + first_channel * step);
+    UNROLL for (int k = 0; k < FETCH_CHUNKS; ++k) {
+      UNROLL for (int c = 0; c < CHUNK_CHANNELS; ++c) {
+        const int channel = k * SHARERS * CHUNK_CHANNELS + c;
+        const bool real = sources[p].at >= 0 & (whole || first_channel + channel < size.inputs);
+        uint* words = chunks[p][k].words;
+        if (!wide_loads(size)) {
+          words[c] = 0;
+          if (real) words[c] = from[channel * step];
+        } else if (c % VECTOR_VALUES == 0) {
+          uint4 four = 0;
+          if (real) four = *(global const uint4*)(from + channel);
+          words[c] = four.x, words[c + 1] = four.y, words[c + 2] = four.z, words[c + 3] = four.w;
+        }
+      }
+    }
+  }
+}
+
+INLINE uint operand_word(const uint* words, int i, Sizes size) {
+  if (!HALF) return to_tf32(as_float(words[i]));
+  if (sizeof(Bits) == 4) return to_halves(as_float(words[2 * i]), as_float(words[2 * i + 1]));
+  return wide_loads(size) ? words[i] : words[2 * i] | words[2 * i + 1] << 16;
+}
+
+INLINE void stage(local uint4* planes, Chunk chunks[FETCH_PIXELS][FETCH_CHUNKS],
+                  const Source* sources, Sizes size) {
+  UNROLL for (int p = 0; p < FETCH_PIXELS; ++p) {
+    if ((p + 1) * FETCH_ITEMS > PATCH_PIXELS && sources[p].slot < 0) continue;
+    UNROLL for (int k = 0; k < FETCH_CHUNKS; ++k) {
+      const uint* words = chunks[p][k].words;
+      planes[k * SHARERS * PLANE_SLOTS + sources[p].slot] =
+          (uint4)(operand_word(words, 0, size), operand_word(words, 1, size),
+                  operand_word(words, 2, size), operand_word(words, 3, size));
+    }
+  }
+}
+
+// Lanes 16 to 31 point at a step's second chunk. An odd last tap is read twice, with zero weights.
+INLINE int step_slot(int step, bool second) {
+  if (CHUNKS > 1) return (step / TAPS * 2 + second) * PLANE_SLOTS + tap_slot(step % TAPS);
+  return second ? tap_slot(min(2 * step + 1, TAPS - 1)) : tap_slot(2 * step);
+}
+
+typedef float Sums[WARP_ROWS][WARP_BLOCKS][8];
+#define EACH_BLOCK(b) UNROLL for (int b = 0; b < WARP_BLOCKS; ++b)
+#define EACH_ROW(r) UNROLL for (int r = 0; r < WARP_ROWS; ++r)
+
+// Leaves the totals of row block r with slice r % SLICES.
+INLINE void join_slices(Sums sums, local float4* shared, int slice, int item) {
+  EACH_ROW(r) {
+    barrier(CLK_LOCAL_MEM_FENCE);
+    UNROLL for (int v = 0; v < 2 * WARP_BLOCKS; ++v) {
+      const float* sum = sums[r][v / 2] + v % 2 * 4;
+      if (slice != r % SLICES)
+        shared[v * ITEMS + slice * SLICE_ITEMS + item] = (float4)(sum[0], sum[1], sum[2], sum[3]);
+    }
+    barrier(CLK_LOCAL_MEM_FENCE);
+    if (slice != r % SLICES) continue;
+    UNROLL for (int v = 0; v < 2 * WARP_BLOCKS; ++v) {
+      float* sum = sums[r][v / 2] + v % 2 * 4;
+      UNROLL for (int s = 1; s < SLICES; ++s) {
+        const float4 other = shared[v * ITEMS + (r + s) % SLICES * SLICE_ITEMS + item];
+        sum[0] += other.x, sum[1] += other.y, sum[2] += other.z, sum[3] += other.w;
+      }
+    }
+  }
+}
+
+// Four channels of one pixel; `left` of them exist.
+INLINE void store_channels(float4 sum, global dst_t* restrict dst, int at, int left, Sizes size,
+                           EPILOGUE_PARAMETERS) {
+  const int step = DST_LAYOUT == NHWC ? 1 : size.out_height * size.out_width;
+  if (size.outputs % (16 * WARP_BLOCKS * CHANNEL_WARPS) == 0) left = 4;
+  if (DST_LAYOUT == NHWC && size.outputs % 4 == 0) {
+    if (left > 0) put4(sum, dst, at, EPILOGUE);
+    return;
+  }
+  if (left > 0) put(sum.x, dst, at, EPILOGUE);
+  if (left > 1) put(sum.y, dst, at + step, EPILOGUE);
+  if (left > 2) put(sum.z, dst, at + 2 * step, EPILOGUE);
+  if (left > 3) put(sum.w, dst, at + 3 * step, EPILOGUE);
+}
+
+// `bias` and `scale` are padded to whole blocks in each group. `image_rows` is the output's height,
+// or more if tiles are not to cross from one image into the next.
+kernel GROUP_OF(ITEMS) void tensor_core(global const Bits* restrict src,
+                                        global const uint4* restrict weight,
+                                        global const float* restrict scale,
+                                        global dst_t* restrict dst, SIZE_PARAMETERS,
+                                        int image_rows, EPILOGUE_PARAMETERS) {
+  local uint4 shared[LARGER(SMALLER(STAGES, 2) * PATCH_SLOTS,
+                            SLICES > 1 ? 2 * WARP_BLOCKS * ITEMS : 0)];
+  const Sizes size = {SIZES};
+  image_rows = IMAGE_ROWS;
+  const uint item = get_local_id(0), lane = item % 32;
+  const int blocks = ceil_div(size.outputs, 16);
+  uint tile = get_group_id(0), warp = item / 32;
+  int first_block = take(&tile, ceil_div(blocks, WARP_BLOCKS * CHANNEL_WARPS)) * CHANNEL_WARPS;
+  first_block = (first_block + take(&warp, CHANNEL_WARPS)) * WARP_BLOCKS;
+  const int first_pixel = take(&warp, PIXEL_WARPS) * WARP_ROWS * 16, slice = take(&warp, SLICES);
+  const int first_column = take(&tile, ceil_div(size.out_width, TILE_COLUMNS)) * TILE_COLUMNS;
+  const int first_row = take(&tile, ceil_div(size.images * image_rows, TILE_ROWS)) * TILE_ROWS;
+  const int group = take(&tile, size.groups);
+
+  const int sharer = SRC_LAYOUT == NHWC ? item % SHARERS : item / FETCH_ITEMS % SHARERS;
+  const int fetcher = SRC_LAYOUT == NHWC ? item / SHARERS : item % FETCH_ITEMS;
+  Source sources[FETCH_PIXELS];
+  UNROLL for (int p = 0; p < FETCH_PIXELS; ++p)
+    sources[p] =
+        source_of(fetcher + p * FETCH_ITEMS, first_row, first_column, image_rows, group, size);
+  Chunk chunks[FETCH_PIXELS][FETCH_CHUNKS];
+  fetch(chunks, src, sources, sharer * CHUNK_CHANNELS, size);
+
+  global const uint4* filters[WARP_BLOCKS];
+  uint4 ring[AHEAD][WARP_BLOCKS];
+  EACH_BLOCK(b) {
+    const int block = group * blocks + min(first_block + b, blocks - 1);
+    filters[b] = weight + ((block * STAGES * SLICES + slice) * STEPS * 32 + lane);
+    UNROLL for (int step = 0; step < AHEAD; ++step) ring[step][b] = filters[b][step * 32];
+  }
+  int slots[WARP_ROWS];
+  Sums sums;
+  EACH_ROW(r) {
+    uint row = min(first_pixel + r * 16 + (int)lane % 16, TILE_ROWS * TILE_COLUMNS - 1);
+    const int column = take(&row, TILE_COLUMNS);
+    row = stacked_row(first_row + row, image_rows) - stacked_row(first_row, image_rows);
+    slots[r] = slice * CHUNKS * PLANE_SLOTS + row * ROW_SLOTS + column;
+    EACH_BLOCK(b) UNROLL for (int i = 0; i < 8; ++i) sums[r][b][i] = 0.0f;
+  }
+
+  _Pragma("unroll 1") for (int s = 0; s < STAGES; ++s) {
+    local uint4* patch = shared + (s & 1) * PATCH_SLOTS;
+    stage(patch + sharer * PLANE_SLOTS, chunks, sources, size);
+    barrier(CLK_LOCAL_MEM_FENCE);
+    const bool more = s + 1 < STAGES;
+    if (more) fetch(chunks, src, sources, (s + 1) * STAGE_CHANNELS + sharer * CHUNK_CHANNELS, size);
+    UNROLL for (int step = 0; step < STEPS; ++step) {
+      uint4* held = ring[step % AHEAD];
+      EACH_ROW(r) {
+        const uint4 pixels = load_matrices(patch + slots[r] + step_slot(step, lane >= 16));
+        EACH_BLOCK(b) {
+          multiply_matrices(sums[r][b], pixels, held[b].lo);
+          multiply_matrices(sums[r][b] + 4, pixels, held[b].hi);
+        }
+      }
+      EACH_BLOCK(b) {
+        if (step + AHEAD < STEPS) held[b] = filters[b][(step + AHEAD) * 32];
+        else if (more) held[b] = filters[b][(SLICES * STEPS + step % AHEAD) * 32];
+      }
+    }
+    EACH_BLOCK(b) filters[b] += SLICES * STEPS * 32;
+  }
+  if (SLICES > 1) join_slices(sums, (local float4*)shared, slice, item % SLICE_ITEMS);
+
+  // Packing gave lane 4g + t the four channels from 4t.
+  const int channels = size.groups * size.outputs, plane = size.out_height * size.out_width;
+  const int first_channel = first_block * 16 + lane % 4 * 4;
+  float4 scales[WARP_BLOCKS], offsets[WARP_BLOCKS];
+  EACH_BLOCK(b) {
+    const int at = (group * blocks + min(first_block + b, blocks - 1)) * 16 + lane % 4 * 4;
+    scales[b] = LOAD4(FLOAT32, scale, at), offsets[b] = LOAD4(FLOAT32, bias, at);
+  }
+  UNROLL for (int i = 0; i < 2 * WARP_ROWS; ++i) {
+    uint row = first_pixel + i * 8 + lane / 4;
+    const int x = first_column + take(&row, TILE_COLUMNS);
+    uint image = first_row + row;
+    const int y = take(&image, image_rows);
+    if (slice != i / 2 % SLICES || row >= TILE_ROWS || x >= size.out_width ||
+        y >= size.out_height || image >= size.images)
+      continue;
+    const int at = dst_at(image, group * size.outputs + first_channel, y * size.out_width + x,
+                          channels, plane);
+    EACH_BLOCK(b) {
+      const float* sum = sums[i / 2][b] + i % 2 * 2;
+      store_channels((float4)(sum[0], sum[1], sum[4], sum[5]) * scales[b] + offsets[b], dst,
+                     at + b * 16 * (DST_LAYOUT == NHWC ? 1 : plane),
+                     size.outputs - first_channel - b * 16, size, EPILOGUE);
+    }
+  }
+}

@@ -1,0 +1,111 @@
+// Winograd's transforms around a batched GEMM, on NCHW images. A work item takes one tile of one
+// channel. A dilated layer's tiles interleave, so that neighbouring items touch neighbouring pixels.
+//
+// transformed  float [tile row][tile column][channel][tile, padded to 4]
+// grid         (channels * padded tiles), which may overshoot
+// options      OUT_Y, OUT_X: a tile's outputs; IN_Y, IN_X: its inputs
+//              SOURCE_Y, SOURCE_X, DESTINATION_Y, DESTINATION_X: the matrices, row by row
+//              ITEMS: the work-group size
+#include "common/padding.cl"
+#include "large/output.cl"
+#include "large/sizes.cl"
+
+typedef struct {
+  int channel, image, y, x;  // the image is past the last for a tile that only pads
+  int stride;                // between a tile's transformed values
+} Tile;
+
+INLINE Tile tile_of(uint index, int channels, Sizes size) {
+  const int down = ceil_div(size.out_height, OUT_Y * size.dilation_y);
+  const int across = ceil_div(size.out_width, OUT_X * size.dilation_x);
+  const int phases = size.dilation_y * size.dilation_x;
+  const int padded = ceil_div(size.images * down * across * phases, 4) * 4;
+  uint rest = take(&index, padded);
+  Tile tile = {index, 0, 0, 0, channels * padded};
+  tile.x = take(&rest, size.dilation_x);
+  tile.x += take(&rest, across) * OUT_X * size.dilation_x;
+  tile.y = take(&rest, size.dilation_y);
+  tile.y += take(&rest, down) * OUT_Y * size.dilation_y;
+  tile.image = rest;
+  return tile;
+}
+
+// One row of a matrix times values `step` apart. Once unrolled, its zeros and ones cost nothing.
+#define DEFINE_COMBINE(name, count, ...)                          \
+  INLINE float name(int row, const float* values, int step) {     \
+    const float matrix[] = {__VA_ARGS__};                         \
+    float sum = -0.0f;                                            \
+    UNROLL for (int i = 0; i < count; ++i) {                      \
+      const float factor = matrix[row * count + i];               \
+      if (factor != 0.0f) sum += factor * values[i * step];       \
+    }                                                             \
+    return sum;                                                   \
+  }
+DEFINE_COMBINE(source_y, IN_Y, SOURCE_Y)
+DEFINE_COMBINE(source_x, IN_X, SOURCE_X)
+DEFINE_COMBINE(destination_y, IN_Y, DESTINATION_Y)
+DEFINE_COMBINE(destination_x, IN_X, DESTINATION_X)
+
+kernel GROUP_OF(ITEMS) void transform_source(global const src_t* restrict src,
+                                             global float* restrict transformed, SIZE_PARAMETERS) {
+  const Sizes size = {SIZES};
+  const int channels = size.groups * size.inputs, index = get_global_id(0);
+  const Tile tile = tile_of(index, channels, size);
+  if (tile.channel >= channels) return;
+  src += (min(tile.image, size.images - 1) * channels + tile.channel) * size.height * size.width;
+
+  float values[IN_Y * IN_X], rows[IN_Y * IN_X];
+  UNROLL for (int i = 0; i < IN_Y * IN_X; ++i) {
+    int y = tile.y + i / IN_X * size.dilation_y - size.top;
+    int x = tile.x + i % IN_X * size.dilation_x - size.left;
+    if (size.padding_mode != ZEROS) {
+      y = padded_index(y, size.height, size.padding_mode);
+      x = padded_index(x, size.width, size.padding_mode);
+    }
+    values[i] = 0.0f;
+    if ((uint)y < size.height & (uint)x < size.width)
+      values[i] = LOAD(SRC_TYPE, src, y * size.width + x);
+  }
+  UNROLL for (int i = 0; i < IN_Y * IN_X; ++i)
+    rows[i] = source_x(i % IN_X, values + i / IN_X * IN_X, 1);
+  UNROLL for (int i = 0; i < IN_Y * IN_X; ++i)
+    transformed[i * tile.stride + index] = source_y(i / IN_X, rows + i % IN_X, IN_X);
+}
+
+// Results change hands through local memory, so that neighbouring items store neighbouring pixels.
+kernel GROUP_OF(ITEMS) void transform_destination(global const float* restrict transformed,
+                                                  global dst_t* restrict dst, SIZE_PARAMETERS,
+                                                  EPILOGUE_PARAMETERS) {
+  local float results[OUT_Y][ITEMS * OUT_X];
+  local int corners[ITEMS], rows_left[ITEMS], columns_left[ITEMS];
+  const Sizes size = {SIZES};
+  const int channels = size.groups * size.outputs, index = get_global_id(0);
+  const uint item = get_local_id(0);
+  const Tile tile = tile_of(index, channels, size);
+  const bool real = tile.channel < channels && tile.image < size.images;
+  columns_left[item] = real ? size.out_width - tile.x : 0;
+  if (real) {
+    float values[IN_Y * IN_X], rows[IN_Y * OUT_X];
+    UNROLL for (int i = 0; i < IN_Y * IN_X; ++i) values[i] = transformed[i * tile.stride + index];
+    const float offset = bias[tile.channel];
+    UNROLL for (int i = 0; i < IN_Y * OUT_X; ++i)
+      rows[i] = destination_x(i % OUT_X, values + i / OUT_X * IN_X, 1);
+    UNROLL for (int i = 0; i < OUT_Y * OUT_X; ++i)
+      results[i / OUT_X][item * OUT_X + i % OUT_X] =
+          destination_y(i / OUT_X, rows + i % OUT_X, OUT_X) + offset;
+    const int plane = tile.image * channels + tile.channel;
+    corners[item] = (plane * size.out_height + tile.y) * size.out_width + tile.x;
+    rows_left[item] = size.out_height - tile.y;
+  }
+  barrier(CLK_LOCAL_MEM_FENCE);
+  UNROLL for (int j = 0; j < OUT_X; ++j) {
+    const uint place = size.dilation_x > 1 ? item * OUT_X + j : j * ITEMS + item;
+    const int owner = place / OUT_X, x = place % OUT_X * size.dilation_x;
+    if (x >= columns_left[owner]) continue;
+    UNROLL for (int i = 0; i < OUT_Y; ++i) {
+      const int y = i * size.dilation_y;
+      if (y < rows_left[owner])
+        put(results[i][place], dst, corners[owner] + y * size.out_width + x, EPILOGUE);
+    }
+  }
+}

@@ -1,0 +1,8 @@
+"""Algorithms for discrete GPUs. They work on the caller's own layout, in few launches."""
+
+from convserve.engine.opencl.large.implicit_gemm import ImplicitGemm
+from convserve.engine.opencl.large.stencil import Stencil
+from convserve.engine.opencl.large.tensor_core import TensorCore
+from convserve.engine.opencl.large.winograd_gemm import WinogradGemm
+
+ALGORITHMS = (ImplicitGemm(), WinogradGemm(), Stencil(), TensorCore())

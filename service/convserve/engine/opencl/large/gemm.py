@@ -1,0 +1,154 @@
+"""Tiles, weights and launches for kernels/large/implicit_gemm.cl."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from convserve.engine.opencl.large.sizes import Sizes
+from convserve.engine.opencl.large.timing import Work, register_limit
+from convserve.engine.opencl.launch import Argument, Launch, Options
+from convserve.engine.opencl.traits import Traits
+from convserve.engine.tensors import ceil_div, round_up
+from convserve.model.checks import Array
+
+_INPUT_BLOCK, _OUTPUT_BLOCK = 16, 4
+_BLOCK_TERMS = 128  # of a block sum
+
+
+class Tile(NamedTuple):
+    channels: int
+    pixels: int
+    item_channels: int
+    item_pixels: int
+    depth: int = 8
+    slices: int = 1
+
+    @property
+    def items(self) -> int:
+        return self.slices * self.channels * self.pixels // (self.item_channels * self.item_pixels)
+
+    @property
+    def local_bytes(self) -> int:
+        staged = 8 * self.depth * (self.channels + self.pixels) * self.slices
+        return max(staged, 64 * self.items if self.slices > 1 else 0)
+
+    @property
+    def registers(self) -> int:
+        staged = self.depth * (self.channels + self.pixels) * self.slices // self.items
+        operands = 2 * (self.item_channels + self.item_pixels)
+        needed = self.item_channels * self.item_pixels + operands + staged + 16
+        return register_limit(self.items, needed)
+
+    def fits(self, traits: Traits) -> bool:
+        return traits.fits((self.items,)) and self.local_bytes <= traits.local_bytes
+
+
+GENERAL_TILES = (
+    Tile(128, 128, 8, 8),
+    Tile(64, 128, 8, 8),
+    Tile(64, 64, 8, 4, slices=2),
+    Tile(32, 32, 4, 4, slices=4),
+)
+_SHAPES = (
+    (128, 128, 8, 8),
+    (128, 128, 16, 8),
+    (64, 256, 8, 8),
+    (64, 128, 8, 8),
+    (128, 64, 8, 8),
+    (32, 256, 8, 8),
+    (32, 128, 8, 8),
+    (64, 64, 8, 8),
+    (32, 64, 8, 8),
+    (64, 64, 8, 4),
+    (64, 32, 8, 4),
+    (32, 64, 8, 4),
+    (32, 32, 8, 4),
+    (32, 32, 4, 4),
+    (16, 32, 4, 4),
+)
+
+
+def all_tiles(sizes: Sizes, traits: Traits) -> Iterator[Tile]:
+    for shape in _SHAPES:
+        for depth in (4,) if sizes.inputs <= 4 else (8, 16):
+            for slices in (1, 2, 4, 8):
+                tile = Tile(*shape, depth, slices)
+                if 64 <= tile.items <= (256 if shape[2] > 8 else 512) and tile.fits(traits):
+                    yield tile
+
+
+def pack_weights(weight: Array) -> Array:
+    """From [group][tap][output][input]."""
+    groups, taps, outputs, inputs = weight.shape
+    shape = groups, taps, round_up(inputs, _INPUT_BLOCK), round_up(outputs, _OUTPUT_BLOCK)
+    packed = np.zeros(shape, np.float32)
+    packed[:, :, :inputs, :outputs] = weight.swapaxes(2, 3)
+    return packed
+
+
+def padding_growth(sizes: Sizes) -> float:
+    padded = round_up(sizes.inputs, _INPUT_BLOCK) * round_up(sizes.outputs, _OUTPUT_BLOCK)
+    return padded / (sizes.inputs * sizes.outputs)
+
+
+class Gemm(NamedTuple):
+    sizes: Sizes
+    tile: Tile
+    aligned: bool  # whether it may count on planes of whole fours
+    splits: int = 1
+
+    @property
+    def units(self) -> int:
+        """Of one slice."""
+        total = ceil_div(self.sizes.inputs, self.tile.depth) * self.sizes.taps
+        return ceil_div(total, self.splits * self.tile.slices)
+
+    @property
+    def groups(self) -> int:
+        sizes, tile = self.sizes, self.tile
+        tiles = ceil_div(sizes.outputs, tile.channels) * ceil_div(sizes.pixels, tile.pixels)
+        return tiles * sizes.groups * self.splits
+
+    @property
+    def load_width(self) -> int:
+        return 4 if self.aligned and self.sizes.pointwise else 1
+
+    def work(self, moved_bytes: float) -> Work:
+        tile = self.tile
+        products = tile.channels * tile.pixels / 128
+        local_reads = products * (1 / tile.item_channels + 1 / tile.item_pixels)
+        fetches = (tile.pixels / self.load_width + tile.channels / 4) / 10
+        unit = tile.depth * (products + local_reads + fetches) + tile.items / tile.slices / 4
+        busy = tile.slices * (self.units * unit + products * (8 if self.aligned else 16))
+        one_item = tile.depth * tile.item_channels * tile.item_pixels
+        waiting = 2500 + self.units * (400 + one_item)
+        return Work(self.groups, tile.items, tile.registers, busy, waiting, moved_bytes)
+
+    def launch(self, options: Options, arguments: tuple[Argument, ...], longest: int) -> Launch:
+        """`options` has the sizes and the output's; `longest` limits a running sum's terms."""
+        sizes, tile = self.sizes, self.tile
+        blocked = self.units * tile.depth > longest
+        depth = sizes.inputs * sizes.taps
+        return Launch(
+            file="large/implicit_gemm",
+            options={
+                **options,
+                "TILE_CHANNELS": tile.channels,
+                "TILE_PIXELS": tile.pixels,
+                "ITEM_CHANNELS": tile.item_channels,
+                "ITEM_PIXELS": tile.item_pixels,
+                "DEPTH": tile.depth,
+                "SLICES": tile.slices,
+                "LOAD_WIDTH": self.load_width,
+                "STORE_WIDTH": 4 if self.aligned else 1,
+                "BLOCK_UNITS": _BLOCK_TERMS // tile.depth if blocked else 0,
+            },
+            registers=0 if blocked else tile.registers,
+            arguments=arguments,
+            grid=(self.groups * tile.items,),
+            local=(tile.items,),
+            stage="gemm",
+            operations=2 * sizes.groups * sizes.pixels * sizes.outputs * depth,
+            detail=f"{sizes.groups} x [{sizes.outputs} x {depth}] [{depth} x {sizes.pixels}]",
+        )

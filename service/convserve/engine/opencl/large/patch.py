@@ -1,0 +1,97 @@
+"""The input patch under a tile of outputs, as kernels/large/tensor_core.cl holds it.
+
+A slot is 16 bytes of local memory. Eight slots are read at once, without a bank conflict if
+they differ modulo eight. So a strided row is stored phase by phase, and rows are padded until
+consecutive outputs have consecutive slots modulo eight even where a tile row ends.
+"""
+
+import math
+from typing import NamedTuple
+
+from convserve.engine.opencl.large.sizes import Sizes
+from convserve.engine.tensors import ceil_div, round_up
+
+
+class Axis(NamedTuple):
+    """In pixels of the patch, which leaves out those that no window touches."""
+
+    skip: int  # input pixels to one of the patch
+    step: int  # between outputs
+    gap: int  # between taps
+    span: int  # of a window
+
+    @classmethod
+    def of(cls, taps: int, stride: int, dilation: int) -> "Axis":
+        skip = math.gcd(stride, dilation) if taps > 1 else stride
+        return cls(skip, stride // skip, dilation // skip, (taps - 1) * dilation // skip + 1)
+
+    def reach(self, outputs: int) -> int:
+        return (outputs - 1) * self.step + self.span
+
+
+class Patch(NamedTuple):
+    y: Axis
+    x: Axis
+    tile_rows: int
+    tile_columns: int
+    image_rows: int  # the output's height, padded if tiles are not to cross into the next image
+
+    @classmethod
+    def under(cls, sizes: Sizes, rows: int, columns: int, crossing: bool) -> "Patch":
+        y = Axis.of(sizes.kernel_y, sizes.stride_y, sizes.dilation_y)
+        x = Axis.of(sizes.kernel_x, sizes.stride_x, sizes.dilation_x)
+        free = y.span <= y.step
+        height = sizes.out_height if crossing or free else round_up(sizes.out_height, rows)
+        return cls(y, x, rows, columns, height)
+
+    @property
+    def halo_rows(self) -> int:
+        """The rows that each new image adds."""
+        return max(0, self.y.span - self.y.step)
+
+    @property
+    def rows(self) -> int:
+        latest_start = self.image_rows - math.gcd(self.image_rows, self.tile_rows)
+        crossings = (latest_start + self.tile_rows - 1) // self.image_rows
+        return self.y.reach(self.tile_rows) + crossings * self.halo_rows
+
+    @property
+    def columns(self) -> int:
+        return self.x.reach(self.tile_columns)
+
+    @property
+    def pixels(self) -> int:
+        return self.rows * self.columns
+
+    @property
+    def phase_slots(self) -> int:
+        return ceil_div(self.columns, self.x.step)
+
+    @property
+    def row_slots(self) -> int:
+        least = self.phase_slots * self.x.step
+        if self.tile_columns % 8 == 0:
+            return least
+        lengths = range(least, least + 8)
+        return next((n for n in lengths if (n * self.y.step - self.tile_columns) % 8 == 0), least)
+
+    def plane_slots(self, neighbours: int) -> int:
+        """Of one chunk, padded for so many neighbouring items that write a pixel's chunks."""
+        least = self.rows * self.row_slots
+        return least + (max(1, 8 // neighbours) - least) % 8
+
+    def options(self, neighbours: int) -> dict[str, int | str]:
+        options: dict[str, int | str] = {
+            "TILE_ROWS": self.tile_rows,
+            "TILE_COLUMNS": self.tile_columns,
+            "PATCH_ROWS": self.rows,
+            "PATCH_COLUMNS": self.columns,
+            "HALO_ROWS": self.halo_rows,
+            "PHASE_SLOTS": self.phase_slots,
+            "ROW_SLOTS": self.row_slots,
+            "PLANE_SLOTS": self.plane_slots(neighbours),
+        }
+        for name, axis in ("Y", self.y), ("X", self.x):
+            options |= {f"SKIP_{name}": axis.skip, f"STEP_{name}": axis.step}
+            options[f"GAP_{name}"] = axis.gap
+        return options

@@ -1,0 +1,195 @@
+"""How kernels/large/tensor_core.cl may cut up a layer, and what each way needs and costs."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+from convserve.engine.opencl.large.patch import Patch
+from convserve.engine.opencl.large.sizes import sizes_of
+from convserve.engine.opencl.large.timing import Work, register_limit
+from convserve.engine.opencl.traits import Traits
+from convserve.engine.problems import Convolve
+from convserve.engine.tensors import ceil_div
+
+_CYCLES_PER_PRODUCT = 1.7  # of one matrix instruction, on a whole compute unit
+
+
+class Warps(NamedTuple):
+    rows: int  # a warp's blocks of 16 pixels
+    blocks: int  # its blocks of 16 output channels
+    along_pixels: int
+    along_channels: int
+    slices: int = 1
+
+    @property
+    def pixels(self) -> int:
+        return 16 * self.rows * self.along_pixels
+
+    @property
+    def channels(self) -> int:
+        return 16 * self.blocks * self.along_channels
+
+    @property
+    def items(self) -> int:
+        return 32 * self.along_pixels * self.along_channels * self.slices
+
+
+class Variant(NamedTuple):
+    warps: Warps
+    columns: int  # of a tile
+    chunks: int  # of a slice in one stage
+    ahead: int = 3  # steps of weights held in registers
+    fixed: bool = False  # sizes are compiled in, and so tiles can cross from image to image
+
+
+GENERAL_WARPS = (
+    Warps(4, 2, 1, 4),
+    Warps(4, 2, 2, 2),
+    Warps(2, 2, 4, 1),
+    Warps(2, 2, 1, 1, slices=4),
+    Warps(1, 1, 1, 4),
+)
+WARPS = (
+    *GENERAL_WARPS,
+    Warps(4, 4, 2, 2),
+    Warps(4, 4, 4, 1),
+    Warps(4, 4, 4, 2),
+    Warps(4, 4, 2, 4),
+    Warps(4, 4, 1, 4),
+    Warps(8, 2, 1, 4),
+    Warps(8, 2, 2, 2),
+    Warps(7, 2, 1, 4),
+    Warps(7, 2, 2, 2),
+    Warps(7, 2, 2, 4),
+    Warps(7, 2, 1, 8),
+    Warps(4, 2, 2, 4),
+    Warps(4, 2, 4, 2),
+    Warps(4, 2, 1, 8),
+    Warps(4, 2, 4, 1),
+    Warps(4, 3, 2, 2),
+    Warps(4, 3, 1, 4),
+    Warps(2, 4, 4, 1),
+    Warps(2, 2, 2, 2),
+    Warps(2, 2, 1, 4),
+    Warps(4, 1, 4, 1),
+    Warps(4, 4, 2, 2, slices=2),
+    Warps(7, 2, 1, 4, slices=2),
+    Warps(7, 2, 1, 2, slices=4),
+    Warps(8, 2, 1, 2, slices=4),
+    Warps(4, 2, 1, 4, slices=2),
+    Warps(4, 2, 2, 2, slices=2),
+    Warps(4, 2, 1, 2, slices=4),
+    Warps(2, 2, 1, 2, slices=4),
+    Warps(4, 1, 1, 1, slices=8),
+    Warps(2, 1, 1, 1, slices=8),
+    Warps(1, 1, 1, 1, slices=8),
+)
+
+
+def chunk_channels(problem: Convolve) -> int:
+    return 8 if problem.precision == "fp16" else 4
+
+
+class Tiling:
+    def __init__(self, problem: Convolve, variant: Variant) -> None:
+        self.problem, self.variant, self.sizes = problem, variant, sizes_of(problem)
+        warps, columns = variant.warps, variant.columns
+        crossing = variant.fixed and self.sizes.images > 1
+        self.patch = Patch.under(self.sizes, warps.pixels // columns, columns, crossing)
+        self.stage_chunks = warps.slices * variant.chunks
+        self.stages = ceil_div(self.sizes.inputs, self.stage_chunks * chunk_channels(problem))
+        self.steps = ceil_div(variant.chunks * self.sizes.taps, 2)
+        self.ahead = min(variant.ahead, self.steps)
+        self.channels_last = problem.src.layout == "nhwc"
+        self.wide_loads = self.channels_last and self.sizes.inputs % chunk_channels(problem) == 0
+
+    def _fetched_chunks(self, sharers: int) -> int:
+        pixels = ceil_div(self.patch.pixels * sharers, self.variant.warps.items)
+        return pixels * self.stage_chunks // sharers
+
+    @cached_property
+    def sharers(self) -> int:
+        """How many items fetch one pixel. In NHWC, more of them make longer runs in memory."""
+        counts = [n for n in (1, 2, 4, 8, 16) if self.stage_chunks % n == 0]
+        if self.channels_last:
+            return min(8, counts[-1])
+        return min(counts, key=self._fetched_chunks)
+
+    @property
+    def neighbours(self) -> int:
+        return self.sharers if self.channels_last else 1
+
+    @property
+    def local_bytes(self) -> int:
+        warps = self.variant.warps
+        slots = min(self.stages, 2) * self.stage_chunks * self.patch.plane_slots(self.neighbours)
+        return 16 * max(slots, 2 * warps.blocks * warps.items if warps.slices > 1 else 0)
+
+    @cached_property
+    def registers(self) -> int:
+        """An estimate of an item's."""
+        warps, chunks = self.variant.warps, self._fetched_chunks(self.sharers)
+        words = chunk_channels(self.problem)
+        if self.wide_loads:
+            words = words * self.problem.src.itemsize // 4
+        fetched = chunks * words + 2 * chunks * self.sharers // self.stage_chunks
+        summed = warps.blocks * (8 * warps.rows + 4 * self.ahead + 2) + warps.rows
+        return 34 + (summed + fetched if self.stages > 1 else max(summed, fetched))
+
+    @property
+    def register_limit(self) -> int:
+        return register_limit(self.variant.warps.items, self.registers)
+
+    def fits(self, traits: Traits) -> bool:
+        return self.registers <= 255 and self.local_bytes <= traits.local_bytes
+
+    @property
+    def groups(self) -> int:
+        sizes, patch = self.sizes, self.patch
+        down = ceil_div(sizes.images * patch.image_rows, patch.tile_rows)
+        tiles = down * ceil_div(sizes.out_width, patch.tile_columns)
+        return tiles * sizes.groups * ceil_div(sizes.outputs, self.variant.warps.channels)
+
+    def _fetch_requests(self) -> float:
+        """Cache requests for one stage's patch."""
+        patch, problem = self.patch, self.problem
+        values = self.stage_chunks * chunk_channels(problem) * patch.pixels
+        if self.wide_loads:
+            return values * problem.src.itemsize / min(128, 16 * self.sharers)
+        if self.channels_last:
+            return values / 8
+        run = patch.pixels if patch.tile_columns >= self.sizes.out_width else patch.columns
+        return values * (patch.x.skip / 32 + 1 / min(run, 32))
+
+    def work(self) -> Work:
+        warps, problem = self.variant.warps, self.problem
+        warp_steps = warps.items // 32 * self.steps
+        multiplying = warp_steps * 2 * warps.rows * warps.blocks * _CYCLES_PER_PRODUCT
+        reading = warp_steps * 4 * (warps.rows + warps.blocks) + self._fetch_requests()
+        weights = warps.channels * warps.slices * self.steps * 32 / 40
+        stage = (multiplying**3 + reading**3 + weights**3) ** (1 / 3)
+        outputs = warps.pixels * warps.channels
+        busy = self.stages * stage + outputs * warps.slices / 12
+        step = max(8 * warps.rows * warps.blocks, 300 / self.ahead)
+        waiting = 3000 + outputs * 20 / warps.items + self.stages * max(900, self.steps * step)
+        moved = problem.moved_bytes + problem.out_channels * problem.fan_in * 2
+        return Work(self.groups, warps.items, self.register_limit, busy, waiting, moved)
+
+
+def chunk_counts(problem: Convolve, warps: Warps) -> Iterator[int]:
+    """Stage depths worth trying, deepest first. Few taps need deep stages to cover a fetch."""
+    sizes = sizes_of(problem)
+    total = ceil_div(sizes.inputs, chunk_channels(problem) * warps.slices)
+    for count in (8, 4, 2):
+        if count * sizes.taps <= max(36, 2 * sizes.taps) and count < 2 * total:
+            yield count
+    if total == 1 or sizes.taps > 4:
+        yield 1
+
+
+def column_counts(problem: Convolve, warps: Warps) -> list[int]:
+    """Tile widths that cut the output's rows evenly, and powers of two."""
+    width = problem.output_shape[3] if not sizes_of(problem).pointwise else 1
+    even = (ceil_div(width, parts) for parts in range(1, 9))
+    counts = dict.fromkeys((*even, *(n for n in (8, 16, 32, 64) if n < width)))
+    return [count for count in counts if min(width, 4) <= count <= warps.pixels]
