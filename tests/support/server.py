@@ -12,6 +12,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
+from google.protobuf.descriptor_pb2 import FileDescriptorProto
+from google.protobuf.descriptor_pool import DescriptorPool
+from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 from prometheus_client.parser import text_string_to_metric_families
 
 import convserve as cs
@@ -124,4 +127,27 @@ def running_server(folder, *flags, **options):
         yield server.wait_until_serving()
     finally:
         server.stop()
-    assert not (server.events("internal_error") or server.events("task_failed")), server.log()
+    bugs = server.events("internal_error") + server.events("task_failed")
+    assert not bugs, bugs[0]["traceback"]
+
+
+def rpc_methods(channel, metadata=()):
+    """The descriptor of every method that the server's reflection describes, by path."""
+
+    def ask(**question):
+        request = reflection_pb2.ServerReflectionRequest(**question)
+        return next(stub.ServerReflectionInfo(iter([request]), metadata=metadata))
+
+    stub, pool = reflection_pb2_grpc.ServerReflectionStub(channel), DescriptorPool()
+    names = [it.name for it in ask(list_services="").list_services_response.service]
+    for name in names:
+        files = ask(file_containing_symbol=name).file_descriptor_response.file_descriptor_proto
+        _add_files(pool, {FileDescriptorProto.FromString(it).name: it for it in files}, files[0])
+    services = map(pool.FindServiceByName, names)
+    return {f"/{it.full_name}/{method.name}": method for it in services for method in it.methods}
+
+
+def _add_files(pool, files, file):
+    for dependency in FileDescriptorProto.FromString(file).dependency:
+        _add_files(pool, files, files[dependency])
+    pool.AddSerializedFile(file)

@@ -24,6 +24,11 @@ class Batcher:
     def __init__(self) -> None:
         self._tasks = Tasks()
 
+    @property
+    def planning(self) -> bool:
+        """One size at a time, to leave the planners to calls that wait for them."""
+        return bool(self._tasks)
+
     def prepare(self, route: Route, station: Station, lone: Placement) -> float:
         """Plans the next size that waiting calls could fill. Returns how long a call may wait."""
         delay, now = route.options.batch_delay, monotonic()
@@ -34,11 +39,11 @@ class Batcher:
             if paused or size * lone.seconds > _LONGEST_SECONDS:
                 continue
             usable = True
-            if size <= company and not station.planning:
+            if size <= company and not self.planning:
                 lone.batches_paused_until[size] = math.inf
                 self._tasks.start(self._plan(route, station, lone, size))
             break
-        return delay if usable or station.planning else 0.0
+        return delay if usable or self.planning else 0.0
 
     def review(self, lone: Placement, batch: Placement) -> None:
         """Drops a size that has measured no faster than the smaller ones."""

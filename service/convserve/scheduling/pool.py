@@ -11,6 +11,7 @@ from convserve.engine.device import Device, Timings
 from convserve.errors import DeadlineExceeded, DeviceFault, Error, ResourceExhausted
 from convserve.scheduling.fair_queue import FairQueue
 from convserve.scheduling.job import Job, Outcome, Placement
+from convserve.scheduling.tasks import settle, tell
 from convserve.scheduling.watch import Watch
 from convserve.scheduling.worker import Worker
 
@@ -69,8 +70,7 @@ class Pool:
             timings = self._inline.run(placement, (job,))
             placement.observe(monotonic() - job.submitted, timings)
             return Outcome(placement, timings, 0.0, True)
-        waiter: asyncio.Future[Outcome] = self._loop.create_future()
-        job.waiter = waiter
+        job.waiter = self._loop.create_future()
         job.cost = placement.seconds
         self.backlog += job.cost
         placement.in_flight += 1
@@ -79,7 +79,7 @@ class Pool:
             self._queue.put(job)
             self._wake_one()
         try:
-            return await waiter
+            return await job.waiter
         except asyncio.CancelledError:
             await self._withdraw(job)
             raise
@@ -112,12 +112,7 @@ class Pool:
         self._jobs.remove(job)
         self.backlog = self.backlog - job.cost if self._jobs else 0.0
         job.placement.in_flight -= 1
-        if result is None or waiter.done():
-            return
-        if isinstance(result, Exception):
-            waiter.set_exception(result)
-        else:
-            waiter.set_result(result)
+        settle(waiter, result)
 
     def _completed(
         self, placement: Placement, jobs: list[Job], timings: Timings, began: float, seconds: float
@@ -171,7 +166,7 @@ class Pool:
         live = [job for job in jobs if job.deadline > now]
         if late := [job for job in jobs if job.deadline <= now]:
             error = DeadlineExceeded("the call's deadline passed while it was queued.")
-            self._tell(self._failed, late, error)
+            tell(self._loop, self._failed, late, error)
         try:
             if len(live) < placement.calls or not self._run(worker, placement, live):
                 for job in live:
@@ -190,15 +185,11 @@ class Pool:
         except Exception as error:
             if placement.calls > 1 and isinstance(error, ResourceExhausted | MemoryError):
                 return False
-            self._tell(self._failed, jobs, error)
+            tell(self._loop, self._failed, jobs, error)
         else:
             # Runs that overlap share the device, so each is charged its share.
             seconds = (monotonic() - began) * 2 / (company + self._running)
-            self._tell(self._completed, placement, jobs, timings, began, seconds)
+            tell(self._loop, self._completed, placement, jobs, timings, began, seconds)
         finally:
             self._watch.relax()
         return True
-
-    def _tell(self, callback: Callable[..., None], *arguments: object) -> None:
-        with suppress(RuntimeError):  # the loop has closed
-            self._loop.call_soon_threadsafe(callback, *arguments)

@@ -44,7 +44,7 @@ class Router:
         self.surveyed = asyncio.Event()  # set once `stations` is complete
         self.decisions: Counter[tuple[str, str]] = Counter()
         self._accelerators: list[Station] = []
-        self._batcher = Batcher() if batching else None
+        self.batcher = Batcher() if batching else None
         self._tasks = Tasks()
 
     def add(self, station: Station) -> None:
@@ -55,8 +55,8 @@ class Router:
 
     def close(self) -> None:
         self._tasks.cancel()
-        if self._batcher:
-            self._batcher.close()
+        if self.batcher:
+            self.batcher.close()
         for station in self.stations:
             station.close()
 
@@ -112,7 +112,7 @@ class Router:
             lone = route.placements.get(station) or await self.place(route, station)
             self.decisions[station.name, reason] += 1
             now = due = monotonic()
-            batcher = self._batcher if route.batchable else None
+            batcher = self.batcher if route.batchable else None
             if batcher and (route.options.batch_delay or (lone.in_flight > 1 and lone.settled)):
                 due = now + min(batcher.prepare(route, station, lone), (deadline - now) / 2)
             timed = timed or not lone.settled
@@ -167,10 +167,12 @@ class Router:
         return route.planning[station]
 
     async def _plan(self, route: Route, station: Station) -> None:
+        was_up = station.outage is None
         try:
             route.placements.setdefault(station, await station.place(route.graph, route.algorithm))
         except Exception:
-            route.avoid_until[station] = monotonic() + _AVOID_SECONDS
+            if was_up:
+                route.avoid_until[station] = monotonic() + _AVOID_SECONDS
             raise
         finally:
             del route.planning[station]

@@ -196,8 +196,8 @@ def _probed(planner: Planner) -> Planner:
         lower(pipeline, Signature.of_shapes(pipeline, [image.shape]), "fp32-strict")
     )
     result = np.zeros((1, 1, 6, 6), np.float32)
+    expected = 9 * image[:, :, 1:-1, 1:-1]  # on a ramp, a window's mean is its centre
     planner.device.open_lane().bind(plan).run([image], [result])
-    # On a ramp, a window's sum is nine times its centre.
-    if not np.array_equal(result, 9 * image[:, :, 1:-1, 1:-1]):
+    if not np.array_equal(result, expected):
         raise DeviceFault("the probe's convolution came out wrong.")
     return planner

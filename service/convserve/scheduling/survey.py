@@ -6,6 +6,7 @@ A server that uses no OpenCL device should bear none of that.
 
 import asyncio
 import json
+import os
 import sys
 from asyncio.subprocess import PIPE
 from dataclasses import asdict
@@ -24,7 +25,10 @@ class Survey(NamedTuple):
 
 async def survey(timeout: float) -> Survey:
     command = sys.executable, "-P", "-m", __name__
-    child = await asyncio.create_subprocess_exec(*command, stdout=PIPE, stderr=PIPE)
+    try:
+        child = await asyncio.create_subprocess_exec(*command, stdout=PIPE, stderr=PIPE)
+    except OSError as error:
+        return Survey([], [f"No process could be started to list OpenCL devices: {error}."])
     try:
         output, complaints = await asyncio.wait_for(child.communicate(), timeout)
     except TimeoutError:
@@ -35,7 +39,7 @@ async def survey(timeout: float) -> Survey:
     if child.returncode:
         said = shown(complaints.decode(errors="replace").strip().rpartition("\n")[2])
         return Survey([], [f"Listing OpenCL devices ended with status {child.returncode}: {said}."])
-    devices, notes = json.loads(output.splitlines()[-1])  # drivers print, too
+    devices, notes = json.loads(output)
     infos = [DeviceInfo(**{**it, "features": tuple(it["features"])}) for it in devices]
     return Survey(infos, notes)
 
@@ -52,8 +56,10 @@ def open_surveyed(info: DeviceInfo, cache_dir: Path, budget: Budget) -> Device:
 def _report() -> None:
     from convserve.engine.opencl.discovery import discover
 
-    found = discover()
-    print("\n" + json.dumps([[asdict(entry.info) for entry in found.devices], list(found.notes)]))
+    with open(os.dup(1), "w") as report:
+        os.dup2(2, 1)  # drivers print, too
+        found = discover()
+        json.dump([[asdict(entry.info) for entry in found.devices], list(found.notes)], report)
 
 
 if __name__ == "__main__":

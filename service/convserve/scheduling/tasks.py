@@ -1,8 +1,9 @@
-"""Work on the event loop that nobody waits for."""
+"""Getting work and results onto the event loop."""
 
 import asyncio
 import logging
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from convserve.errors import Error
@@ -11,11 +12,30 @@ T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 
+def tell(loop: asyncio.AbstractEventLoop, callback: Callable[..., object], *args: object) -> None:
+    """From another thread, which may outlive the loop."""
+    with suppress(RuntimeError):
+        loop.call_soon_threadsafe(callback, *args)
+
+
+def settle(waiter: asyncio.Future[Any], result: object) -> None:
+    """With a value or an exception, unless nobody waits any more."""
+    if waiter.done():
+        return
+    if isinstance(result, Exception):
+        waiter.set_exception(result)
+    else:
+        waiter.set_result(result)
+
+
 class Tasks:
-    """Keeps tasks alive, which the loop does not, and logs a failure that is a bug."""
+    """Keeps background work alive, which the loop does not, and logs a failure that is a bug."""
 
     def __init__(self) -> None:
         self._running: set[asyncio.Task[Any]] = set()
+
+    def __len__(self) -> int:
+        return len(self._running)
 
     def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         task = asyncio.create_task(work)

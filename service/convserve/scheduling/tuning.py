@@ -13,6 +13,7 @@ from convserve.errors import Cancelled, Error
 from convserve.scheduling.job import Placement
 from convserve.scheduling.route import Route
 from convserve.scheduling.station import Station
+from convserve.scheduling.tasks import tell
 
 log = logging.getLogger(__name__)
 
@@ -90,7 +91,7 @@ class Tuning:
             nonlocal resumed
             worked = monotonic() - resumed
             self.seconds[station.name] += worked
-            loop.call_soon_threadsafe(progress, done, total)
+            tell(loop, progress, done, total)
             if stop.wait(worked * (1 - share) / share):
                 raise Cancelled("tuning was stopped.")
             resumed = monotonic()
@@ -107,6 +108,7 @@ class Tuning:
                 await search
             raise
         finally:
+            del search  # or its failure's traceback would close a cycle
             route.users -= 1
             self._host.release(_HOST_COPIES * largest)
         return placement

@@ -4,11 +4,11 @@ import asyncio
 import math
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from time import monotonic
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from convserve.errors import DeviceFault
+from convserve.scheduling.tasks import settle, tell
 
 T = TypeVar("T")
 
@@ -20,7 +20,7 @@ class Watch:
         self.timeout = timeout
         self._deadlines: dict[int, float] = {}
         self._excused_until = 0.0
-        self._waiters: set[asyncio.Future[Any]] = set()
+        self._waiters: dict[object, asyncio.Future[Any]] = {}
 
     def expect(self, seconds: float) -> None:
         """Allows this thread `seconds` more than the timeout, from now."""
@@ -41,34 +41,34 @@ class Watch:
 
     async def call(self, work: Callable[[], T], seconds: float) -> T:
         """Runs `work` in a thread of its own, which costs only that thread if it hangs."""
-        loop = asyncio.get_running_loop()
-        waiter: asyncio.Future[T] = loop.create_future()
-
-        def settle(outcome: Callable[[Any], None], value: object) -> None:
-            if not waiter.done():
-                outcome(value)
-
-        def run() -> None:
-            self.expect(seconds)
-            with suppress(RuntimeError):  # the loop has closed
-                try:
-                    result = work()
-                except Exception as error:
-                    loop.call_soon_threadsafe(settle, waiter.set_exception, error)
-                else:
-                    loop.call_soon_threadsafe(settle, waiter.set_result, result)
-                finally:
-                    self.relax()
-
-        self._waiters.add(waiter)
+        loop, ticket = asyncio.get_running_loop(), object()
+        # Not in a local: a failure's traceback would close a cycle, and keep Plans alive.
+        self._waiters[ticket] = loop.create_future()
+        thread = threading.Thread(
+            target=self._work, args=(loop, ticket, work, seconds), daemon=True
+        )
         try:
-            threading.Thread(target=run, name="convserve-planner", daemon=True).start()
-            return await waiter
+            thread.start()
+            return cast(T, await self._waiters[ticket])
         finally:
-            self._waiters.discard(waiter)
+            del self._waiters[ticket]
 
     def abandon(self, message: str) -> None:
         """Fails every `call` in progress."""
-        for waiter in self._waiters:
-            if not waiter.done():
-                waiter.set_exception(DeviceFault(message))
+        for ticket in self._waiters:
+            self._settle(ticket, DeviceFault(message))
+
+    def _work(
+        self, loop: asyncio.AbstractEventLoop, ticket: object, work: Callable[[], T], seconds: float
+    ) -> None:
+        self.expect(seconds)
+        try:
+            tell(loop, self._settle, ticket, work())
+        except Exception as error:
+            tell(loop, self._settle, ticket, error)
+        finally:
+            self.relax()
+
+    def _settle(self, ticket: object, result: object) -> None:
+        if ticket in self._waiters:
+            settle(self._waiters[ticket], result)

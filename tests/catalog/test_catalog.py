@@ -1,0 +1,151 @@
+import asyncio
+import gc
+import weakref
+
+import numpy as np
+import pytest
+
+import convserve as cs
+from convserve.errors import DataLoss, FailedPrecondition, NotFound, ResourceExhausted
+from convserve.model.options import LayerOptions
+from convserve.model.pipeline import as_pipeline
+from tests.support.filters import assert_result, small_input, small_layer
+from tests.support.puppets import Hold, on_loop, rig, until
+
+X = small_input()
+
+
+@pytest.fixture
+def no_collector():
+    """Memory must come back at once, not at some later collection of cycles."""
+    gc.disable()
+    yield
+    gc.enable()
+
+
+@on_loop
+async def test_eight_workers_share_one_resource_until_the_last_call_ends(tmp_path, no_collector):
+    async with rig(tmp_path, workers=9, batching=False) as box:
+        layer, pool = small_layer(), box.station("cpu").pool
+        await box.register("edges", layer)
+        box.cpu.on_run = first = Hold()
+        calls = [box.start("edges", X) for _ in range(7)]
+        await until(lambda: len(first.held) == 7)
+        box.cpu.on_run = last = Hold()
+        straggler = box.start("edges", X)
+        await until(lambda: last.held)
+
+        (route,) = box.core.plans.entries()
+        executions = list(route.placements[box.station("cpu")].executions.values())
+        held = {step.resource for it in executions for step in it.plan.steps if step.resource}
+        assert len({*first.held, *last.held}) == len(executions) == pool.executions == 8
+        assert len(held) == pool.device.resources.times_packed == 1
+        resource = weakref.ref(held.pop())
+        del route, executions
+
+        await box.core.catalog.delete("edges")
+        first.release()
+        await asyncio.gather(*calls)
+        with pytest.raises(NotFound):
+            await box.run("edges", X)
+        assert resource() is not None
+        last.release()
+        assert_result((await straggler).outputs["output"], layer, X)
+        await until(lambda: resource() is None and pool.executions == 0)
+        await until(lambda: not pool.trim() and box.core.host.used == 0)
+
+
+@on_loop
+async def test_a_call_finishes_on_the_version_that_it_started_with(tmp_path):
+    async with rig(tmp_path) as box:
+        old = await box.register("edges", small_layer(0))
+        box.cpu.on_run = hold = Hold()
+        early = box.start("edges", X)
+        await until(lambda: hold.held)
+        new = await box.register("edges", small_layer(1), replace=True)
+        late = box.start("edges", X, version=new.digest)
+        with pytest.raises(FailedPrecondition, match=new.digest):
+            await box.run("edges", X, version=old.digest)
+        hold.release()
+        for call, seed, version in ((early, 0, old), (late, 1, new)):
+            assert (await call).version == version.digest
+            assert_result(call.result().outputs["output"], small_layer(seed), X)
+        assert list(box.core.metrics.layers) == [new]
+
+
+@on_loop
+async def test_equal_layers_share_a_resource(tmp_path):
+    async with rig(tmp_path) as box:
+        for name in ("one", "two"):
+            await box.register(name, small_layer())
+            await box.run(name, X)
+        assert box.station("cpu").pool.device.resources.times_packed == 1
+
+
+@on_loop
+async def test_the_catalog_follows_its_folder(tmp_path):
+    async with rig(tmp_path) as box:
+        catalog, store = box.core.catalog, box.core.store
+        store.write("edges", as_pipeline(small_layer(0)), LayerOptions())
+        assert_result((await box.run("edges", X)).outputs["output"], small_layer(0), X)
+        second = store.write("edges", as_pipeline(small_layer(1)), LayerOptions(), True)
+        assert (await catalog.find("edges", second.digest)).digest == second.digest
+
+        whole = second.path.read_bytes()
+        second.path.write_bytes(whole[:-9])
+        (store.folder / "edges (copy).safetensors").write_bytes(whole)
+        store.path("torn").write_bytes(whole[:-9])
+        await catalog.rescan()
+        assert set(catalog.damaged) == {"edges", "edges (copy)", "torn"}
+        assert (await box.run("edges", X)).version == second.digest
+        with pytest.raises(DataLoss, match=r"torn\.safetensors"):
+            await box.run("torn", X)
+
+        store.path("torn").write_bytes(whole)
+        for file in store.folder.glob("edges*"):
+            file.unlink()
+        await catalog.rescan()
+        assert ([it.name for it in catalog.versions()], catalog.damaged) == (["torn"], {})
+
+
+@on_loop
+async def test_the_count_of_layers_is_bounded_even_in_a_race(tmp_path):
+    async with rig(tmp_path, max_layers=2) as box:
+        attempts = (box.register(f"layer{i}", small_layer(i)) for i in range(5))
+        outcomes = await asyncio.gather(*attempts, return_exceptions=True)
+        assert sum(isinstance(it, ResourceExhausted) for it in outcomes) == 3
+        kept = box.core.catalog.versions()[0].name
+        await box.register(kept, small_layer(9), replace=True)
+
+        box.core.store.write("copied", as_pipeline(small_layer()), LayerOptions())
+        with pytest.raises(ResourceExhausted, match="--max-layers"):
+            await box.run("copied", X)
+        await box.core.catalog.delete(kept)
+        assert_result((await box.run("copied", X)).outputs["output"], small_layer(), X)
+
+
+@on_loop
+async def test_cold_plans_make_room_and_are_rebuilt(tmp_path, no_collector):
+    weights = [np.full((256, 256, 1, 1), i, np.float32) for i in range(1, 7)]
+    budget = 9 * weights[0].nbytes
+    async with rig(tmp_path, memory_budget=budget) as box:
+        for i, weight in enumerate(weights):
+            await box.register(f"layer{i}", cs.Conv2d(weight))
+        for i in [*range(6), *range(6)]:
+            result = await box.run(f"layer{i}", np.ones((1, 256, 1, 1), np.float32))
+            assert (result.outputs["output"] == 256 * (i + 1)).all()
+            assert box.core.host.used <= budget
+        assert box.core.plans.evictions > 6
+        with pytest.raises(ResourceExhausted, match="host memory") as caught:
+            await box.register("large", cs.Conv2d(np.ones((512, 256, 1, 1))))
+        assert not caught.value.retryable and not box.core.store.path("large").exists()
+
+
+@on_loop
+async def test_the_count_of_plans_is_bounded(tmp_path, no_collector):
+    async with rig(tmp_path, max_plans=3) as box:
+        await box.register("edges", small_layer())
+        for size in range(1, 10):
+            await box.run("edges", small_input(size=size))
+        assert len(box.core.plans.entries()) == 3
+        await until(lambda: box.station("cpu").pool.executions == 3)

@@ -1,0 +1,137 @@
+"""A server's core in this process, on devices that fail, hang or dawdle when told to."""
+
+import asyncio
+import functools
+import threading
+import time
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from unittest import mock
+
+from convserve.engine.cpu.device import CpuDevice
+from convserve.model.options import LayerOptions
+from convserve.model.pipeline import as_pipeline
+from convserve.server.core import Core
+from convserve.server.settings import Settings
+from tests.support.server import PATIENCE
+
+
+def on_loop(test):
+    """Runs an async test."""
+
+    @functools.wraps(test)
+    def run(**fixtures):
+        asyncio.run(asyncio.wait_for(test(**fixtures), 2 * PATIENCE))
+
+    return run
+
+
+async def until(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline, "waited in vain"
+        await asyncio.sleep(0.002)
+
+
+class Hold:
+    """A hook that keeps every thread that calls it, until released."""
+
+    def __init__(self):
+        self.held = []
+        self._released = threading.Event()
+
+    def __call__(self, *_):
+        self.held.append(threading.get_ident())
+        assert self._released.wait(PATIENCE)
+
+    def release(self):
+        self._released.set()
+
+
+class Strings:
+    """Hooks that every opening of one device calls, and what it has run."""
+
+    def __init__(self, name):
+        self.name = name
+        self.on_run = self.on_compile = lambda *_: None
+        self.quick = False  # else it reports times too long for a call to run on the event loop
+        self.plans_run = []  # as each one's input shape
+        self.openings = 0
+
+    def open(self, budget):
+        self.openings += 1
+        return Puppet(self, budget)
+
+
+class Puppet(CpuDevice):
+    """The real CPU kernels, under any name."""
+
+    def __init__(self, strings, budget):
+        super().__init__(threads=1, budget=budget)
+        self.info = replace(self.info, name=strings.name, is_gpu=strings.name != "cpu")
+        self.strings = strings
+
+    def compile(self, launches):
+        self.strings.on_compile()
+
+    def open_lane(self):
+        return _Lane(super().open_lane(), self.strings)
+
+
+class _Proxy:
+    def __init__(self, real, strings):
+        self._real, self._strings = real, strings
+
+    def __getattr__(self, name):
+        return getattr(self._real, name)
+
+
+class _Lane(_Proxy):
+    def bind(self, plan):
+        return _Execution(self._real.bind(plan), self._strings)
+
+
+class _Execution(_Proxy):
+    def run(self, inputs, outputs, timed=False):
+        self._strings.on_run(inputs)
+        self._strings.plans_run.append(inputs[0].shape)
+        timings = self._real.run(inputs, outputs, timed)
+        return timings._replace(compute=0.0 if self._strings.quick else 1e-3)
+
+
+class Rig:
+    def __init__(self, core, cpu):
+        self.core, self.cpu = core, cpu
+        self.run = core.runner.run
+
+    async def register(self, name, layer, replace=False, **options):
+        pipeline = as_pipeline(layer)
+        return await self.core.catalog.register(name, pipeline, LayerOptions(**options), replace)
+
+    def add_gpu(self, routed=True, **info):
+        gpu = Strings("opencl:0")
+        self.core.add_device(replace(Puppet(gpu, None).info, **info), gpu.open, routed)
+        return gpu
+
+    def start(self, *arguments, **options):
+        return asyncio.create_task(self.run(*arguments, **options))
+
+    def station(self, name):
+        return next(it for it in self.core.router.stations if it.name == name)
+
+    def waiting(self, device="cpu"):
+        return len(self.station(device).pool.waiting())
+
+
+@asynccontextmanager
+async def rig(folder, **settings):
+    cpu = Strings("cpu")
+    with mock.patch("convserve.server.core.open_cpu", lambda *asked: cpu.open(asked[-1])):
+        core = Core(Settings(data_dir=folder / "data", cache_dir=folder / "cache", **settings))
+    core.store.create()
+    core.router.surveyed.set()
+    await core.router.cpu.open()
+    try:
+        yield Rig(core, cpu)
+    finally:
+        await core.close()
