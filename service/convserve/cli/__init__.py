@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from convserve.cli.bench import bench
 from convserve.cli.demo import demo
 from convserve.cli.devices import devices
 from convserve.cli.layers import delete, list_layers, show
@@ -34,6 +35,7 @@ for command in (
     show,
     run,
     tune,
+    bench,
     delete,
 ):
     app.command(command.__name__.partition("_")[0])(command)
