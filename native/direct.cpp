@@ -4,149 +4,125 @@
 // stride. Every tap then is a fixed offset into it, whatever the stride and dilation.
 //
 // weight  [group][panel][tap][channel][output in panel]; spare outputs are zero
-// task    one box of some groups of one image, or some panels of one group
 #include "direct.h"
 
 namespace convserve::CONVSERVE_ISA {
 namespace {
 
-struct Arguments {
-  View src;
-  Geometry geometry;
-  const float *weight, *bias;
-  Epilogue epilogue;
-  Int planar;  // whether lanes are pixels, for nchw output, or channels
-  Int box_rows, box_columns, groups, outputs;
-};
-
-// Up to a panel of one group's outputs, on one staged box.
-struct Panel {
-  const float *weight, *bias;
-  Int outputs;
-  Int corner;  // the output item of the first channel and pixel
-};
-
-struct StagedBox {
-  const float* items;
-  const std::int32_t* offsets;  // of each tap
-  Int taps, row_step;
-  Int rows, columns;  // of the output
-};
-
-template <class Finish>
-void planar_panel(const StagedBox& box, const Panel& panel, const View& dst, const Finish& finish) {
-  const Int channel = dst.channel, outputs = panel.outputs;
-  for (Int row = 0, x = 0; row < box.rows;) {
-    // A tile's vectors follow each other round the ends of rows.
-    const float* pixels[kPlanarVectors];
-    Int targets[kPlanarVectors];
-    int counts[kPlanarVectors];
-    bool whole = outputs == kPlanarOutputs;
-    unroll<kPlanarVectors>([&](auto v) CONVSERVE_LAMBDA {
-      const bool real = row < box.rows;
-      pixels[v] = box.items + (real ? row * box.row_step + x : 0);
-      targets[v] = panel.corner + row * dst.row + x;
-      counts[v] = real ? lanes_of(box.columns - x) : 0;
-      whole &= counts[v] == kLanes;
-      if ((x += kLanes) >= box.columns) x = 0, ++row;
-    });
-    Vec sums[kPlanarOutputs][kPlanarVectors];
-    unroll<kPlanarOutputs>([&](auto o) CONVSERVE_LAMBDA {
-      const Vec bias = splat(panel.bias[min(o, outputs - 1)]);
-      unroll<kPlanarVectors>([&](auto v) CONVSERVE_LAMBDA { sums[o][v] = bias; });
-    });
-    multiply_planar(sums, box.taps, box.offsets, pixels, panel.weight);
-    const auto each = [&](auto body) CONVSERVE_LAMBDA {
-      unroll<kPlanarOutputs>([&](auto o) CONVSERVE_LAMBDA {
-        unroll<kPlanarVectors>([&](auto v) CONVSERVE_LAMBDA { body(o, v); });
-      });
-    };
-    if (whole) {
-      each([&](int o, int v) CONVSERVE_LAMBDA { finish(targets[v] + o * channel, sums[o][v]); });
-      continue;
-    }
-    Vec ragged[kPlanarVectors][kPlanarOutputs];
-    each([&](int o, int v) CONVSERVE_LAMBDA { ragged[v][o] = sums[o][v]; });
-    for (int v = 0; v < kPlanarVectors && counts[v]; ++v) {
-      for (Int o = 0; o < outputs; ++o) finish(targets[v] + o * channel, ragged[v][o], counts[v]);
+class PlainBox {
+ public:
+  PlainBox(const DirectArguments& a, const Box& box, Scratch scratch)
+      : a_(a),
+        g_(a.geometry),
+        box_(box),
+        window_(a.src, g_, input_box(g_.y, g_.x, box), scratch),
+        row_step_(g_.y.stride * window_.pitch),
+        taps_(g_.y.taps * g_.x.taps * g_.channels),
+        offsets_(scratch.take<std::int32_t>(taps_)) {
+    std::int32_t* offset = offsets_;
+    for (Int y = 0; y < g_.y.taps * g_.y.dilation; y += g_.y.dilation) {
+      for (Int x = 0; x < g_.x.taps * g_.x.dilation; x += g_.x.dilation) {
+        const Int first =
+            x % g_.x.stride * window_.phase_step + y * window_.pitch + x / g_.x.stride;
+        for (Int c = 0; c < g_.channels; ++c) *offset++ = first + c * window_.channel_step;
+      }
     }
   }
-}
 
-template <class Finish>
-void interleaved_panel(const StagedBox& box, const Panel& panel, const View& dst,
-                       const Finish& finish) {
-  const Int column = dst.column;
-  int counts[kInterleavedVectors];
-  Vec bias[kInterleavedVectors];
-  unroll<kInterleavedVectors>([&](auto v) CONVSERVE_LAMBDA {
-    counts[v] = lanes_of(max(panel.outputs - v * kLanes, 0));
-    bias[v] = counts[v] ? load(panel.bias + v * kLanes, counts[v]) : zero();
-  });
-  for (Int row = 0; row < box.rows; ++row) {
-    for (Int x = 0; x < box.columns; x += kInterleavedPixels) {
-      Vec sums[kInterleavedPixels][kInterleavedVectors];
-      const auto each = [&](auto body) CONVSERVE_LAMBDA {
-        unroll<kInterleavedPixels>([&](auto p) CONVSERVE_LAMBDA {
-          unroll<kInterleavedVectors>([&](auto v) CONVSERVE_LAMBDA { body(p, v); });
+  Int weights_per_output() const { return taps_; }
+
+  void read(Int image, Int group) const { window_.read(image, group); }
+
+  template <class Finish>
+  void compute(const Panel& panel, const Finish& finish) const {
+    a_.planar ? planar(panel, finish) : interleaved(panel, finish);
+  }
+
+ private:
+  template <class Finish>
+  __attribute__((noinline)) void planar(const Panel panel, const Finish& finish) const {
+    const Int channel = a_.epilogue.dst.channel, out_row = a_.epilogue.dst.row;
+    float bias[kPlanarOutputs];
+    for (int o = 0; o < kPlanarOutputs; ++o) bias[o] = o < panel.outputs ? panel.bias[o] : 0;
+    for (Int row = 0, x = 0; row < box_.rows;) {
+      // A tile's vectors follow each other round the ends of rows.
+      const float* pixels[kPlanarVectors];
+      Int targets[kPlanarVectors];
+      int counts[kPlanarVectors];
+      unroll<kPlanarVectors>([&](int v) CONVSERVE_LAMBDA {
+        const bool real = row < box_.rows;
+        pixels[v] = window_.items + (real ? row * row_step_ + x : 0);
+        targets[v] = panel.corner + row * out_row + x;
+        counts[v] = real ? lanes_of(box_.columns - x) : 0;
+        if ((x += kLanes) >= box_.columns) x = 0, ++row;
+      });
+      Vec sums[kPlanarOutputs][kPlanarVectors];
+      for_each_sum(sums, [&](int o, int, Vec& sum) CONVSERVE_LAMBDA { sum = splat(bias[o]); });
+      multiply_planar(sums, taps_, offsets_, pixels, panel.weight);
+      finish_tile(sums, panel.outputs, channel, targets, counts, finish);
+    }
+  }
+
+  template <class Finish>
+  __attribute__((noinline)) void interleaved(const Panel panel, const Finish& finish) const {
+    const Int column = a_.epilogue.dst.column, out_row = a_.epilogue.dst.row;
+    int counts[kInterleavedVectors];
+    float bias[kInterleavedOutputs];
+    unroll<kInterleavedVectors>([&](int v) CONVSERVE_LAMBDA {
+      counts[v] = lanes_of(max(panel.outputs - v * kLanes, 0));
+      store(bias + v * kLanes, counts[v] ? load(panel.bias + v * kLanes, counts[v]) : zero());
+    });
+    for (Int row = 0; row < box_.rows; ++row) {
+      for (Int x = 0; x < box_.columns; x += kInterleavedPixels) {
+        Vec sums[kInterleavedPixels][kInterleavedVectors];
+        for_each_sum(sums,
+                     [&](int, int v, Vec& sum) CONVSERVE_LAMBDA { sum = load(bias + v * kLanes); });
+        multiply_interleaved(sums, taps_, offsets_, window_.items + row * row_step_ + x,
+                             panel.weight);
+        Int targets[kInterleavedVectors];
+        unroll<kInterleavedVectors>([&](int v) CONVSERVE_LAMBDA {
+          targets[v] = panel.corner + row * out_row + x * column + v * kLanes;
         });
-      };
-      each([&](int p, int v) CONVSERVE_LAMBDA { sums[p][v] = bias[v]; });
-      multiply_interleaved(sums, box.taps, box.offsets, box.items + row * box.row_step + x,
-                           panel.weight);
-      const Int target = panel.corner + row * dst.row + x * column;
-      const Int pixels = min(kInterleavedPixels, box.columns - x);
-      if (pixels == kInterleavedPixels && panel.outputs == kInterleavedOutputs) {
-        each([&](int p, int v)
-                 CONVSERVE_LAMBDA { finish(target + p * column + v * kLanes, sums[p][v]); });
-        continue;
-      }
-      Vec ragged[kInterleavedVectors][kInterleavedPixels];
-      each([&](int p, int v) CONVSERVE_LAMBDA { ragged[v][p] = sums[p][v]; });
-      for (int v = 0; v < kInterleavedVectors && counts[v]; ++v) {
-        for (Int p = 0; p < pixels; ++p) {
-          finish(target + p * column + v * kLanes, ragged[v][p], counts[v]);
-        }
+        finish_tile(sums, box_.columns - x, column, targets, counts, finish);
       }
     }
   }
-}
 
-void direct(const Arguments& a, Task task) {
-  const Geometry& g = a.geometry;
-  const View& dst = a.epilogue.dst;
-  const Share share = share_of(g, a.box_rows, a.box_columns, a.groups, a.outputs, task.index);
-  const Box& box = share.box;
-  Scratch scratch(task.scratch);
-  const PhasedWindow window(a.src, g, input_box(g.y, g.x, box), scratch);
-  const Int taps = g.y.taps * g.x.taps * g.channels;
-  std::int32_t* offsets = scratch.take<std::int32_t>(taps);
-  for (Int i = 0, tap = 0; i < g.y.taps; ++i) {
-    for (Int j = 0; j < g.x.taps; ++j) {
-      const Int first = window.offset(i * g.y.dilation, j * g.x.dilation);
-      for (Int c = 0; c < g.channels; ++c) offsets[tap++] = first + c * window.channel_step;
+  // Completes a tile's first `rows` rows, which lie `step` items apart.
+  template <int Rows, int Vectors, class Finish>
+  static CONVSERVE_INLINE void finish_tile(Vec (&sums)[Rows][Vectors], Int rows, Int step,
+                                           const Int (&targets)[Vectors],
+                                           const int (&counts)[Vectors],
+                                           const Finish& shared_finish) {
+#if defined(CONVSERVE_AVX2)
+    // With no register to spare, GCC would keep the sums in memory all through the product.
+    for_each_sum(sums, [](int, int, Vec& sum) CONVSERVE_LAMBDA { asm volatile("" : "+x"(sum)); });
+#endif
+    const Finish finish = shared_finish;  // a copy, which the stores cannot alias
+    bool whole = rows >= Rows;
+    unroll<Vectors>([&](int v) CONVSERVE_LAMBDA { whole &= counts[v] == kLanes; });
+    if (whole) {
+      for_each_sum(sums, [&](int r, int v, Vec sum)
+                             CONVSERVE_LAMBDA { finish(targets[v] + r * step, sum); });
+      return;
+    }
+    Vec ragged[Vectors][Rows];
+    for_each_sum(sums, [&](int r, int v, Vec sum) CONVSERVE_LAMBDA { ragged[v][r] = sum; });
+    for (int v = 0; v < Vectors && counts[v]; ++v) {
+      for (Int r = 0; r < min(rows, Rows); ++r)
+        finish(targets[v] + r * step, ragged[v][r], counts[v]);
     }
   }
-  const StagedBox staged{window.items, offsets,    taps, g.y.stride * window.pitch,
-                         box.rows,     box.columns};
-  const Int width = a.planar ? kPlanarOutputs : kInterleavedOutputs;
-  const Int corner = share.image * dst.image + box.top * dst.row + box.left * dst.column;
-  for (Int group = share.first_group; group < share.end_group; ++group) {
-    window.read(share.image, group);
-    for (Int first = share.first_output; first < share.end_output; first += width) {
-      const Int output = group * g.out_channels + first;
-      const Panel panel{a.weight + (group * round_up(g.out_channels, width) + first) * taps,
-                        a.bias + output, min(width, g.out_channels - first),
-                        corner + output * dst.channel};
-      with_finish(a.epilogue, [&](const auto& finish) {
-        a.planar ? planar_panel(staged, panel, dst, finish)
-                 : interleaved_panel(staged, panel, dst, finish);
-      });
-    }
-  }
-}
 
-CONVSERVE_KERNEL("direct", direct);
+  const DirectArguments& a_;
+  const Geometry& g_;
+  Box box_;
+  PhasedWindow window_;
+  Int row_step_, taps_;
+  std::int32_t* offsets_;
+};
+
+CONVSERVE_KERNEL("direct", run_share<PlainBox>);
 
 }  // namespace
 }  // namespace convserve::CONVSERVE_ISA

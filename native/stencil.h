@@ -46,7 +46,7 @@ class Stencil {
               .period = weight_period(shape.pixel) * (fan_in() + 1) * kLanes,
               .low = low,
               .high = high};
-    lines_ = scratch.take<const float*>(shape.depth * shape.y.taps * 2 * kTallBand);
+    lines_ = scratch.take<const float*>(shape.depth * shape.y.taps * 2 * kTallestBand);
     spare_row_ = scratch.take<float>(box.columns * shape.pixel);
     zeros_ = scratch.take<float>(input_.columns * shape.pixel);
     if (input_.top < 0 || input_.top + input_.rows > shape.y.size) {
@@ -77,11 +77,10 @@ class Stencil {
   // `image` points to the input's pixel (0, 0), and `output` to the box's first pixel.
   void apply(const float* weights, const float* image, float* output) const {
     for (Int row = 0; row < box_.rows;) {
-      const bool tall = tall_ && box_.rows - row > kShortBand;
-      const Int rows = tall ? kTallBand : kShortBand;
-      const SweepFunction function = tall ? form_.tall : form_.brief;
+      const bool tall = tall_ && box_.rows - row > form_.brief.rows;
+      const auto [rows, function] = tall ? form_.tall : form_.brief;
       point_lines(image, row, rows);
-      float* outputs[kTallBand];
+      float* outputs[kTallestBand];
       for (Int i = 0; i < rows; ++i) {
         outputs[i] = row + i < box_.rows ? output + (row + i) * shape_.out_row : spare_row_;
       }
@@ -129,6 +128,12 @@ class Stencil {
     for (Int channel = 0; channel < shape_.depth; ++channel, image += shape_.in_channel) {
       for (Int tap = 0; tap < shape_.y.taps; tap += form_.height) {
         Int y = input_.top + row * stride + tap * shape_.y.dilation;
+        if (y >= 0 && y + (count - 1) * step <= min(last, size - 1)) {
+          const float* line = image + y * pitch;
+#pragma GCC unroll 4
+          for (Int i = 0; i < count; ++i, line += step * pitch) *lines++ = line;
+          continue;
+        }
         for (Int i = 0; i < count; ++i, y += step) {
           const Int at = min(y, last);
           *lines++ = at >= 0 && at < size ? image + at * pitch : zeros;

@@ -3,9 +3,13 @@
 namespace convserve::CONVSERVE_ISA {
 namespace {
 
-template <int Height, int Stride, int Spread>
-constexpr SweepForm kForm{Height, Stride, Spread, sweep<Height, Stride, Spread, kTallBand>,
-                          sweep<Height, Stride, Spread, kShortBand>};
+// With a stride, 14 rows would have more lines in flight than there are registers.
+template <int Height, int Stride, int Spread, int Rows = Stride * Spread == 1 ? kTallestBand : 7>
+constexpr SweepForm kForm{Height,
+                          Stride,
+                          Spread,
+                          {Rows, sweep<Height, Stride, Spread, Rows>},
+                          {(Rows + 1) / 2, sweep<Height, Stride, Spread, (Rows + 1) / 2>}};
 
 template <int... Heights>
 constexpr SweepForm kUnrolled[3 * sizeof...(Heights)] = {

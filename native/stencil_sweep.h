@@ -8,7 +8,7 @@
 
 namespace convserve::CONVSERVE_ISA {
 
-inline constexpr int kTallBand = kRegisters >= 32 ? 14 : 7, kShortBand = (kTallBand + 1) / 2;
+inline constexpr int kTallestBand = kRegisters >= 32 ? 14 : 7;
 
 inline constexpr float kInfinity = __builtin_inff();
 
@@ -159,9 +159,14 @@ void sweep(const Sweep& shared, const float* weights, const float* const* lines,
   }
 }
 
+struct Band {
+  Int rows;
+  SweepFunction sweep;
+};
+
 struct SweepForm {
   Int height, stride, spread;
-  SweepFunction tall, brief;
+  Band tall, brief;
 };
 
 // The unrolled form for a filter of this height, or else the general one, whose height is 1.

@@ -63,7 +63,8 @@ class Stencil:
         self._depth = problem.in_channels // problem.groups
         self._planes = problem.input_shape[0] * (1 if way.channels else problem.groups)
         self._tallest = 14 if device.registers >= 32 else 7
-        self._band = self._tallest if way.tall else ceil_div(self._tallest, 2)
+        rows = self._tallest if problem.stride == (1, 1) else 7
+        self._band = rows if way.tall else ceil_div(rows, 2)
         self._period = math.lcm(self._pixel, device.lanes)
         self._reads_in_place = problem.src.dtype == "float32" and (
             self._pixel > 1 or problem.src.layout == "nchw" or problem.in_channels == 1
