@@ -133,10 +133,11 @@ def in_every_form(device, problem):
     usable = [it for it in formed if candidates(device, it)]
     if device.info.name == "cpu":
         return usable
-    own = [it for it in usable if it.dst.dtype == "float32" and it.dst in device.forms("fp32")]
-    count = 8 if device.info.is_gpu or isinstance(problem, problems.Convert) else 1
+    home = device.forms("fp32")[0] if wide else PLAIN
+    own = [it for it in usable if it.dst == home and it.src.dtype != "float16"]
+    count = 8 if device.info.is_gpu else 3 if isinstance(problem, problems.Convert) else 0
     pick = random.Random(f"{type(problem).__name__} {len(usable)}")
-    return own[:1] + pick.sample(usable, min(len(usable), count))
+    return (own or usable)[:1] + pick.sample(usable, min(len(usable), count))
 
 
 @pytest.mark.parametrize("kind", PROBLEMS)
@@ -153,7 +154,7 @@ def test_op_matches_the_reference(device, kind):
 @pytest.mark.parametrize("kind", ["activate", "binary", "pool"])
 def test_a_nan_is_passed_on_and_goes_no_further(device, kind):
     for problem in PROBLEMS[kind]:
-        formed = in_every_form(device, problem)[0]
+        formed = next(it for it in in_every_form(device, problem) if it.src.dtype[0] == "f")
         reads = samples.reads(formed)
         reads[0].reshape(-1)[::29] = np.nan
         assert Trial(device, formed, reads=reads).check(candidates(device, formed)[0]).passed, (

@@ -19,6 +19,18 @@ from convserve.model import checks
 Progress = Callable[[int, int, str], None]
 
 
+class _Pins:
+    """Which tasks must use the caller's algorithm."""
+
+    def __init__(self, algorithm: str | None = None, nodes: Sequence[str] = ()) -> None:
+        self.algorithm = algorithm
+        self._nodes = frozenset(nodes)
+
+    def __call__(self, task: Task) -> str | None:
+        pinned = task.node in self._nodes and isinstance(task.problem, Convolve)
+        return self.algorithm if pinned else None
+
+
 class Planner:
     """Safe to use from several threads."""
 
@@ -43,13 +55,12 @@ class Planner:
         """
         checks.one_of("tune", tune, ("off", "cached", *EFFORTS))
         pins = self._pins(graph, algorithm)
-        moves = self._modelled(graph, pins)
-        if moves is None:
-            raise Unimplemented(f"no algorithm on {self.device.info.name} takes these shapes.")
-        if tune == "cached":
-            moves = self._cached(graph, pins, moves)
-        elif tune != "off":
-            moves = self._tuned(graph, pins, moves, tune, progress)
+        if tune == "off":
+            moves = self._likeliest(graph, pins)
+        elif tune == "cached":
+            moves = self._cached(graph, pins)
+        else:
+            moves = self._tuned(graph, pins, tune, progress)
         plan = assemble(self.device, graph, moves, self._copier)
         self.device.compile([launch for step in plan.steps for launch in step.launches])
         return plan
@@ -57,8 +68,14 @@ class Planner:
     def _route(self, graph: Graph, choose: Chooser, home: Form | None = None) -> list[Move] | None:
         return Router(graph, self.device.forms(graph.precision), choose).cheapest(home)
 
-    def _modelled(self, graph: Graph, pins: "_Pins", home: Form | None = None) -> list[Move] | None:
+    def _modelled(self, graph: Graph, pins: _Pins, home: Form | None = None) -> list[Move] | None:
         return self._route(graph, lambda task: self.tuner.modelled(task.problem, pins(task)), home)
+
+    def _likeliest(self, graph: Graph, pins: _Pins) -> list[Move]:
+        moves = self._modelled(graph, pins)
+        if moves is None:
+            raise Unimplemented(f"no algorithm on {self.device.info.name} takes these shapes.")
+        return moves
 
     def _copier(self, task: Task) -> Choice:
         return self.tuner.ranked(task.problem, None)[0]
@@ -77,7 +94,7 @@ class Planner:
         order = [algorithm.name for algorithm in self.device.algorithms]
         return {node: [name for name in order if name in names] for node, names in usable.items()}
 
-    def _pins(self, graph: Graph, algorithm: str | None) -> "_Pins":
+    def _pins(self, graph: Graph, algorithm: str | None) -> _Pins:
         if algorithm is None:
             return _Pins()
         nodes = [node for node, names in self._usable(graph).items() if algorithm in names]
@@ -86,7 +103,7 @@ class Planner:
             raise invalid("algorithm", algorithm, f"one that can run this on {device}: {names}")
         return _Pins(algorithm, nodes)
 
-    def _alternatives(self, graph: Graph, pins: "_Pins") -> Iterator[list[Move] | None]:
+    def _alternatives(self, graph: Graph, pins: _Pins) -> Iterator[list[Move] | None]:
         """Routes in other forms than the cost model's favourite, which timing may prove better."""
         if pins.algorithm is not None:
             return
@@ -96,9 +113,8 @@ class Planner:
             for name in self.algorithms(graph):
                 yield self._modelled(graph, self._pins(graph, name))
 
-    def _tuned(
-        self, graph: Graph, pins: "_Pins", likeliest: list[Move], level: str, told: Progress | None
-    ) -> list[Move]:
+    def _tuned(self, graph: Graph, pins: _Pins, level: str, told: Progress | None) -> list[Move]:
+        likeliest = self._likeliest(graph, pins)
         routes = [likeliest, *self._alternatives(graph, pins)]
         if level == "fast":
             limit = 1.2 * _seconds(likeliest)
@@ -120,7 +136,7 @@ class Planner:
             )
         return best
 
-    def _cached(self, graph: Graph, pins: "_Pins", likeliest: list[Move]) -> list[Move]:
+    def _cached(self, graph: Graph, pins: _Pins) -> list[Move]:
         def stored(task: Task) -> Choice | None:
             return self.tuner.stored(task.problem, pins(task))
 
@@ -134,20 +150,8 @@ class Planner:
             return measured
         return [
             Move(task, choice and (stored(task) or sound(task) or choice))
-            for task, choice in likeliest
+            for task, choice in self._likeliest(graph, pins)
         ]
-
-
-class _Pins:
-    """Which tasks must use the caller's algorithm."""
-
-    def __init__(self, algorithm: str | None = None, nodes: Sequence[str] = ()) -> None:
-        self.algorithm = algorithm
-        self._nodes = frozenset(nodes)
-
-    def __call__(self, task: Task) -> str | None:
-        pinned = task.node in self._nodes and isinstance(task.problem, Convolve)
-        return self.algorithm if pinned else None
 
 
 def _seconds(moves: Sequence[Move]) -> float:

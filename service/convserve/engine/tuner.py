@@ -65,7 +65,7 @@ class Tuner:
         record = self.cache.read(self.device.fingerprint, problem, name)
         if record is None or record.level not in (level, "full"):
             return None
-        for parent, _ in self.ranked(problem, name):
+        for parent in candidates(self.device, problem, record.algorithm):
             if str(parent) == record.refined_from:
                 for candidate in (parent, *refinements(self.device, problem, parent)):
                     if str(candidate) == record.candidate:
@@ -82,8 +82,9 @@ class Tuner:
             choice = search.run()
             self.seconds += time.monotonic() - started
             if choice:
-                parent = search.parents.get(choice.candidate, choice.candidate)
-                record = Record(level, str(choice.candidate), str(parent), choice.seconds)
+                best, seconds = choice
+                parent = search.parents.get(best, best)
+                record = Record(level, best.algorithm.name, str(best), str(parent), seconds)
                 self.cache.write(record, self.device.fingerprint, task.problem, name)
             return choice
 

@@ -16,6 +16,7 @@ _log = logging.getLogger(__name__)
 
 class Record(NamedTuple):
     level: str  # "fast" or "full"
+    algorithm: str
     candidate: str
     refined_from: str  # the variant whose refinement it is, or itself
     seconds: float
