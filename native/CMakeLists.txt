@@ -14,7 +14,8 @@ set(flags_portable -O1)
 set(flags_portable16 -O1 -Wno-psabi)
 set(flags_avx2 -O2 -mavx2 -mfma -mf16c)
 set(flags_avx512 -O2 -mavx512f -mavx512vl -mavx512bw -mavx512dq -mfma -mf16c)
-set(flags_neon -O2)
+# Scheduling before register allocation hoists loads until GCC spills the GEMM tile.
+set(flags_neon -O2 $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns>)
 
 find_package(Threads REQUIRED)
 file(GLOB runtime_sources CONFIGURE_DEPENDS runtime/*.cpp)

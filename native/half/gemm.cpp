@@ -64,6 +64,13 @@ float narrow_row(const float* row, Int count, float16_t* halves) {
   return power(exponent);
 }
 
+// GCC compiles vfmaq_laneq_f16 to a broadcast and a plain FMA when the lane is used twice.
+template <int Lane>
+CONVSERVE_INLINE HalfVec mul_add_lane(HalfVec v, HalfVec scalars, HalfVec sum) {
+  asm("fmla %0.8h, %1.8h, %2.h[%c3]" : "+w"(sum) : "w"(v), "x"(scalars), "n"(Lane));
+  return sum;
+}
+
 struct HalfTile {
   template <class Body>
   CONVSERVE_INLINE void each(Body body) {
@@ -81,7 +88,7 @@ struct HalfTile {
       unroll<kVectors>([&](auto v)
                            CONVSERVE_LAMBDA { w[v] = vld1q_f16(weight + k * kPanel + v * 8); });
       each([&](HalfVec& it, int r, int v) CONVSERVE_LAMBDA {
-        it = kLane ? vfmaq_laneq_f16(it, w[v], x[r], kLane) : vmulq_laneq_f16(w[v], x[r], 0);
+        it = kLane ? mul_add_lane<kLane>(w[v], x[r], it) : vmulq_laneq_f16(w[v], x[r], 0);
       });
     });
   }
