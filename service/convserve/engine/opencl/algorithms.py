@@ -3,6 +3,10 @@
 from typing import Any
 
 from convserve.engine.algorithm import Algorithm
-from convserve.engine.opencl import large, ops
+from convserve.engine.opencl import edge, large, ops
 
-ALGORITHMS: tuple[Algorithm[Any, Any, Any], ...] = (*large.ALGORITHMS, *ops.ALGORITHMS)
+ALGORITHMS: tuple[Algorithm[Any, Any, Any], ...] = (
+    *edge.ALGORITHMS,
+    *large.ALGORITHMS,
+    *ops.ALGORITHMS,
+)

@@ -1,0 +1,42 @@
+// Direct convolution on register tiles. With groups, each has whole blocks of inputs and whole
+// slabs of outputs; depthwise.cl takes the other kinds.
+//
+// weight  [output block][tap][input channel in its group, padded to 4][lane]
+// grid    see place_of
+#include "edge/tile.cl"
+
+kernel void direct(global const src_t* restrict src, global const weight_t* restrict weight,
+                   global dst_t* restrict dst, int strip, GEOMETRY_PARAMETERS,
+                   EPILOGUE_PARAMETERS) {
+  const Geometry g = GEOMETRY;
+  const Place place = place_of(get_global_id(0), strip, slab_count(g));
+  const Corner corner = corner_of(g, place.tile, ROWS, COLUMNS);
+  if (corner.image >= g.images) return;
+  const int depth = ceil_div(g.in_channels / g.groups, 4);
+  const int group = 4 * real_block(g, place.slab * BLOCKS) / (g.out_channels / g.groups);
+
+  int filters[BLOCKS];
+  UNROLL for (int b = 0; b < BLOCKS; ++b)
+    filters[b] = real_block(g, place.slab * BLOCKS + b) * g.kernel_height * g.kernel_width * depth * 16;
+  Sums sums;
+  clear_sums(&sums);
+  for (int tap_y = 0; tap_y < g.kernel_height; ++tap_y) {
+#if FIXED_WINDOW
+    // Unrolled innermost, a row's taps share their loads.
+    for (int block = 0; block < depth; ++block)
+      UNROLL for (int tap_x = 0; tap_x < g.kernel_width; ++tap_x) {
+#else
+    // Channels innermost, so that a tap's addresses are worked out once.
+    for (int tap_x = 0; tap_x < g.kernel_width; ++tap_x)
+      for (int block = 0; block < depth; ++block) {
+#endif
+        part_t x[PIXELS];
+        UNROLL for (int p = 0; p < PIXELS; ++p) {
+          const int pixel = pixel_under(g, corner.y + p / COLUMNS, corner.x + p % COLUMNS, tap_y, tap_x);
+          x[p] = load_padded(src, g, corner.image, 4 * (group * depth + block), pixel);
+        }
+        multiply(&sums, x, weight, filters, ((tap_y * g.kernel_width + tap_x) * depth + block) * 16);
+      }
+  }
+  finish_tile(&sums, dst, g, corner, place.slab, EPILOGUE);
+}

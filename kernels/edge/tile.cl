@@ -1,0 +1,72 @@
+// A register tile: ROWS by COLUMNS pixels of BLOCKS blocks of four channels. No local memory.
+//
+// options  BLOCKS: 1 or 2; ROWS, COLUMNS: 1, 2 or 4; WEIGHT_TYPE: FLOAT32 or FLOAT16
+//          HALF needs the weights in FLOAT16, and the input too, in a blocked layout
+#define PIXELS (ROWS * COLUMNS)
+#define SUMS (PIXELS * BLOCKS)
+#define WIDE(type) type##4
+#include "common/epilogue.cl"
+#include "edge/geometry.cl"
+#include "edge/sums.cl"
+
+#define weight_t STORED(WEIGHT_TYPE)
+
+INLINE part_t load_weights(global const weight_t* weight, int at) {
+#if HALF
+  return *(global const half4*)(weight + at);
+#else
+  return LOAD4(WEIGHT_TYPE, weight, at);
+#endif
+}
+
+INLINE part_t load_inputs(global const src_t* src, Geometry g, int image, int channel, int pixel) {
+  const int pixels = g.height * g.width;
+#if HALF
+  return *(global const half4*)(src + src_at(image, channel, pixel, g.in_channels, pixels));
+#else
+  return load_src_channels(src, image, channel, pixel, g.in_channels, pixels);
+#endif
+}
+
+// The load is unconditional, so that the compiler can share it between unrolled taps.
+INLINE part_t load_padded(global const src_t* src, Geometry g, int image, int channel, int pixel) {
+  const part_t value = load_inputs(src, g, image, channel, max(pixel, 0));
+  return pixel < 0 ? (part_t)0 : value;
+}
+
+INLINE int slab_count(Geometry g) {
+  return ceil_div(stored_channels(DST_LAYOUT, g.out_channels), 4 * BLOCKS);
+}
+
+// A block past the last real one computes that one again, and stores zeros or nothing.
+INLINE int real_block(Geometry g, int block) { return min(block, (g.out_channels - 1) / 4); }
+
+// One step: four input channels of each pixel, by the 4x4 weights that start at `at[b] + offset`.
+INLINE void multiply(Sums* sums, const part_t* x, global const weight_t* weight, const int* at,
+                     int offset) {
+  UNROLL for (int b = 0; b < BLOCKS; ++b) {
+    part_t w[4];
+    UNROLL for (int i = 0; i < 4; ++i) w[i] = load_weights(weight + at[b] + offset, 4 * i);
+    UNROLL for (int p = 0; p < PIXELS; ++p) {
+      part_t sum = sums->part[b * PIXELS + p];
+      sum += x[p].x * w[0];
+      sum += x[p].y * w[1];
+      sum += x[p].z * w[2];
+      sum += x[p].w * w[3];
+      sums->part[b * PIXELS + p] = sum;
+    }
+  }
+  end_step(sums);
+}
+
+INLINE void finish_tile(const Sums* sums, global dst_t* dst, Geometry g, Corner corner, int slab,
+                        EPILOGUE_PARAMETERS) {
+  UNROLL for (int i = 0; i < SUMS; ++i) {
+    const int channel = 4 * (slab * BLOCKS + i / PIXELS);
+    const int y = corner.y + i % PIXELS / COLUMNS, x = corner.x + i % COLUMNS;
+    if (channel < stored_channels(DST_LAYOUT, g.out_channels) && y < g.out_height &&
+        x < g.out_width)
+      finish_channels(sum_of(sums, i), dst, corner.image, channel, y * g.out_width + x,
+                      g.out_channels, g.out_height * g.out_width, EPILOGUE);
+  }
+}

@@ -1,0 +1,17 @@
+"""Convolutions for integrated GPUs: register tiles for Mali and Adreno, subgroups for Intel."""
+
+from typing import Any
+
+from convserve.engine.algorithm import Algorithm
+from convserve.engine.opencl.edge.direct import Depthwise, Direct, Pointwise
+from convserve.engine.opencl.edge.subgroup import Subgroup
+from convserve.engine.opencl.edge.winograd import Winograd
+
+ALGORITHMS: tuple[Algorithm[Any, Any, Any], ...] = (
+    Direct(),
+    Pointwise(),
+    Depthwise(),
+    Winograd("winograd", Pointwise()),
+    Subgroup(),
+    Winograd("subgroup_winograd", Subgroup()),
+)

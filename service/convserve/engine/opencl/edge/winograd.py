@@ -1,0 +1,205 @@
+"""Winograd F(2,3) and F(4,3): source transform, batched GEMM, destination transform."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from fractions import Fraction
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from convserve.engine import cook_toom
+from convserve.engine.algorithm import Algorithm, Recipe
+from convserve.engine.opencl.edge import shared
+from convserve.engine.opencl.edge.shared import Banked, Buffers
+from convserve.engine.opencl.launch import (
+    INPUT,
+    OUTPUT,
+    WEIGHT,
+    Launch,
+    activation_arguments,
+    epilogue_arguments,
+    form_options,
+    packed,
+    scratch,
+)
+from convserve.engine.opencl.traits import Target
+from convserve.engine.problems import IDENTITY, Convolve
+from convserve.engine.tensors import CHANNEL_BLOCKS, Form, round_up
+from convserve.model.checks import Array
+
+_TAPS = 3
+_OUTPUTS = (2, 4)
+_ZERO_BIAS = packed(2)
+_MOST_SCRATCH_BYTES = 1 << 30  # past it the transforms' traffic has long since eaten the gain
+_TRANSFORM_ITEMS = (32, 64, 128)
+
+
+class Variant(NamedTuple):
+    outputs: int  # of a tile, along one axis
+    gemm: Hashable
+    items: int = 64  # in a transform's work group
+
+
+@cache
+def _combine(matrix: cook_toom.Matrix, scale: Fraction) -> str:
+    """The body of COMBINE, with no term for a zero."""
+    rows = (
+        " + ".join(f"{float(factor * scale)}f * in({j})" for j, factor in enumerate(row) if factor)
+        for row in matrix
+    )
+    return " ".join(f"out({i}) = {row};" for i, row in enumerate(rows))
+
+
+@lru_cache(maxsize=256)
+def _product(problem: Convolve, outputs: int, layout: str) -> Convolve:
+    """The GEMMs as a pointwise layer with an image for each point and a pixel for each tile."""
+    points, tiles = (outputs + _TAPS - 1) ** 2, shared.tile_count(problem, outputs, outputs)
+    # The destination transform magnifies errors: only F(2,3) can bear half precision, and float
+    # sums must be kept as exact as strict ones once they are long.
+    half = problem.precision == "fp16" and outputs == 2
+    long = problem.in_channels > 512
+    form = Form(layout, "float16" if half else "float32")
+    return Convolve(
+        inputs=((points, problem.in_channels, 1, tiles),),
+        output_shape=(points, problem.out_channels, 1, tiles),
+        src=form,
+        dst=form,
+        kernel=(1, 1),
+        precision="fp16" if half else "fp32-strict" if long else "fp32",
+    )
+
+
+class Winograd(Algorithm[Convolve, Variant, Target]):
+    solves = Convolve
+
+    def __init__(self, name: str, gemm: Banked[Any]) -> None:
+        self.name = name
+        self._gemm = gemm
+
+    def usable(self, problem: Convolve, device: Target) -> bool:
+        return (
+            problem.kernel == (_TAPS, _TAPS)
+            and problem.stride == problem.dilation == (1, 1)
+            and problem.groups == 1
+            and problem.precision != "fp32-strict"
+            and not problem.call_weights
+            and self._gemm.offered(device.traits)
+            and bool(self._tile_sizes(problem))
+        )
+
+    def variants(self, problem: Convolve, device: Target) -> Sequence[Variant]:
+        return [
+            Variant(outputs, gemm)
+            for outputs in self._tile_sizes(problem)
+            for gemm in self._gemm.variants(self._product(problem, outputs), device)
+        ]
+
+    def refinements(self, problem: Convolve, variant: Variant, device: Target) -> Sequence[Variant]:
+        product = self._product(problem, variant.outputs)
+        gemms = self._gemm.refinements(product, variant.gemm, device)
+        sizes = (it for it in _TRANSFORM_ITEMS if it != variant.items and device.traits.fits((it,)))
+        return [
+            *(variant._replace(gemm=it) for it in gemms),
+            *(variant._replace(items=it) for it in sizes),
+        ]
+
+    def cost(self, problem: Convolve, variant: Variant, device: Target) -> float:
+        product = self._product(problem, variant.outputs)
+        points, _, _, tiles = product.input_shape
+        weight_bytes = points * problem.in_channels * problem.out_channels * product.src.itemsize
+        seconds = max(
+            self._gemm.cost(product, variant.gemm, device),
+            device.traits.seconds(0, product.moved_bytes + weight_bytes),
+        )
+        for plain, transformed in (
+            (problem.reads[0], product.reads[0]),
+            (problem.writes, product.writes),
+        ):
+            # F(4,3) holds 36 vectors, more than fit in registers.
+            work = points * (shared.access_cost(plain.form) + (30 if variant.outputs == 2 else 60))
+            items = tiles * shared.slab_count(product.src, plain.shape[1], 4)
+            moved = plain.nbytes + transformed.nbytes
+            seconds += shared.modelled_seconds(device.traits, work, moved, items)
+        return seconds
+
+    def packing(self, problem: Convolve, variant: Variant, device: Target) -> Hashable:
+        product = self._product(problem, variant.outputs)
+        return self.name, variant.outputs, self._gemm.weight_type(product, variant.gemm)
+
+    def pack(
+        self, constants: Sequence[Array], problem: Convolve, variant: Variant, device: Target
+    ) -> list[Array]:
+        weight, bias = constants
+        product = self._product(problem, variant.outputs)
+        matrices = cook_toom.transforms(variant.outputs, _TAPS)
+        points = cook_toom.transform_weights(weight, matrices, matrices)
+        banks = points.reshape(-1, *product.weight_shape)
+        filters = np.stack([self._gemm.pack_filters(it, product, variant.gemm) for it in banks])
+        bias = shared.pad_to(bias, shared.WIDEST_BLOCK)
+        return [filters, bias, np.zeros_like(bias)]
+
+    def growth(self, problem: Convolve, variant: Variant, device: Target) -> float:
+        return (variant.outputs + _TAPS - 1) ** 2 / _TAPS**2
+
+    def plan(self, problem: Convolve, variant: Variant, device: Target) -> Recipe:
+        product = self._product(problem, variant.outputs)
+        points, inputs, _, tiles = product.input_shape
+        plain_sums = _ZERO_BIAS, None, *activation_arguments(IDENTITY)
+        buffers = Buffers(scratch(0), WEIGHT, scratch(1), plain_sums)
+        gemm = replace(
+            self._gemm.banked_launch(product, variant.gemm, buffers, banked=True),
+            stage="gemm",
+            detail=f"{points} x ({tiles} x {inputs} x {problem.out_channels})",
+        )
+        source, destination = (self._transform(problem, variant, it) for it in (True, False))
+        return Recipe((source, gemm, destination), (product.reads[0].nbytes, product.writes.nbytes))
+
+    def _transform(self, problem: Convolve, variant: Variant, source: bool) -> Launch:
+        product = self._product(problem, variant.outputs)
+        matrices = cook_toom.transforms(variant.outputs, _TAPS)
+        # In half storage the source is scaled down, so that a sum of four inputs cannot overflow.
+        scale = Fraction(2 if product.src.dtype == "float16" else 1)
+        if source:
+            formed, channels = replace(problem, dst=product.src), problem.in_channels
+            options, combine = form_options(formed), _combine(matrices.source, 1 / scale)
+            buffers, epilogue = (INPUT, scratch(0)), epilogue_arguments(problem)[:0]
+        else:
+            formed, channels = replace(problem, src=product.dst), problem.out_channels
+            options, combine = (
+                shared.epilogue_options(formed),
+                _combine(matrices.destination, scale),
+            )
+            buffers, epilogue = (scratch(1), OUTPUT), epilogue_arguments(problem)
+        size, tiles = len(matrices.source), product.input_shape[3]
+        # Neighbouring items take neighbouring memory: tiles in blocks of 4, channels in blocks of 16.
+        strip = shared.even_strip(
+            tiles, shared.STRIP if CHANNEL_BLOCKS[self._gemm.layout] == 4 else 1
+        )
+        stage = "source_transform" if source else "destination_transform"
+        made = size if source else variant.outputs
+        return Launch(
+            file="edge/winograd",
+            function=stage,
+            options={
+                **options,
+                "SOURCE": source,
+                "OUTPUTS": variant.outputs,
+                "POINTS": size,
+                "COMBINE(in, out)": combine,
+                **shared.window_options(problem, fixed=source),
+            },
+            arguments=(*buffers, strip, *shared.geometry(problem), *epilogue),
+            grid=(round_up(tiles, strip) * shared.slab_count(formed.dst, channels, 4),),
+            local=(variant.items,),
+            stage=stage,
+            operations=tiles * channels * (size + made) * combine.count("+"),
+        )
+
+    def _product(self, problem: Convolve, outputs: int) -> Convolve:
+        return _product(problem, outputs, self._gemm.layout)
+
+    def _tile_sizes(self, problem: Convolve) -> list[int]:
+        return [
+            it for it in _OUTPUTS if self._product(problem, it).moved_bytes <= _MOST_SCRATCH_BYTES
+        ]
