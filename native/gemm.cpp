@@ -15,20 +15,9 @@ namespace {
 // Depth blocks are summed in sections of this many, so that no running sum is long.
 constexpr Int kSectionBlocks = 128;
 
-struct Arguments {
-  View src;
-  Geometry geometry;
-  const float* weight;
-  const float* bias;
-  Epilogue epilogue;
-  Int blocks, chunks;
-  Int window_stride;  // 0 to read the input in place
-  Int sum_stride;     // 0 to sum in the output
-};
-
 class Block {
  public:
-  Block(const Arguments& arguments, Task task) : a_(arguments), g_(arguments.geometry) {
+  Block(const GemmArguments& arguments, Task task) : a_(arguments), g_(arguments.geometry) {
     const GemmPart part(g_, task.index, a_.blocks, a_.chunks);
     group_ = part.group;
     pixels_ = part.pixels;
@@ -87,7 +76,7 @@ class Block {
     }
   }
 
-  const Arguments& a_;
+  const GemmArguments& a_;
   const Geometry& g_;
   Int group_, depth_;
   Span pixels_, outputs_;
@@ -95,7 +84,7 @@ class Block {
   float *windows_, *sums_;
 };
 
-void gemm(const Arguments& arguments, Task task) { Block(arguments, task).run(); }
+void gemm(const GemmArguments& arguments, Task task) { Block(arguments, task).run(); }
 
 CONVSERVE_KERNEL("gemm", gemm);
 

@@ -9,6 +9,14 @@ struct Run {
   Int pixel_step, channel_step, staged_step;
 };
 
+// Winograd moves a cache line of channels at a time. Such a short loop pays only if unrolled.
+template <class Body>
+CONVSERVE_INLINE void with_usual_channels(Run run, Body body) {
+  if (run.channels != kLine) return body(run);
+  run.channels = kLine;  // now a constant
+  body(run);
+}
+
 CONVSERVE_INLINE void zero_pixel(float* to, Int channels) {
   Vec nothing = zero();
   asm("" : "+m"(nothing));  // or the loop becomes a call to memset, for a vector or two
@@ -19,6 +27,7 @@ template <class Item>
 CONVSERVE_INLINE void copy_interleaved(const Item* from, float* to, Run run) {
   const Int whole = run.channels / kLanes * kLanes;
   for (Int x = 0; x < run.pixels; ++x, from += run.pixel_step, to += run.staged_step) {
+#pragma GCC unroll 4
     for (Int c = 0; c < whole; c += kLanes) store(to + c, load(from + c));
     if (whole < run.channels) store(to + whole, load(from + whole, run.channels % kLanes));
   }
@@ -35,17 +44,20 @@ CONVSERVE_INLINE void transpose_in(float* to, Int step, int pixels, int channels
   });
 }
 
-// Neighbouring floats: the usual case, so it is unrolled.
+// Floats at a small stride: the usual case, so it is unrolled.
+template <int Stride>
 CONVSERVE_INLINE void copy_planes(const float* from, float* to, Run run, int channels) {
   const Int step = run.staged_step, plane = run.channel_step;
   Int left = run.pixels;
-  for (; left >= kLanes; left -= kLanes, from += kLanes, to += kLanes * step) {
-    transpose_in(to, step, kLanes, channels,
-                 [&](int c) CONVSERVE_LAMBDA { return load(from + c * plane); });
+  for (; left >= kLanes; left -= kLanes, from += kLanes * Stride, to += kLanes * step) {
+    transpose_in(to, step, kLanes, channels, [&](int c) CONVSERVE_LAMBDA {
+      return load_every(from + c * plane, Stride, kLanes);
+    });
   }
   if (const int rest = lanes_of(left)) {
-    transpose_in(to, step, rest, channels,
-                 [&](int c) CONVSERVE_LAMBDA { return load(from + c * plane, rest); });
+    transpose_in(to, step, rest, channels, [&](int c) CONVSERVE_LAMBDA {
+      return load_every(from + c * plane, Stride, rest);
+    });
   }
 }
 
@@ -65,14 +77,21 @@ __attribute__((noinline)) void copy_any_planes(const Item* from, float* to, Run 
 
 template <class Item>
 CONVSERVE_INLINE void copy_run(const Item* from, float* to, Run run) {
-  if (run.channel_step == 1) return copy_interleaved(from, to, run);
+  if (run.channel_step == 1) {
+    return with_usual_channels(run,
+                               [&](Run it) CONVSERVE_LAMBDA { copy_interleaved(from, to, it); });
+  }
   for (Int c = 0; c < run.channels; c += kLanes) {
     const Item* planes = from + c * run.channel_step;
     const int channels = lanes_of(run.channels - c);
     if constexpr (std::is_same_v<Item, float>) {
       if (run.pixel_step == 1) {
-        channels == kLanes ? copy_planes(planes, to + c, run, kLanes)
-                           : copy_planes(planes, to + c, run, channels);
+        channels == kLanes ? copy_planes<1>(planes, to + c, run, kLanes)
+                           : copy_planes<1>(planes, to + c, run, channels);
+        continue;
+      }
+      if (run.pixel_step == 2 && channels == kLanes) {
+        copy_planes<2>(planes, to + c, run, kLanes);
         continue;
       }
     }
@@ -125,6 +144,7 @@ CONVSERVE_INLINE void finish_interleaved(const Finish& finish, Int offset, const
   const Int whole = run.channels / kLanes * kLanes;
   for (Int x = 0; x < run.pixels; ++x, offset += run.pixel_step, from += run.staged_step) {
     const auto sum = [&](Int c) { return bias ? load(from + c) + load(bias + c) : load(from + c); };
+#pragma GCC unroll 4
     for (Int c = 0; c < whole; c += kLanes) finish(offset + c, sum(c));
     if (whole < run.channels) finish(offset + whole, sum(whole), run.channels % kLanes);
   }
@@ -180,7 +200,9 @@ void finish_pixels(const Epilogue& epilogue, const float* bias, const Patch& pat
   with_finish(epilogue, [&](const auto finish) {
     for (Int i = 0; i < rows.count; ++i, offset += rows.step * dst.row) {
       if (dst.channel == 1) {
-        finish_interleaved(finish, offset, from.data + i * from.row, bias, run);
+        with_usual_channels(run, [&](Run it) CONVSERVE_LAMBDA {
+          finish_interleaved(finish, offset, from.data + i * from.row, bias, it);
+        });
       } else {
         finish_planes(finish, offset, from.data + i * from.row, bias, run);
       }

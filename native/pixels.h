@@ -6,6 +6,8 @@
 
 namespace convserve::CONVSERVE_ISA {
 
+inline constexpr Int kLine = 16;  // floats in a cache line
+
 // `count` coordinates: first, first + step, and so on.
 struct Span {
   Int first, count, step = 1;
@@ -32,6 +34,8 @@ struct Inside {
     begin = below(0);
     end = below(size);
   }
+
+  Span of(Span span) const { return {span.first + begin * span.step, end - begin, span.step}; }
 
   Int begin, end;
 };

@@ -6,6 +6,17 @@
 
 namespace convserve::CONVSERVE_ISA {
 
+struct GemmArguments {
+  View src;
+  Geometry geometry;
+  const float* weight;
+  const float* bias;
+  Epilogue epilogue;
+  Int blocks, chunks;
+  Int window_stride;  // 0 to read the input in place
+  Int sum_stride;     // 0 to sum in the output
+};
+
 // What one task computes: (group, block of pixels, chunk of panels).
 struct GemmPart {
   GemmPart(const Geometry& g, Int task, Int blocks, Int chunks)
@@ -23,28 +34,36 @@ struct GemmPart {
   Int packed_column;      // of the first channel, where each group fills whole panels
 };
 
+// Calls body(image, rows, columns, first) for the rectangles of output that make up `pixels`.
+// `first` counts from their start.
+template <class Body>
+void each_rectangle(const Geometry& g, Span pixels, Body body) {
+  const Int width = g.x.out_size, height = g.y.out_size;
+  for (Int done = 0; done < pixels.count;) {
+    const Int line = (pixels.first + done) / width, x = (pixels.first + done) % width;
+    const Int y = line % height, left = pixels.count - done, columns = min(width - x, left);
+    const Int rows = columns < width ? 1 : min(left / width, height - y);
+    body(line / height, Span{y, rows}, Span{x, columns}, done);
+    done += rows * columns;
+  }
+}
+
 // Row i gets that part of pixel i's window, in [tap][channel] order, and may run a vector over.
 inline void gather_windows(const View& src, const Geometry& g, Int group, Span pixels, Span depth,
                            float* windows, Int stride) {
-  const Int width = g.x.out_size, end = pixels.first + pixels.count;
-  for (Int pixel = pixels.first; pixel < end;) {
-    const Int line = pixel / width, x = pixel % width, y = line % g.y.out_size;
-    const Int columns = min(width - x, end - pixel);
-    const Int rows = columns < width ? 1 : min((end - pixel) / width, g.y.out_size - y);
-    float* to = windows + (pixel - pixels.first) * stride;
+  each_rectangle(g, pixels, [&](Int image, Span rows, Span columns, Int first) {
     // In order of depth, so that a tap overwrites the spare lanes of the one before.
     for (Int k = 0; k < depth.count;) {
       const Int tap = (depth.first + k) / g.channels, channel = (depth.first + k) % g.channels;
       const Int channels = min(g.channels - channel, depth.count - k);
-      const Patch patch{line / g.y.out_size,
-                        tap_span(g.y, {y, rows}, tap / g.x.taps),
-                        tap_span(g.x, {x, columns}, tap % g.x.taps),
+      const Patch patch{image,
+                        tap_span(g.y, rows, tap / g.x.taps),
+                        tap_span(g.x, columns, tap % g.x.taps),
                         {group * g.channels + channel, channels}};
-      gather_pixels(src, g, patch, {to + k, width * stride, stride});
+      gather_pixels(src, g, patch, {windows + first * stride + k, columns.count * stride, stride});
       k += channels;
     }
-    pixel += rows * columns;
-  }
+  });
 }
 
 // Row i holds these channels of pixel i, with their bias.

@@ -16,8 +16,6 @@
 namespace convserve::CONVSERVE_ISA {
 namespace {
 
-constexpr Int kLine = 16;  // floats in a cache line: the channels that are transformed together
-
 struct Tiling {
   Int outputs, points;
   Int phases, phase_step;

@@ -1,11 +1,14 @@
 """The common scale of the cost models: a 3 GHz core that starts two vector FMAs a cycle."""
 
 from convserve.engine.cpu.device import CpuDevice
+from convserve.engine.problems import Convolve
 from convserve.engine.tensors import ceil_div
 
 _HERTZ = 3e9
 _LAUNCH_CYCLES = 300
 _JOIN_CYCLES = 3000
+_MEMORY_BYTES_PER_SECOND = 12e9
+_CACHE_CYCLES_PER_BYTE = 0.01  # what prefetching leaves of the wait for the last cache
 
 
 def seconds(device: CpuDevice, cycles: float, tasks: int) -> float:
@@ -16,6 +19,17 @@ def seconds(device: CpuDevice, cycles: float, tasks: int) -> float:
     return (cycles * rounds / tasks + overhead) / _HERTZ
 
 
-def fetch_cycles(device: CpuDevice, working_bytes: int) -> float:
-    """What prefetching leaves of the wait for one float, out of a set of this size."""
-    return 0.02 if working_bytes <= device.l2_bytes // 2 else 0.08
+def with_weights(
+    device: CpuDevice, problem: Convolve, busy: float, nbytes: int, passes: int
+) -> float:
+    """Seconds, for a launch that computes for `busy` and prefetches its weights `passes` times."""
+    bandwidth = _MEMORY_BYTES_PER_SECOND * min(device.threads, 2)  # more cores seldom get more
+    if nbytes > device.last_cache_bytes // 2:
+        fetched = nbytes * ceil_div(passes, device.threads)
+    else:
+        fetched = nbytes if problem.cold_weights else 0
+    if nbytes > device.l2_bytes // 2:
+        busy += nbytes * passes * _CACHE_CYCLES_PER_BYTE / _HERTZ / device.threads
+    # What the tuner adds to its timings, and the price of the memory besides.
+    cold = nbytes * device.cold_byte_seconds if problem.cold_weights else 0.0
+    return max(busy + cold, fetched / bandwidth)

@@ -29,6 +29,7 @@ class CpuDevice(Device):
     """All its Lanes share one pool of `threads`, held to `cores` if those are given."""
 
     alignment = CACHE_LINE
+    cold_byte_seconds = 3.5e-11  # prefetching hides about half of a read from memory
 
     def __init__(
         self,
@@ -49,6 +50,7 @@ class CpuDevice(Device):
         self.threads = _checked_threads(threads, len(usable))
         # The smallest of a big.LITTLE chip's caches; many Arm boards report none.
         self.l2_bytes = min(host.cache_bytes(core, 2) or 256 << 10 for core in usable)
+        self.last_cache_bytes = host.cache_bytes(usable[0], 3) or self.l2_bytes
         self._pool = _native.Pool(self.threads, [] if cores is None else usable)
         self.info = DeviceInfo(
             name="cpu",
@@ -62,7 +64,8 @@ class CpuDevice(Device):
 
     @property
     def fingerprint(self) -> str:
-        return f"{self.info.description} {self.l2_bytes} {self.isa} {self.threads} {_code_hash()}"
+        caches = f"{self.l2_bytes} {self.last_cache_bytes}"
+        return f"{self.info.description} {caches} {self.isa} {self.threads} {_code_hash()}"
 
     def forms(self, precision: str) -> Sequence[Form]:
         return Form("nhwc"), Form("nchw")

@@ -27,6 +27,11 @@ from convserve.model.checks import Array
 _SECTION_DEPTH = 120 * DEPTH_BLOCK  # past this the kernel may sum in sections, in scratch
 _NHWC = Form("nhwc")
 
+TASK_CYCLES = 200
+_PATCH_CYCLES = 100
+_READ_CYCLES = 1.0
+_ADD_CYCLES = 2.0
+
 
 class Blocking(NamedTuple):
     """The most that one task computes."""
@@ -68,6 +73,28 @@ def pack_panels(weight: Array, groups: int, panel: int) -> Array:
     return result
 
 
+def _share_inside(problem: Convolve) -> float:
+    """How much of the windows lies inside the input, and not in its padding."""
+    share = 1.0
+    for axis, taps in enumerate(problem.kernel):
+        size, outputs = problem.input_shape[2 + axis], problem.output_shape[2 + axis]
+        starts = (tap * problem.dilation[axis] - problem.pads[axis] for tap in range(taps))
+        stride = problem.stride[axis]
+        spans = ((ceil_div(-start, stride), ceil_div(size - start, stride)) for start in starts)
+        inside = sum(max(0, min(end, outputs) - max(first, 0)) for first, end in spans)
+        share *= inside / (taps * outputs)
+    return max(share, 1e-3)
+
+
+def _goes_by_tap(problem: Convolve) -> bool:
+    """Whether skipping the zero padding pays. It changes the bits, so no variant decides it."""
+    channels = problem.weight_shape[1]
+    blocks = math.prod(problem.kernel) * ceil_div(channels, DEPTH_BLOCK)
+    if problem.padding_mode != "zeros" or blocks > _SECTION_DEPTH // DEPTH_BLOCK:
+        return False
+    return _share_inside(problem) * (1.02 + 8 / channels) < 1
+
+
 class Split(NamedTuple):
     """How a problem is cut into tasks, and each one's scratch."""
 
@@ -77,6 +104,7 @@ class Split(NamedTuple):
     outputs: int
     window_stride: int  # 0 if the input is read in place
     sum_stride: int  # 0 if sums are kept in the output
+    by_tap: bool
 
     @classmethod
     def of(cls, problem: Convolve, blocking: Blocking, device: CpuDevice) -> "Split":
@@ -88,8 +116,10 @@ class Split(NamedTuple):
         blocks = even_parts(pixels, blocking.pixels, threads if chunks == 1 else 1)
         widest = ceil_div(panels, chunks) * panel
         reads_in_place = is_pointwise(problem) and problem.src == _NHWC
+        by_tap = _goes_by_tap(problem)
         sums_in_place = (
-            problem.dst == _NHWC
+            not by_tap
+            and problem.dst == _NHWC
             and has_plain_epilogue(problem)
             and outputs % (panel // 2) == 0
             and problem.fan_in <= _SECTION_DEPTH
@@ -101,6 +131,7 @@ class Split(NamedTuple):
             min(widest, outputs),
             0 if reads_in_place else odd_lines(min(problem.fan_in, DEPTH_BLOCK) + device.lanes),
             0 if sums_in_place else odd_lines(widest),
+            by_tap,
         )
 
 
@@ -115,7 +146,7 @@ class Gemm(Algorithm[Convolve, Blocking, CpuDevice]):
 
     def variants(self, problem: Convolve, device: CpuDevice) -> Sequence[Blocking]:
         rows = Tile.of(device).rows
-        sizes = (16, 512), (40, 128), (4, 512), (12, 64)
+        sizes = (16, 512), (40, 128), (6, 512), (12, 64)
         distinct = {
             Split.of(problem, blocking, device): blocking
             for blocking in (Blocking(tiles * rows, outputs) for tiles, outputs in sizes)
@@ -123,21 +154,28 @@ class Gemm(Algorithm[Convolve, Blocking, CpuDevice]):
         return list(distinct.values())
 
     def cost(self, problem: Convolve, variant: Blocking, device: CpuDevice) -> float:
-        split, depth = Split.of(problem, variant, device), problem.fan_in
-        cycles = Tile.of(device).cycles(split.pixels, split.outputs, depth)
-        cycles += (
-            split.outputs
-            * depth
-            * cost.fetch_cycles(device, problem.fan_in * problem.out_channels * FLOAT)
-        )
-        channels = problem.in_channels // problem.groups
-        vectors = split.pixels * math.prod(problem.kernel) * ceil_div(channels, device.lanes)
-        cycles += vectors * (staging_cycles(problem.src) + 2 if split.window_stride else 1)
+        split, tile = Split.of(problem, variant, device), Tile.of(device)
+        taps, channels = math.prod(problem.kernel), problem.weight_shape[1]
+        share = _share_inside(problem) if split.by_tap else 1.0
+        if split.by_tap:
+            cycles = taps * tile.cycles(split.pixels * share, split.outputs, channels)
+            cycles += taps * split.pixels * share * split.outputs / tile.lanes * _ADD_CYCLES
+        else:
+            cycles = tile.cycles(split.pixels, split.outputs, problem.fan_in)
+        if split.window_stride:
+            run = min(split.pixels, flattened(problem).output_shape[3])
+            row = staging_cycles(problem.src, tile.lanes, run, channels)
+            if problem.src.layout == "nchw" and problem.stride[1] > 1:
+                row *= 1.5 if problem.stride[1] == 2 and channels >= tile.lanes else 4
+            cycles += taps * (share * row * split.pixels / run + _PATCH_CYCLES)
+        else:
+            cycles += split.pixels * channels / tile.lanes * _READ_CYCLES
         if split.sum_stride:
-            vectors = split.pixels * ceil_div(split.outputs, device.lanes)
-            cycles += vectors * staging_cycles(problem.dst)
+            cycles += staging_cycles(problem.dst, tile.lanes, split.pixels, split.outputs)
         tasks = problem.groups * split.blocks * split.chunks
-        return cost.seconds(device, (cycles + 200) * tasks, tasks)
+        busy = cost.seconds(device, (cycles + TASK_CYCLES) * tasks, tasks)
+        nbytes = math.prod(problem.weight_shape) * FLOAT
+        return cost.with_weights(device, problem, busy, nbytes, split.blocks)
 
     def packing(self, problem: Convolve, variant: Blocking, device: CpuDevice) -> Hashable:
         return self.name, problem.groups
@@ -157,8 +195,11 @@ class Gemm(Algorithm[Convolve, Blocking, CpuDevice]):
         problem, split = flattened(problem), Split.of(problem, variant, device)
         constants = shared if problem.call_weights else packed
         sum_buffers = 1 + (problem.fan_in > _SECTION_DEPTH)
+        floats = split.window_stride + sum_buffers * split.sum_stride
+        if split.by_tap:
+            floats += Tile.of(device).panel + 1
         launch = Launch(
-            kernel="gemm",
+            kernel="gemm_taps" if split.by_tap else "gemm",
             arguments=(
                 *arguments.view(INPUT, problem.reads[0]),
                 *arguments.geometry(problem),
@@ -171,7 +212,7 @@ class Gemm(Algorithm[Convolve, Blocking, CpuDevice]):
                 split.sum_stride,
             ),
             tasks=problem.groups * split.blocks * split.chunks,
-            scratch=split.pixels * (split.window_stride + sum_buffers * split.sum_stride) * FLOAT,
+            scratch=split.pixels * floats * FLOAT,
             stage="gemm",
             operations=problem.operations,
             detail=f"{split.pixels}x{split.outputs}x{problem.fan_in} a task",

@@ -7,13 +7,18 @@ from typing import NamedTuple
 from convserve.engine.algorithm import Algorithm, Recipe
 from convserve.engine.cpu import arguments, cost
 from convserve.engine.cpu.device import CpuDevice
-from convserve.engine.cpu.gemm import Blocking, flattened, has_plain_epilogue
+from convserve.engine.cpu.gemm import TASK_CYCLES, Blocking, flattened, has_plain_epilogue
 from convserve.engine.cpu.launch import INPUT, Launch, packed, recipe
 from convserve.engine.cpu.tiling import DEPTH_BLOCK, FLOAT, Tile, even_parts, odd_lines
 from convserve.engine.problems import Convolve
 from convserve.engine.tensors import ceil_div
 
 _DEEPEST = 128 * DEPTH_BLOCK  # one running sum of more blocks would lose accuracy
+
+_COPY_CYCLES = 2.0
+_RUN_CYCLES = 6.0
+_TAP_CYCLES = 60
+_STORE_CYCLES = 1.0
 
 
 class _Split(NamedTuple):
@@ -52,18 +57,23 @@ class PlanarGemm(Algorithm[Convolve, Blocking, CpuDevice]):
         split, depth = _Split.of(problem, variant, device), problem.fan_in
         area = math.prod(problem.output_shape[2:])
         cycles = Tile.of(device).cycles(split.outputs, area, depth) / split.blocks
+        vectors, step = ceil_div(split.pixels, device.lanes), problem.stride[1]
+        runs = ceil_div(split.pixels, flattened(problem).output_shape[3])
+        copying = _COPY_CYCLES * (step if step <= 2 else device.lanes)
+        cycles += depth * (vectors * copying + runs * _RUN_CYCLES)
         cycles += (
-            split.outputs
-            * depth
-            * cost.fetch_cycles(device, problem.fan_in * problem.out_channels * FLOAT)
+            min(depth, math.prod(problem.kernel) * ceil_div(depth, DEPTH_BLOCK))
+            * runs
+            * _TAP_CYCLES
         )
-        vectors = ceil_div(split.pixels, device.lanes)
-        runs = 1 + split.pixels / flattened(problem).output_shape[3]
-        step = problem.stride[1]
-        cycles += depth * (vectors * (2 * step if step <= 2 else 2 * device.lanes) + 6 * runs)
-        cycles += math.prod(problem.kernel) * runs * 60
-        cycles += split.outputs * vectors * (1 if has_plain_epilogue(problem) else 4)
-        return cost.seconds(device, (cycles + 200) * split.tasks, split.tasks)
+        cycles += split.outputs * vectors * (_STORE_CYCLES + 3 * (not has_plain_epilogue(problem)))
+        busy = cost.seconds(device, (cycles + TASK_CYCLES) * split.tasks, split.tasks)
+        nbytes, passes = (
+            math.prod(problem.weight_shape) * FLOAT,
+            problem.input_shape[0] * split.blocks,
+        )
+        # The weights are read by rows, which is not prefetched as well as panels are.
+        return cost.with_weights(device, problem, busy, nbytes, 2 * passes)
 
     def plan(self, problem: Convolve, variant: Blocking, device: CpuDevice) -> Recipe:
         problem, split = flattened(problem), _Split.of(problem, variant, device)

@@ -12,6 +12,9 @@ LINE = 16  # floats in a cache line
 _FMA_LATENCY = 4
 _TILE_CYCLES = 14  # to start and store a tile
 _CALL_CYCLES = 40
+_ROW_CYCLES = 30
+_COPY_CYCLES = 2.0
+_TRANSPOSE_CYCLES = 4.0
 
 
 class Tile(NamedTuple):
@@ -50,6 +53,10 @@ def even_parts(count: int, most: int, threads: int) -> int:
     return parts if parts == 1 else min(count, round_up(parts, threads))
 
 
-def staging_cycles(form: Form) -> float:
-    """To move one vector between a tensor and scratch through native/pixels.h."""
-    return (2.0 if form.layout == "nhwc" else 4.5) + 2 * (form.dtype != "float32")
+def staging_cycles(form: Form, lanes: int, pixels: float, channels: int) -> float:
+    """To move one row of a patch between a tensor and scratch through native/pixels.h."""
+    vectors = ceil_div(channels, lanes)
+    converting = 0 if form.dtype == "float32" else 3
+    if form.layout == "nhwc":
+        return _ROW_CYCLES + pixels * vectors * (_COPY_CYCLES + converting)
+    return _ROW_CYCLES + (pixels + lanes / 2) * vectors * (_TRANSPOSE_CYCLES + converting)

@@ -1,10 +1,7 @@
 """Winograd's F(m, r), for any layer whose axes can be cut to its length."""
 
 import math
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
+from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
 
@@ -13,183 +10,58 @@ from convserve.engine.cpu import arguments, cost
 from convserve.engine.cpu.device import CpuDevice
 from convserve.engine.cpu.gemm import pack_panels
 from convserve.engine.cpu.launch import INPUT, Launch, packed, recipe, shared
-from convserve.engine.cpu.tiling import FLOAT, LINE, Tile, even_parts, odd_lines
-from convserve.engine.cpu.winograd_forms import FORMS, MOST_POINTS_IN_2D
-from convserve.engine.cpu.winograd_layout import Cut, Cuts, pack_weights
+from convserve.engine.cpu.tiling import FLOAT, Tile
+from convserve.engine.cpu.winograd_forms import FORMS, IDENTITY
+from convserve.engine.cpu.winograd_layout import Cuts, pack_weights
+from convserve.engine.cpu.winograd_work import Schedule, Work
 from convserve.engine.problems import Convolve
-from convserve.engine.tensors import ceil_div, round_up
 from convserve.model.checks import Array
 
 _MOST_WORKSPACE = 14 << 20  # bytes, with one thread
 
 
-class Schedule(NamedTuple):
-    tiles: int  # the most in a block
-    outputs: int  # the channels whose products are held at once
-    shared: bool  # transform the whole input first, then share out the output channels
-    columns: int = 256  # of the input that are transformed at once
-
-
-@dataclass(frozen=True)
-class _Work:
-    """A problem's sizes under one form and schedule."""
-
-    problem: Convolve
-    cuts: Cuts
-    schedule: Schedule
-    tile: Tile
-    threads: int
-
-    @cached_property
-    def channels(self) -> int:
-        return self.problem.in_channels // self.problem.groups
-
-    @cached_property
-    def outputs(self) -> int:
-        return self.problem.out_channels // self.problem.groups
-
-    @cached_property
-    def cells(self) -> tuple[int, ...]:
-        """Along each axis."""
-        axes = zip(self.problem.output_shape[2:], self.cuts, self.problem.dilation, strict=True)
-        return tuple(ceil_div(size, cut.outputs * grids) for size, cut, grids in axes)
-
-    @cached_property
-    def all_cells(self) -> int:
-        return self.problem.input_shape[0] * math.prod(self.cells) * self.problem.dilation[0]
-
-    @cached_property
-    def blocks(self) -> int:
-        most = max(1, self.schedule.tiles // self.problem.dilation[1])
-        return even_parts(self.all_cells, most, 1 if self.schedule.shared else self.threads)
-
-    @cached_property
-    def tiles(self) -> int:
-        """Of the largest block."""
-        return ceil_div(self.all_cells, self.blocks) * self.problem.dilation[1]
-
-    @cached_property
-    def panels(self) -> int:
-        return ceil_div(self.outputs, self.tile.panel)
-
-    @cached_property
-    def chunk_panels(self) -> int:
-        return min(self.panels, ceil_div(self.schedule.outputs, self.tile.panel))
-
-    @cached_property
-    def parts(self) -> int:
-        if not self.schedule.shared:
-            return 1
-        return min(self.panels, round_up(ceil_div(self.panels, self.chunk_panels), self.threads))
-
-    @cached_property
-    def source_parts(self) -> int:
-        """Spare lanes run into the next phase's channels, which another task must not own."""
-        is_ragged = self.channels % self.tile.lanes and len(self.cuts.phases) > 1
-        return 1 if is_ragged else min(ceil_div(self.channels, 2 * LINE), 2 * self.threads)
-
-    @cached_property
-    def cell_width(self) -> int:
-        return self.cuts.x.outputs * self.problem.dilation[1] * self.problem.stride[1]
-
-    @cached_property
-    def run_cells(self) -> int:
-        most = max(1, self.schedule.columns // self.cell_width)
-        return ceil_div(self.cells[1], ceil_div(self.cells[1], most))
-
-    @cached_property
-    def strip_floats(self) -> int:
-        x, spacing = self.cuts.x, self.problem.dilation[1] * self.problem.stride[1]
-        width = self.run_cells * self.cell_width + x.phases * x.taps * spacing + 1
-        return self.cuts.y.points * width * max(LINE, self.tile.panel)
-
-    @cached_property
-    def tile_stride(self) -> int:
-        spare = -self.channels % self.tile.lanes
-        floats = len(self.cuts.phases) * self.channels + spare
-        return odd_lines(floats) if floats >= 256 else round_up(floats, self.tile.lanes)
-
-    @cached_property
-    def point_stride(self) -> int:
-        return odd_lines(self.tiles * self.tile_stride)
-
-    @cached_property
-    def product_stride(self) -> int:
-        return odd_lines(self.cuts.points * self.tile.panel)
-
-    @cached_property
-    def block_bytes(self) -> int:
-        """Of one block's transformed input."""
-        return self.cuts.points * self.point_stride * FLOAT
-
-    @cached_property
-    def shared_bytes(self) -> int:
-        return self.problem.groups * self.blocks * self.block_bytes if self.schedule.shared else 0
-
-    @cached_property
-    def scratch(self) -> int:
-        floats = self.strip_floats + self.chunk_panels * self.tiles * self.product_stride
-        return floats * FLOAT + (0 if self.schedule.shared else self.block_bytes)
-
-    @cached_property
-    def weight_bytes(self) -> int:
-        padded = self.problem.groups * self.panels * self.tile.panel
-        return self.cuts.products * self.channels * padded * FLOAT
-
-
 class Winograd(Algorithm[Convolve, Schedule, CpuDevice]):
     solves = Convolve
 
-    def __init__(self, outputs: int, taps: int) -> None:
-        self.name = f"winograd_f{outputs}x{taps}"
-        self._form = outputs, taps
+    def __init__(self, outputs: int, taps: int, along_rows: bool = False) -> None:
+        """`along_rows` leaves a filter's rows as they are, so that the weights grow less."""
+        self.name = f"winograd_f{outputs}x{taps}" + "_rows" * along_rows
+        self._forms = IDENTITY if along_rows else (outputs, taps), (outputs, taps)
 
     def usable(self, problem: Convolve, device: CpuDevice) -> bool:
-        if problem.precision == "fp32-strict" or problem.call_weights:
+        is_depthwise = problem.in_channels == problem.groups
+        if problem.precision == "fp32-strict" or problem.call_weights or is_depthwise:
             return False
-        y, x = (Cut.of(self._form, problem, axis) for axis in (0, 1))
-        if y is None or x is None or y.points == x.points == 1:
-            return False
-        is_accurate = min(y.points, x.points) <= MOST_POINTS_IN_2D
-        return (
-            is_accurate
-            and problem.in_channels > problem.groups
-            and bool(self.variants(problem, device))
-        )
+        return Cuts.of(self._forms, problem) is not None and bool(self.variants(problem, device))
 
     def variants(self, problem: Convolve, device: CpuDevice) -> Sequence[Schedule]:
         rows = Tile.of(device).rows
-        schedules = (
-            Schedule(2 * rows, 64, False),
-            Schedule(4 * rows, 32, False),
-            Schedule(11 * rows, 32, True),
+        fused = Schedule(2 * rows, 64, False), Schedule(5 * rows, 32, False)
+        return self._fitting(problem, (*fused, Schedule(11 * rows, 32, True)), device)
+
+    def refinements(
+        self, problem: Convolve, variant: Schedule, device: CpuDevice
+    ) -> Sequence[Schedule]:
+        tiles, outputs, is_shared = variant
+        sizes = (
+            (tiles * 8 // 5, outputs),
+            (tiles * 3 // 5, outputs),
+            (tiles, outputs // 2),
+            (tiles, outputs * 2),
         )
-        works = (self._work(problem, it, device) for it in schedules)
-        return [it.schedule for it in works if it.scratch + it.shared_bytes <= _MOST_WORKSPACE]
+        return self._fitting(problem, (Schedule(*size, is_shared) for size in sizes), device)
 
     def cost(self, problem: Convolve, variant: Schedule, device: CpuDevice) -> float:
         work = self._work(problem, variant, device)
-        cuts = work.cuts
-        cycles = cuts.points * work.tile.cycles(
-            work.tiles, work.outputs, cuts.products * work.channels / cuts.points
-        )
-        cycles += (
-            work.tiles
-            * cuts.points
-            * 5
-            * (
-                ceil_div(work.channels, device.lanes) * len(cuts.phases)
-                + ceil_div(work.outputs, device.lanes)
-            )
-        )
-        cycles += (
-            work.weight_bytes
-            / problem.groups
-            / FLOAT
-            * cost.fetch_cycles(device, work.weight_bytes)
-        )
-        blocks = work.blocks * problem.groups
-        return cost.seconds(device, cycles * blocks, blocks * work.parts)
+        blocks = problem.groups * work.blocks
+        source = blocks * work.source_cycles(device.l2_bytes)
+        rest = blocks * (work.product_cycles() + work.destination_cycles(device.l2_bytes))
+        if variant.shared:
+            busy = cost.seconds(device, source, blocks * work.source_parts)
+            busy += cost.seconds(device, rest, blocks * work.parts)
+        else:
+            busy = cost.seconds(device, source + rest, blocks)
+        return cost.with_weights(device, problem, busy, work.weight_bytes, work.blocks)
 
     def packing(self, problem: Convolve, variant: Schedule, device: CpuDevice) -> Hashable:
         return "winograd", self._cuts(problem), problem.groups
@@ -236,16 +108,28 @@ class Winograd(Algorithm[Convolve, Schedule, CpuDevice]):
         )
         return recipe(device.threads, [source, main], [work.shared_bytes])
 
+    def _fitting(
+        self, problem: Convolve, schedules: Iterable[Schedule], device: CpuDevice
+    ) -> list[Schedule]:
+        """Those whose workspace is within bounds, and of equal ones only one."""
+        works = (self._work(problem, schedule, device) for schedule in schedules)
+        distinct = {
+            (work.blocks, work.chunk_panels, work.shared_bytes): work.schedule
+            for work in works
+            if work.scratch + work.shared_bytes <= _MOST_WORKSPACE
+        }
+        return list(distinct.values())
+
     def _cuts(self, problem: Convolve) -> Cuts:
-        y, x = (Cut.of(self._form, problem, axis) for axis in (0, 1))
-        assert y is not None and x is not None
-        return Cuts(y, x)
+        cuts = Cuts.of(self._forms, problem)
+        assert cuts is not None
+        return cuts
 
-    def _work(self, problem: Convolve, schedule: Schedule, device: CpuDevice) -> _Work:
-        return _Work(problem, self._cuts(problem), schedule, Tile.of(device), device.threads)
+    def _work(self, problem: Convolve, schedule: Schedule, device: CpuDevice) -> Work:
+        return Work(problem, self._cuts(problem), schedule, Tile.of(device), device.threads)
 
 
-def _common_arguments(work: _Work) -> arguments.Arguments:
+def _common_arguments(work: Work) -> arguments.Arguments:
     problem = work.problem
     tilings = (
         (cut.outputs, cut.points, cut.phases, cut.phase_step * dilation, cells)
@@ -269,4 +153,8 @@ def _common_arguments(work: _Work) -> arguments.Arguments:
     )
 
 
-WINOGRAD = tuple(Winograd(*form) for form in FORMS)
+WINOGRAD = (
+    *(Winograd(*form) for form in FORMS),
+    # In two dimensions the weights of a strided 3x3 layer grow 9 to 25 times.
+    *(Winograd(*form, along_rows=True) for form in FORMS if form[1] == 2),
+)

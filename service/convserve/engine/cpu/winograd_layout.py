@@ -11,6 +11,7 @@ A dilated axis is d undilated sub-grids. A *cell* is one tile of each, interleav
 
 import itertools
 import math
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -19,7 +20,7 @@ import numpy as np
 from convserve.engine.cook_toom import as_floats
 from convserve.engine.cpu.execution import allocate
 from convserve.engine.cpu.tiling import FLOAT
-from convserve.engine.cpu.winograd_forms import IDENTITY, matrices
+from convserve.engine.cpu.winograd_forms import IDENTITY, MOST_POINTS_IN_2D, matrices
 from convserve.engine.problems import Convolve
 from convserve.engine.tensors import ceil_div
 from convserve.model.checks import Array
@@ -38,9 +39,10 @@ class Cut(NamedTuple):
     @classmethod
     def of(cls, form: tuple[int, int], problem: Convolve, axis: int) -> "Cut | None":
         length, stride = problem.kernel[axis], problem.stride[axis]
-        if stride > 1 and problem.dilation[axis] > 1:
+        grids = problem.dilation[axis]
+        if grids > 1 and (stride > 1 or grids > problem.output_shape[2 + axis]):
             return None
-        if length <= stride:
+        if length <= stride or form == IDENTITY:
             return cls(*IDENTITY, length, stride)
         taps = form[1]
         in_pieces = stride == 1 and length > _LONGEST_WHOLE and taps > 2 and -length % taps <= 1
@@ -52,9 +54,8 @@ class Cut(NamedTuple):
 
     @property
     def phases(self) -> int:
-        return (
-            min(self.stride, self.length) if self.stride > 1 else ceil_div(self.length, self.taps)
-        )
+        is_strided = self.stride > 1 and self.taps > 1
+        return self.stride if is_strided else ceil_div(self.length, self.taps)
 
     @property
     def phase_step(self) -> int:
@@ -76,6 +77,14 @@ class Cut(NamedTuple):
 class Cuts(NamedTuple):
     y: Cut
     x: Cut
+
+    @classmethod
+    def of(cls, forms: Sequence[tuple[int, int]], problem: Convolve) -> "Cuts | None":
+        """None unless the forms fit, gain something and are accurate enough together."""
+        y, x = (Cut.of(form, problem, axis) for axis, form in enumerate(forms))
+        if y is None or x is None or y.points == x.points == 1:
+            return None
+        return cls(y, x) if min(y.points, x.points) <= MOST_POINTS_IN_2D else None
 
     @property
     def points(self) -> int:
