@@ -286,3 +286,10 @@ def test_a_range_longer_than_its_table_fails_the_call():
     assert by_reference(pipeline, np.zeros(3 * 16384))["y"][-1] == 3 * 16383
     with pytest.raises(cs.Error, match="16385"):
         by_reference(pipeline, np.zeros(3 * 16384 + 1))
+
+
+@pytest.mark.parametrize("mode", ["reflect", "wrap"])
+def test_padding_that_outgrows_its_tensor_fails_the_call(mode):
+    pipeline = cs.from_onnx(model_of("n", f'y = Pad<mode="{mode}">(x, k)', 19, k=[3, 0]))
+    with pytest.raises(cs.Error, match=r"shape is \[5\]"):
+        by_reference(pipeline, np.zeros(2))

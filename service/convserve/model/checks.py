@@ -35,13 +35,19 @@ def listed(field: str, value: object, most: int = MAX_RANK) -> tuple[Any, ...]:
     return tuple(value)
 
 
+def both(value: object) -> object:
+    """One number stands for height and width alike."""
+    single = np.isscalar(value) or (isinstance(value, np.ndarray) and not value.ndim)
+    return (np.asarray(value).item(),) * 2 if single else value
+
+
 def wholes(field: str, value: object, least: int = -MAX_INDEX) -> tuple[int, ...]:
     return tuple(whole(field, item, least) for item in listed(field, value))
 
 
 def pair(field: str, value: object, least: int = 1) -> Pair:
     """One number for both axes, or (height, width)."""
-    items = wholes(field, (value, value) if np.isscalar(value) else value, least)
+    items = wholes(field, both(value), least)
     if len(items) != 2:
         raise invalid(field, value, "one number or (height, width)")
     return items[0], items[1]
@@ -51,8 +57,11 @@ def real(field: str, value: object, *, finite: bool = True) -> float:
     """The value as float32 holds it, which is how it is computed with, sent and stored."""
     if isinstance(value, bool) or not isinstance(value, Real):
         raise invalid(field, value, "a number")
-    with np.errstate(over="ignore"):
-        rounded = float(np.float32(float(value)))
+    try:
+        with np.errstate(over="ignore"):
+            rounded = float(np.float32(float(value)))
+    except OverflowError:
+        rounded = math.nan
     if math.isnan(rounded) or (finite and math.isinf(rounded)):
         raise invalid(field, value, "a finite number" if finite else "a number")
     return rounded

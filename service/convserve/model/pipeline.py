@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
+from typing import Any
 
 from convserve.errors import InvalidArgument, invalid, shown
 from convserve.model import checks, sizes
@@ -19,6 +20,11 @@ def _checked_name(field: str, name: object) -> str:
     if not isinstance(name, str) or not 0 < len(name) <= MAX_NAME or not name.isprintable():
         raise invalid(field, name, f"1 to {MAX_NAME} printable characters")
     return name
+
+
+def _several(items: object) -> tuple[Any, ...]:
+    """A lone item needs no list around it."""
+    return tuple(items) if isinstance(items, Iterable) and not isinstance(items, str) else (items,)
 
 
 @dataclass(frozen=True)
@@ -91,14 +97,13 @@ class Pipeline:
         outputs: str | Iterable[str] | Mapping[str, str],
     ) -> None:
         declared = tuple(
-            item if isinstance(item, Input) else Input(item)
-            for item in ([inputs] if isinstance(inputs, str | Input) else inputs)
+            item if isinstance(item, Input) else Input(item) for item in _several(inputs)
         )
         if not isinstance(outputs, Mapping):
-            outputs = {name: name for name in ([outputs] if isinstance(outputs, str) else outputs)}
+            outputs = {_checked_name("output name", name): name for name in _several(outputs)}
         if not declared or not outputs:
             raise InvalidArgument("a pipeline needs at least one input and one output.")
-        ordered = _in_running_order(declared, tuple(nodes))
+        ordered = _in_running_order(declared, _several(nodes))
         vars(self).update(inputs=declared, nodes=ordered, outputs=MappingProxyType(dict(outputs)))
         known = {item.name for item in declared} | {node.name for node in ordered}
         for name, source in outputs.items():

@@ -88,7 +88,7 @@ class GlobalPool(Op):
 
 @dataclass(frozen=True)
 class Resize(Op):
-    """ONNX `Resize`, nearest or bilinear, to `size` or by `scale`, each (height, width)."""
+    """ONNX `Resize`, nearest or bilinear, to `size` or by `scale`, each one number or two."""
 
     tag = "resize"
 
@@ -102,9 +102,10 @@ class Resize(Op):
         checks.one_of("mode", self.mode, ("nearest", "bilinear"))
         checks.one_of("coordinates", self.coordinates, COORDINATES)
         checks.one_of("rounding", self.rounding, ROUNDINGS)
+        scales = checks.listed("scale", checks.both(self.scale))
         self._keep(
-            size=checked_sizes("size", self.size),
-            scale=tuple(checks.real("scale", item) for item in checks.listed("scale", self.scale)),
+            size=checked_sizes("size", checks.both(self.size)),
+            scale=tuple(checks.real("scale", item) for item in scales),
         )
         if sorted((len(self.size), len(self.scale))) != [0, 2]:
             raise InvalidArgument("a resize takes either size or scale, as (height, width).")

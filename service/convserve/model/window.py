@@ -2,10 +2,8 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from convserve.errors import InvalidArgument, invalid
-from convserve.model.checks import Pair, one_of, wholes
+from convserve.model.checks import Pair, both, one_of, wholes
 
 Pads = tuple[int, int, int, int]  # top, left, bottom, right
 Padding = Pads | str  # or "same", "same_lower"
@@ -16,7 +14,7 @@ def checked_padding(value: PaddingLike) -> Padding:
     if isinstance(value, str):
         named = one_of("padding", value, ("valid", "same", "same_lower"))
         return (0, 0, 0, 0) if named == "valid" else named
-    sides = wholes("padding", (value, value) if np.isscalar(value) else value, 0)
+    sides = wholes("padding", both(value), 0)
     if len(sides) not in (2, 4):
         raise invalid("padding", value, "one number, (height, width) or (top, left, bottom, right)")
     return sides[0], sides[1], sides[-2], sides[-1]

@@ -150,7 +150,11 @@ def _extend(op: Operator, x: Tensor, axis: int, before: int, after: int, mode: s
     head, tail = (
         [_cut(op, x, it)] if n else [] for it, n in zip(ends, (before, after), strict=True)
     )
-    return _join(op, [*head, x, *tail], axis)
+    total = symbols.calculate("add", length, before + after)
+    # The reshape refuses a call whose tensor is too short to give those pieces.
+    shape = [total if i == axis else n for i, n in enumerate(x.shape)]
+    joined = _join(op, [*head, x, *tail], axis)
+    return joined if isinstance(total, int) else op.graph.reshape(joined, shape)
 
 
 def _surround(
