@@ -39,6 +39,7 @@ log = logging.getLogger(__name__)
 _HELPER_THREADS = 16  # for files and shape checks, so that a slow disk does not take them all
 _LOST_SECONDS = 60.0  # Docker and systemd restart a process that exits, not one that is unwell
 _FROZEN_SECONDS = 300.0
+_MOST_UNSEEN_CALLS = 20_000
 
 
 class Server:
@@ -159,6 +160,9 @@ def _grpc_options(settings: Settings) -> list[tuple[str, int]]:
         ("grpc.so_reuseport", 0),  # or a second server would share the port in silence
         ("grpc.max_receive_message_length", settings.max_message_bytes),
         ("grpc.max_send_message_length", -1),
+        # Past 1,000 calls that Python has yet to see, gRPC would cancel some, health checks too.
+        ("grpc.server.max_pending_requests", _MOST_UNSEEN_CALLS),
+        ("grpc.server.max_pending_requests_hard_limit", _MOST_UNSEEN_CALLS),
         ("grpc.keepalive_time_ms", 60_000),
         ("grpc.keepalive_permit_without_calls", 1),
         ("grpc.http2.max_pings_without_data", 0),
