@@ -1,23 +1,25 @@
 """The client's methods that run a layer once."""
 
+from functools import partial
 from typing import Any
 
 from numpy.typing import ArrayLike, DTypeLike
 
 from convserve.client import records
-from convserve.client.exchange import Crop, Exchange, Inputs, Options, Out, Width
+from convserve.client.exchange import Crop, Exchange, Inputs, Options, Out, Width, output_view
 from convserve.client.records import Reply
 from convserve.client.regions import Regions
 from convserve.client.session import Deadline, Rpc, Session, Steps, ask, retrying
 from convserve.errors import FailedPrecondition, InvalidArgument
 from convserve.model.checks import Array
 from convserve.v1 import service_pb2 as pb
-from convserve.wire import payloads
+from convserve.wire import payloads, tensors
 from convserve.wire.calls import RESPONSE_PLACES
 from convserve.wire.failures import DestinationTooSmall
 
 Result = tuple[pb.RunResponse, dict[str, Array]]
 
+_MOST_PREFIXES = 256
 _FIRST_ROOM = 1 << 20  # for outputs in scratch, until the server says what they need
 
 
@@ -48,8 +50,11 @@ def run(
     options = Options(
         name, layout, device, dtype, out, crop, frame_width, weight, bias, version, algorithm
     )
-    _, outputs = yield from _call(self, x, options, self._deadline(timeout))
-    return records.lone_or_named(outputs)
+    deadline = self._deadline(timeout)
+    plain = self._regions is out is crop is frame_width is weight is bias is None
+    if plain and tensors.travels_as_it_is(x):
+        return retrying(partial(_send_plain, self._prefixes, x, options, deadline), deadline)
+    return _only_outputs(_call(self, x, options, deadline))
 
 
 def run_detailed(
@@ -83,6 +88,29 @@ def _call(session: Session, x: Inputs, options: Options, deadline: Deadline) -> 
     if session._regions is None:
         return retrying(lambda: _send(Exchange(x, options), deadline), deadline)
     return _call_shared(session, x, options, deadline)
+
+
+def _only_outputs(call: Steps[Result]) -> Steps[Any]:
+    _, outputs = yield from call
+    return records.lone_or_named(outputs)
+
+
+def _send_plain(
+    prefixes: dict[tuple[object, ...], bytes], x: Array, options: Options, deadline: Deadline
+) -> Steps[Any]:
+    """Checking and describing a call takes as long as a small layer, so it is done once."""
+    key = options, x.shape, x.dtype
+    try:
+        request = b"".join((prefixes[key], x))
+    except (KeyError, TypeError):  # an argument that cannot be hashed fails the checks
+        request = Exchange(x, options).encode()
+        if len(prefixes) >= _MOST_PREFIXES:
+            prefixes.clear()
+        prefixes[key] = request[: -x.nbytes]
+    data = yield Rpc("Run", request, deadline.left())
+    response, payload = payloads.parse(pb.RunResponse, data, RESPONSE_PLACES)
+    outputs = {it.name: output_view(it, payload(it.data)).copy() for it in response.outputs}
+    return records.lone_or_named(outputs)
 
 
 def _send(exchange: Exchange, deadline: Deadline) -> Steps[Result]:

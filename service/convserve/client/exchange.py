@@ -14,9 +14,9 @@ from convserve.model.checks import Array
 from convserve.model.options import checked_layer_name
 from convserve.v1 import service_pb2 as pb
 from convserve.v1.tensor_pb2 import Frame, Span, Tensor
-from convserve.wire import calls, tensors
+from convserve.wire import calls, payloads, tensors
 from convserve.wire.enums import LAYOUTS
-from convserve.wire.payloads import Payload
+from convserve.wire.payloads import Buffer, Payload
 
 Inputs: TypeAlias = ArrayLike | Mapping[str, ArrayLike]
 Out: TypeAlias = Array | Mapping[str, Array] | None
@@ -57,8 +57,15 @@ class Exchange:
         self._scratch: Region | None = None
 
     def encode(self, envelope: pb.RunStreamRequest | None = None) -> bytes:
-        sent = [(field, it, None if it.HasField("shared") else a) for field, it, a in self._tensors]
-        return calls.encode_call(self._request.SerializeToString(), sent, envelope)
+        pieces: list[Any] = [self._request.SerializeToString()]
+        at = calls.start_of(envelope) + len(pieces[0])
+        for field, tensor, array in self._tensors:
+            before = tensors.before_data(field, tensor, array.nbytes, at)
+            inline = not tensor.HasField("shared")
+            pieces += (before, array) if inline else (before,)
+            at += len(before) + inline * array.nbytes
+        payloads.check_length(at)
+        return calls.join(pieces, envelope)
 
     def share_in_place(self, regions: Regions) -> None:
         """Refers to the arrays that already lie in shared memory."""
@@ -107,12 +114,15 @@ class Exchange:
 
     def _view(self, tensor: Tensor, payload: Payload) -> Array:
         data = self._read(tensor.shared) if tensor.HasField("shared") else payload(tensor.data)
-        dtype = tensors.call_dtype("output.dtype", tensor.dtype)
-        return tensors.view("output", data, tensor.shape, dtype)
+        return output_view(tensor, data)
 
     def _read(self, span: Span) -> memoryview:
         assert self._scratch is not None
         return memoryview(self._scratch)[span.offset : span.offset + span.length]
+
+
+def output_view(tensor: Tensor, data: Buffer) -> Array:
+    return np.ndarray(tensor.shape[:], tensors.call_dtype("output.dtype", tensor.dtype), data)
 
 
 def _by_name(value: Any, names: Sequence[str], field: str) -> Mapping[str, Any]:

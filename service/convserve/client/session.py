@@ -19,6 +19,7 @@ from convserve.errors import FailedPrecondition, InvalidArgument, Unavailable, i
 from convserve.model import checks
 from convserve.model.checks import Array
 from convserve.v1 import service_pb2 as pb
+from convserve.wire.heap import keep_freed_memory
 
 T = TypeVar("T")
 M = TypeVar("M", bound=Message)
@@ -83,6 +84,8 @@ class Session:
         self._channel: Any = None
         self._methods: dict[str, Any] = {}
         self._closed = False
+        self._prefixes: dict[tuple[object, ...], bytes] = {}
+        keep_freed_memory()
         self._connecting = threading.Lock()
 
     def empty(self, shape: int | Sequence[int], dtype: DTypeLike = "float32") -> Array:

@@ -7,13 +7,11 @@ import numpy as np
 
 from convserve.engine.tensors import Tensor
 from convserve.errors import FailedPrecondition, InvalidArgument, invalid, shown
-from convserve.model import checks
 from convserve.model.checks import Array
 from convserve.server.shared_memory import SharedMemory
 from convserve.v1.service_pb2 import Destination
 from convserve.v1.tensor_pb2 import Span
-from convserve.wire import payloads
-from convserve.wire.calls import MAX_TENSORS, packed_offsets
+from convserve.wire.calls import packed_offsets
 from convserve.wire.failures import DestinationTooSmall
 
 
@@ -37,9 +35,6 @@ class CallMemory:
 
     def allocate(self, outputs: Mapping[str, Tensor]) -> list[Array]:
         placed = self._place(outputs) if self._destinations else {}
-        in_message = sum(it.nbytes for name, it in outputs.items() if name not in placed)
-        if in_message > payloads.MAX_MESSAGE_BYTES:
-            raise payloads.too_large(in_message)
         return [
             np.ndarray(tensor.stored_shape, tensor.form.dtype, placed.get(name))
             for name, tensor in outputs.items()
@@ -59,7 +54,6 @@ class CallMemory:
         return view
 
     def _place(self, outputs: Mapping[str, Tensor]) -> dict[str, memoryview]:
-        checks.whole("the number of destinations", len(self._destinations), 0, MAX_TENSORS)
         spans = {destination.name: destination.span for destination in self._destinations}
         if len(spans) < len(self._destinations) or not spans.keys() <= {"", *outputs}:
             given = [destination.name for destination in self._destinations]

@@ -1,5 +1,6 @@
 """The Run RPC: from a request's bytes to its response's."""
 
+from collections.abc import Awaitable
 from importlib.metadata import PackageNotFoundError, version
 from time import monotonic, perf_counter
 
@@ -9,8 +10,10 @@ from convserve.server.metrics import Metrics
 from convserve.server.runner import Result, Runner
 from convserve.server.shared_memory import SharedMemory
 from convserve.v1 import service_pb2 as pb
-from convserve.wire import calls, payloads
-from convserve.wire.payloads import Payload
+from convserve.wire import calls
+from convserve.wire.calls import Request
+from convserve.wire.heap import keep_freed_memory
+from convserve.wire.payloads import Decoder, Payload
 
 SERVICE = pb.DESCRIPTOR.services_by_name["ConvService"]
 
@@ -20,12 +23,14 @@ class CallService:
         self._runner = runner
         self._memory = memory
         self._metrics = metrics
+        self._decode = Decoder(pb.RunRequest, calls.REQUEST_PLACES, calls.decode_request)
+        keep_freed_memory()
         gate.add(SERVICE, {"Run": self._run}, raw=True)
         gate.add(SERVICE, {"GetServerInfo": self._describe})
 
     async def answer(
         self,
-        request: pb.RunRequest,
+        request: Request,
         payload: Payload,
         arrived: float,
         deadline: float | None,
@@ -33,36 +38,41 @@ class CallService:
     ) -> bytes:
         """`arrived` is when decoding began, by `perf_counter`."""
         memory = CallMemory(self._memory, request.destinations)
-        given = calls.decode_arguments(request, payload, memory.read)
+        inputs = {name: it.array(payload, memory.read) for name, it in request.inputs.items()}
+        weight = request.weight.array(payload, memory.read) if request.weight else None
+        bias = request.bias.array(payload, memory.read) if request.bias else None
         decode = perf_counter() - arrived
         result = await self._runner.run(
             request.name,
-            given.inputs,
-            version=request.version,
-            device=request.device or "auto",
-            algorithm=request.algorithm or None,
-            layout=given.layout,
-            output_dtype=given.output_dtype,
-            crops=given.crops,
-            frame_widths=given.frame_widths,
-            weight=given.weight,
-            bias=given.bias,
+            inputs[""] if len(inputs) == 1 and "" in inputs else inputs,
+            layout=request.layout,
+            weight=weight,
+            bias=bias,
             allocate=memory.allocate,
             deadline=deadline,
-            timed=request.kernel_times,
+            **request.options,
         )
         memory.check_still_attached()
         finished = perf_counter()
-        response = _response(result, decode, finished - arrived, request.kernel_times)
-        data = calls.encode_response(response, result.outputs, given.layout, memory.spans, envelope)
+        at = calls.start_of(envelope)
+        pieces = calls.encode_outputs(result.outputs, request.layout, memory.spans, at)
+        pieces += (
+            calls.encode_summary(
+                result.device, result.algorithms, result.version, result.batch_size
+            ),
+            calls.encode_phases(decode, result.queue, *result.timings[:3], finished - arrived),
+        )
+        if request.options["timed"] or result.mappings:
+            pieces.append(_details(result, request.options["timed"]))
+        data = calls.join(pieces, envelope)
         self._metrics.phase("decode", decode)
         self._metrics.phase("encode", perf_counter() - finished)
         return data
 
-    async def _run(self, data: bytes, context: Context) -> bytes:
+    def _run(self, data: bytes, context: Context) -> Awaitable[bytes]:
         arrived = perf_counter()
-        request, payload = payloads.parse(pb.RunRequest, data, calls.REQUEST_PLACES)
-        return await self.answer(request, payload, arrived, deadline_of(context))
+        request, payload = self._decode(data)
+        return self.answer(request, payload, arrived, deadline_of(context))
 
     async def _describe(self, _: object, context: Context) -> pb.GetServerInfoResponse:
         socket = str(self._memory.path or "")
@@ -81,19 +91,10 @@ def package_version() -> str:
         return "source"
 
 
-def _response(result: Result, decode: float, total: float, kernel_times: bool) -> pb.RunResponse:
-    timings = result.timings
-    response = pb.RunResponse(
-        device=result.device,
-        algorithms=result.algorithms,
-        version=result.version,
-        batch_size=result.batch_size,
-    )
-    phases = response.phases
-    phases.decode, phases.queue, phases.total = decode, result.queue, total
-    phases.upload, phases.compute, phases.download = timings[:3]
+def _details(result: Result, kernel_times: bool) -> bytes:
+    response = pb.RunResponse()
     if kernel_times:
-        for kernel, seconds in zip(result.kernels, timings.kernels, strict=True):
+        for kernel, seconds in zip(result.kernels, result.timings.kernels, strict=True):
             response.kernels.add(
                 node=kernel.node,
                 algorithm=kernel.algorithm,
@@ -103,4 +104,4 @@ def _response(result: Result, decode: float, total: float, kernel_times: bool) -
             )
     for name, mapping in result.mappings.items():
         response.mappings.append(calls.encode_mapping(name, mapping))
-    return response
+    return response.SerializeToString()

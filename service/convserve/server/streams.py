@@ -12,7 +12,7 @@ from convserve.server.calls import SERVICE, CallService, deadline_of
 from convserve.server.gate import Context, Gate, as_error
 from convserve.v1 import service_pb2 as pb
 from convserve.wire import payloads
-from convserve.wire.calls import STREAM_REQUEST_PLACES
+from convserve.wire.calls import STREAM_REQUEST_PLACES, decode_request
 from convserve.wire.enums import KEEPS
 from convserve.wire.failures import encode_failure
 from convserve.wire.payloads import Payload
@@ -123,8 +123,9 @@ class _Stream:
     async def _run(self, frame: _Frame) -> bytes | Error:
         arrived = perf_counter() - frame.parse_seconds
         try:
+            request = decode_request(frame.message.run)
             return await self._calls.answer(
-                frame.message.run, frame.payload, arrived, self._deadline, frame.envelope()
+                request, frame.payload, arrived, self._deadline, frame.envelope()
             )
         except Exception as error:
             return as_error(error).with_traceback(None)

@@ -1,18 +1,24 @@
-"""The server's side of a call: its request's tensors as views, and its response as bytes."""
+"""A call's request with its tensors as views, and its response as pieces to join."""
 
 import itertools
-from collections.abc import Callable, Iterable, Mapping
+import math
+import struct
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from convserve.errors import InvalidArgument, invalid, shown
 from convserve.model import checks
-from convserve.model.checks import Array
+from convserve.model.checks import Array, Shape
 from convserve.model.image import FrameMapping
 from convserve.v1 import service_pb2 as pb
 from convserve.v1.tensor_pb2 import Box, Span, Tensor
 from convserve.wire import payloads, tensors
 from convserve.wire.enums import LAYOUTS
 from convserve.wire.payloads import HEADER_BYTES, Buffer, Payload, Places
+from convserve.wire.tensors import ALIGNMENT
 
 REQUEST_PLACES: Places = dict.fromkeys(
     (
@@ -30,60 +36,84 @@ STREAM_RESPONSE_PLACES: Places = {_RUN: RESPONSE_PLACES}
 
 MAX_TENSORS = 1024
 _PACKING = 64
+_MOST_REMEMBERED = 256
+_PHASES = struct.Struct("<" + "Bd" * 6)
+_PHASES_HEADER = payloads.header(pb.RunResponse.PHASES_FIELD_NUMBER, _PHASES.size)
 
 # From a field's name, its span and the size of one value to the bytes.
 ReadShared = Callable[[str, Span, int], Buffer]
+Envelope = pb.RunStreamRequest | pb.RunStreamResponse | None
 
 _DTYPE_NAMES = {dtype: dtype.name for dtype in tensors.DTYPE_NUMBERS}
 
 
-class Arguments(NamedTuple):
-    """What a request asks to compute."""
+class Source(NamedTuple):
+    """A tensor of a request, without its values."""
 
-    inputs: Array | dict[str, Array]
+    field: str
+    shape: Shape
+    dtype: np.dtype[Any]
+    content: bytes | Span
+
+    def array(self, payload: Payload, shared: ReadShared) -> Array:
+        field, shape, dtype, content = self
+        if isinstance(content, bytes):
+            return tensors.view(field, payload(content), shape, dtype)
+        return tensors.view(field, shared(field, content, dtype.itemsize), shape, dtype)
+
+
+class Request(NamedTuple):
+    """A RunRequest, checked as far as it can be without its layer. Calls may share one."""
+
+    name: str
+    inputs: Mapping[str, Source]
+    weight: Source | None
+    bias: Source | None
+    destinations: Sequence[pb.Destination]
     layout: str
-    output_dtype: str
-    crops: dict[str, tuple[int, int, int, int]]
-    frame_widths: dict[str, int]
-    weight: Array | None
-    bias: Array | None
+    options: Mapping[str, Any]  # the rest, as the runner's keyword arguments
 
 
-def decode_arguments(request: pb.RunRequest, payload: Payload, shared: ReadShared) -> Arguments:
-    def array(field: str, tensor: Tensor) -> Array:
-        dtype = tensors.call_dtype(f"{field}.dtype", tensor.dtype)
-        if tensor.HasField("shared"):
-            data = shared(field, tensor.shared, dtype.itemsize)
-        else:
-            data = payload(tensor.data)
-        return tensors.view(field, data, tensor.shape, dtype)
-
-    given = request.inputs
-    if not 0 < len(given) <= MAX_TENSORS:
-        checks.whole("the number of inputs", len(given), 1, MAX_TENSORS)
-    inputs, crops, widths, layout = {}, {}, {}, 0
-    for tensor in given:
-        name = tensor.name
-        if name in inputs:
+def decode_request(request: pb.RunRequest) -> Request:
+    checks.whole("the number of inputs", len(request.inputs), 1, MAX_TENSORS)
+    checks.whole("the number of destinations", len(request.destinations), 0, MAX_TENSORS)
+    inputs, crops, widths = {}, {}, {}
+    for tensor in request.inputs:
+        if (name := tensor.name) in inputs:
             raise InvalidArgument(f"two inputs are named {shown(name)}.")
-        inputs[name] = array(f"input {shown(name)}" if name else "input", tensor)
-        if layout and tensor.layout not in (0, layout):
-            raise invalid(f"the layout of {shown(name)}", tensor.layout, "that of the others")
-        layout = layout or tensor.layout
-        if tensor.HasField("frame"):
-            frame = tensor.frame
-            if frame.HasField("crop"):
-                crops[name] = decode_box(frame.crop)
-            if frame.HasField("width"):
-                widths[name] = frame.width
-    return Arguments(
-        inputs[""] if len(inputs) == 1 and "" in inputs else inputs,
-        LAYOUTS.word("layout", layout, "nchw"),
-        _DTYPE_NAMES[tensors.call_dtype("output_dtype", request.output_dtype)],
-        crops,
-        widths,
-        array("weight", request.weight) if request.HasField("weight") else None,
-        array("bias", request.bias) if request.HasField("bias") else None,
+        inputs[name] = _source(f"input {shown(name)}" if name else "input", tensor)
+        if tensor.frame.HasField("crop"):
+            crops[name] = decode_box(tensor.frame.crop)
+        if tensor.frame.HasField("width"):
+            widths[name] = tensor.frame.width
+    layouts = {LAYOUTS.word("layout", it.layout) for it in request.inputs if it.layout} or {"nchw"}
+    if len(layouts) > 1:
+        raise invalid("the list of the inputs' layouts", sorted(layouts), "the same for all")
+    return Request(
+        request.name,
+        inputs,
+        _source("weight", request.weight) if request.HasField("weight") else None,
+        _source("bias", request.bias) if request.HasField("bias") else None,
+        list(request.destinations),
+        layouts.pop(),
+        {
+            "version": request.version,
+            "device": request.device or "auto",
+            "algorithm": request.algorithm or None,
+            "output_dtype": _DTYPE_NAMES[tensors.call_dtype("output_dtype", request.output_dtype)],
+            "crops": crops,
+            "frame_widths": widths,
+            "timed": request.kernel_times,
+        },
+    )
+
+
+def _source(field: str, tensor: Tensor) -> Source:
+    return Source(
+        field,
+        tensors.checked_shape(field, tensor.shape),
+        tensors.call_dtype(f"{field}.dtype", tensor.dtype),
+        tensor.shared if tensor.HasField("shared") else tensor.data,
     )
 
 
@@ -107,32 +137,62 @@ def encode_mapping(name: str, mapping: FrameMapping) -> pb.FrameMapping:
     return pb.FrameMapping(name=name, source=source, target=target)
 
 
-def encode_response(
-    response: pb.RunResponse,
-    outputs: Mapping[str, Array],
-    layout: str,
-    spans: Mapping[str, Span],
-    envelope: pb.RunStreamResponse | None = None,
+@lru_cache(_MOST_REMEMBERED)
+def encode_summary(
+    device: str, algorithms: tuple[str, ...], version: str, batch_size: int
 ) -> bytes:
-    """`response` with the outputs added. Those in `spans` already lie there."""
-    number = LAYOUTS.number("layout", layout)
-    described = []
+    """Serialised messages merge when joined, so a response is put together from parts."""
+    return pb.RunResponse(
+        device=device, algorithms=algorithms, version=version, batch_size=batch_size
+    ).SerializeToString()
+
+
+def encode_phases(
+    decode: float, queue: float, upload: float, compute: float, download: float, total: float
+) -> bytes:
+    """Each number below is the tag of a double in Phases."""
+    times = 9, decode, 17, queue, 25, upload, 33, compute, 41, download, 49, total
+    return _PHASES_HEADER + _PHASES.pack(*times)
+
+
+def encode_outputs(
+    outputs: Mapping[str, Array], layout: str, spans: Mapping[str, Span], at: int
+) -> list[Any]:
+    """The pieces of a response that start at offset `at`. Outputs in `spans` already lie there."""
+    pieces: list[Any] = []
     for name, array in outputs.items():
-        dtype, span = tensors.DTYPE_NUMBERS[array.dtype], spans.get(name)
-        tensor = Tensor(name=name, shape=array.shape, dtype=dtype, layout=number, shared=span)
-        described.append((pb.RunResponse.OUTPUTS_FIELD_NUMBER, tensor, None if span else array))
-    return encode_call(response.SerializeToString(), described, envelope)
+        span = spans.get(name)
+        place = span.SerializeToString() if span else None
+        before = _before_output(name, array.shape, array.dtype, layout, place, at % ALIGNMENT)
+        pieces += (before,) if span else (before, array)
+        at += len(before) + (0 if span else array.nbytes)
+    payloads.check_length(at)
+    return pieces
 
 
-def encode_call(
-    head: bytes,
-    described: Iterable[tuple[int, Tensor, Array | None]],
-    envelope: pb.RunStreamRequest | pb.RunStreamResponse | None,
+@lru_cache(_MOST_REMEMBERED)
+def _before_output(
+    name: str, shape: Shape, dtype: np.dtype[Any], layout: str, span: bytes | None, at: int
 ) -> bytes:
-    """A request or response with its tensors, alone or inside a stream's message."""
+    tensor = Tensor(
+        name=name,
+        shape=shape,
+        dtype=tensors.DTYPE_NUMBERS[dtype],
+        layout=LAYOUTS.number("layout", layout),
+        shared=None if span is None else Span.FromString(span),
+    )
+    nbytes = math.prod(shape) * dtype.itemsize
+    return tensors.before_data(pb.RunResponse.OUTPUTS_FIELD_NUMBER, tensor, nbytes, at)
+
+
+def start_of(envelope: Envelope) -> int:
+    """Where a request or response begins in the message that carries it."""
+    return 0 if envelope is None else HEADER_BYTES
+
+
+def join(pieces: list[Any], envelope: Envelope) -> bytes:
+    """A request or response, alone or inside a stream's message. This is the tensors' one copy."""
     if envelope is None:
-        return b"".join(tensors.append_tensors(head, described)[0])
-    outer = envelope.SerializeToString()
-    pieces, length = tensors.append_tensors(head, described, len(outer) + HEADER_BYTES)
-    whole: list[Any] = [outer, payloads.header(_RUN, length), *pieces]
-    return b"".join(whole)
+        return b"".join(pieces)
+    length = sum(memoryview(piece).nbytes for piece in pieces)
+    return b"".join([payloads.header(_RUN, length), *pieces, envelope.SerializeToString()])

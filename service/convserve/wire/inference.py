@@ -75,12 +75,13 @@ def decode_inputs(request: Any, payload: Payload) -> dict[str, Array]:
         if tensor.name in inputs:
             raise InvalidArgument(f"two inputs are named {shown(tensor.name)}.")
         dtype, typed = _DATATYPES[checks.one_of(f"{field}.datatype", tensor.datatype, _DATATYPES)]
+        shape = tensors.checked_shape(field, tensor.shape)
         if not raw:
             inputs[tensor.name] = _typed_array(field, tensor, dtype, typed)
         elif tensor.contents.ListFields():
             raise InvalidArgument(f"{field} has both contents and raw_input_contents.")
         else:
-            inputs[tensor.name] = tensors.view(field, payload(raw[position]), tensor.shape, dtype)
+            inputs[tensor.name] = tensors.view(field, payload(raw[position]), shape, dtype)
     return inputs
 
 
@@ -120,7 +121,7 @@ def _check_parameters(tensor: Any) -> None:
 def _typed_array(field: str, tensor: Any, dtype: np.dtype[Any], typed: str | None) -> Array:
     if typed is None:
         raise InvalidArgument(f"{field} is {tensor.datatype}, which needs raw_input_contents.")
-    shape, values = tensors.checked_shape(field, tensor.shape), getattr(tensor.contents, typed)
+    shape, values = tuple(tensor.shape), getattr(tensor.contents, typed)
     if len(values) != (count := math.prod(shape)):
         raise invalid(
             f"the number of {typed} of {field}", len(values), f"{count} for {list(shape)}"

@@ -6,7 +6,8 @@ copied once, into the outgoing message, and is a view of the incoming one.
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Any, TypeAlias, TypeVar
+from functools import partial
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 from google.protobuf.message import DecodeError, Message
 
@@ -17,16 +18,18 @@ Payload: TypeAlias = Callable[[bytes], Buffer]
 # By field number: None for a payload, or the places of the payloads inside a nested message.
 Places: TypeAlias = Mapping[int, "Places | None"]
 M = TypeVar("M", bound=Message)
+T = TypeVar("T")
 
-MAX_MESSAGE_BYTES = 2**31 - 1  # protobuf's own limit
 HEADER_BYTES = 6
 
+_MAX_MESSAGE_BYTES = 2**31 - 1
 _LENGTH_DELIMITED = 2
 _FIXED_WIDTHS = {1: 8, 5: 4}
 # Protobuf copies a smaller message faster than Python finds its fields.
 _WORTH_SCANNING = 64 << 10
 # A message with more fields is left to protobuf, so that none keeps Python busy.
 _MAX_FIELDS = 1024
+_MOST_REMEMBERED, _MOST_OF_ONE_LENGTH, _LONGEST_REMEMBERED = 128, 16, 2048
 
 
 def header(field: int, length: int) -> bytes:
@@ -34,8 +37,7 @@ def header(field: int, length: int) -> bytes:
 
     The length always takes five bytes, which parsers accept, so offsets are known beforehand.
     """
-    if length > MAX_MESSAGE_BYTES:
-        raise too_large(length)
+    check_length(length)
     return bytes(
         (
             field << 3 | _LENGTH_DELIMITED,
@@ -48,24 +50,77 @@ def header(field: int, length: int) -> bytes:
     )
 
 
-def too_large(length: int) -> ResourceExhausted:
-    return ResourceExhausted(
-        f"the message would be {length} bytes; protobuf holds at most {MAX_MESSAGE_BYTES}. "
-        "Use shared memory or a smaller dtype."
-    )
+def check_length(length: int) -> None:
+    if length > _MAX_MESSAGE_BYTES:
+        raise ResourceExhausted(
+            f"the message would be {length} bytes; protobuf holds at most {_MAX_MESSAGE_BYTES}. "
+            "Use shared memory or a smaller dtype."
+        )
 
 
 def parse(kind: type[M], data: bytes, places: Places) -> tuple[M, Payload]:
     """The message, and a function from one of its payload fields' values to the real bytes."""
-    payload: Payload = bytes
     if len(data) >= _WORTH_SCANNING:
-        scan = _Scan(data)
         with suppress(_Unusual):
-            data, payload = scan.without_payloads(0, len(data), places), scan.payload
+            scan = _Scan(data)
+            rest = scan.without_payloads(0, len(data), places)
+            return _parsed(kind, rest), partial(_payload, data, scan.payloads)
+    return _parsed(kind, data), bytes
+
+
+class _Known(NamedTuple, Generic[T]):
+    gaps: list[tuple[bytes, int]]  # all that is not payload, each piece with its offset
+    payloads: list[slice]
+    meaning: T
+
+
+class Decoder(Generic[M, T]):
+    """Decodes a message once for all that differ from it only in their payloads' content.
+
+    A caller repeats itself, and decoding takes as long as a small layer. For one thread.
+    """
+
+    def __init__(self, kind: type[M], places: Places, decode: Callable[[M], T]) -> None:
+        self._kind = kind
+        self._places = places
+        self._decode = decode
+        self._known: dict[int, list[_Known[T]]] = {}  # by the message's length
+
+    def __call__(self, data: bytes) -> tuple[T, Payload]:
+        for gaps, payloads, meaning in self._known.get(len(data), ()):
+            for gap in gaps:
+                if not data.startswith(*gap):
+                    break
+            else:
+                return meaning, partial(_payload, data, payloads)
+        scan = _Scan(data)
+        try:
+            rest = scan.without_payloads(0, len(data), self._places)
+        except _Unusual:
+            return self._decode(_parsed(self._kind, data)), bytes
+        meaning = self._decode(_parsed(self._kind, rest))
+        if len(rest) <= _LONGEST_REMEMBERED:
+            self._remember(data, scan.payloads, meaning)
+        return meaning, partial(_payload, data, scan.payloads)
+
+    def _remember(self, data: bytes, payloads: list[slice], meaning: T) -> None:
+        if len(self._known) >= _MOST_REMEMBERED:
+            self._known.clear()
+        starts, ends = [0, *(it.stop for it in payloads)], [*(it.start for it in payloads), None]
+        gaps = [(data[start:end], start) for start, end in zip(starts, ends, strict=True)]
+        alike = self._known.get(len(data), [])[: _MOST_OF_ONE_LENGTH - 1]
+        self._known[len(data)] = [_Known(gaps, payloads, meaning), *alike]
+
+
+def _parsed(kind: type[M], data: bytes) -> M:
     try:
-        return kind.FromString(data), payload
+        return kind.FromString(data)
     except DecodeError:
         raise InvalidArgument(f"the message is not a {kind.DESCRIPTOR.name}.") from None
+
+
+def _payload(data: bytes, payloads: list[slice], marker: bytes) -> Buffer:
+    return memoryview(data)[payloads[int.from_bytes(marker)]] if marker else b""
 
 
 class _Unusual(Exception):
@@ -74,12 +129,9 @@ class _Unusual(Exception):
 
 class _Scan:
     def __init__(self, data: bytes) -> None:
+        self.payloads: list[slice] = []
         self._data = data
-        self._views: list[memoryview] = []
         self._fields = 0
-
-    def payload(self, marker: bytes) -> Buffer:
-        return self._views[int.from_bytes(marker)] if marker else b""
 
     def without_payloads(self, at: int, end: int, places: Places) -> bytes:
         """The message between these offsets, with each payload's index in its stead."""
@@ -97,8 +149,8 @@ class _Scan:
         return b"".join(kept)
 
     def _mark(self, start: int, end: int) -> bytes:
-        self._views.append(memoryview(self._data)[start:end])
-        return (len(self._views) - 1).to_bytes(2)
+        self.payloads.append(slice(start, end))
+        return (len(self.payloads) - 1).to_bytes(2)
 
     def _field(self, at: int, end: int) -> tuple[int, int, int]:
         """Its number if it is length-delimited, else 0; and where its value starts and ends."""

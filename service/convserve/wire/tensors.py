@@ -1,9 +1,9 @@
 """Arrays as Tensor messages, and back."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -21,16 +21,19 @@ DTYPE_NUMBERS = {np.dtype(name): DTYPES.number("dtype", name) for name in CALL_D
 PLACES: Places = {Tensor.DATA_FIELD_NUMBER: None}
 
 _CALL_DTYPES = {number: dtype for dtype, number in DTYPE_NUMBERS.items()} | {0: np.dtype("float32")}
-_ALIGNMENT = 16  # of the contents of a bytes object
+ALIGNMENT = 16  # of the contents of a bytes object
 _PADDINGS = [
-    payloads.header(Tensor.PADDING_FIELD_NUMBER, count) + bytes(count)
-    for count in range(_ALIGNMENT)
+    payloads.header(Tensor.PADDING_FIELD_NUMBER, count) + bytes(count) for count in range(ALIGNMENT)
 ]
+
+
+def travels_as_it_is(value: object) -> TypeGuard[Array]:
+    return type(value) is np.ndarray and value.dtype in DTYPE_NUMBERS and value.flags.c_contiguous
 
 
 def sendable(field: str, value: ArrayLike) -> Array:
     """The array itself if it can travel as it lies; other number types become float32."""
-    if type(value) is np.ndarray and value.dtype in DTYPE_NUMBERS and value.flags.c_contiguous:
+    if travels_as_it_is(value):
         return value
     array = checks.numbers(field, value)
     native = array.dtype.newbyteorder("=")
@@ -58,9 +61,8 @@ def checked_shape(field: str, lengths: Sequence[int]) -> Shape:
     return shape
 
 
-def view(field: str, data: Buffer, lengths: Sequence[int], dtype: np.dtype[Any]) -> Array:
-    """The bytes as an array, not copied. Python's integers cannot overflow in the check."""
-    shape = checked_shape(field, lengths)
+def view(field: str, data: Buffer, shape: Shape, dtype: np.dtype[Any]) -> Array:
+    """The bytes as an array of a checked shape, not copied. Python's integers cannot overflow."""
     if (size := math.prod(shape) * dtype.itemsize) != len(data):
         raise InvalidArgument(
             f"{field} has {len(data)} bytes; expected {size} for {dtype} of shape {list(shape)}."
@@ -68,23 +70,11 @@ def view(field: str, data: Buffer, lengths: Sequence[int], dtype: np.dtype[Any])
     return np.ndarray(shape, dtype, data)
 
 
-def append_tensors(
-    head: bytes, tensors: Iterable[tuple[int, Tensor, Array | None]], start: int = 0
-) -> tuple[list[Any], int]:
-    """A message's pieces and their length: `head`, then (field number, tensor, its data) each.
-
-    The data is aligned for a message that begins `start` bytes into the one that is sent.
-    """
-    pieces: list[Any] = [head]
-    at = start + len(head)
-    for field, tensor, array in tensors:
-        described = tensor.SerializeToString()
-        if array is not None:
-            padding = _PADDINGS[-(at + 3 * HEADER_BYTES + len(described)) % _ALIGNMENT]
-            described += padding + payloads.header(Tensor.DATA_FIELD_NUMBER, array.nbytes)
-        length = len(described) + (0 if array is None else array.nbytes)
-        pieces += payloads.header(field, length), described, b"" if array is None else array
-        at += HEADER_BYTES + length
-    if at > payloads.MAX_MESSAGE_BYTES:
-        raise payloads.too_large(at)
-    return pieces, at - start
+def before_data(field: int, tensor: Tensor, nbytes: int, at: int) -> bytes:
+    """A Tensor field that starts at offset `at` of a message, up to its data, which is aligned."""
+    described = tensor.SerializeToString()
+    if not tensor.HasField("shared"):
+        described += _PADDINGS[-(at + 3 * HEADER_BYTES + len(described)) % ALIGNMENT]
+        described += payloads.header(Tensor.DATA_FIELD_NUMBER, nbytes)
+        return payloads.header(field, len(described) + nbytes) + described
+    return payloads.header(field, len(described)) + described

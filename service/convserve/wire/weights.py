@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -62,17 +61,17 @@ class ChunkReader:
         dtype, content = np.dtype(name), weights.WhichOneof("content")
         if bool(weights.values) == bool(content) or (weights.values and name != "float32"):
             raise InvalidArgument(f"{field} needs exactly one of data, offset and float32 values.")
+        shape = tensors.checked_shape(field, weights.shape)
         data: Buffer
         if content == "offset":
-            data = self._take(field, weights, dtype)
+            data = self._take(field, weights.offset, math.prod(shape) * dtype.itemsize)
         else:
             data = weights.data if content else np.array(weights.values, dtype).tobytes()
-        return tensors.view(field, data, weights.shape, dtype)
+        return tensors.view(field, data, shape, dtype)
 
-    def _take(self, field: str, weights: Weights, dtype: np.dtype[Any]) -> Buffer:
-        size = math.prod(tensors.checked_shape(field, weights.shape)) * dtype.itemsize
+    def _take(self, field: str, offset: int, size: int) -> Buffer:
         self.unread -= size
-        if self.unread < 0 or weights.offset + size > len(self._chunks):
+        if self.unread < 0 or offset + size > len(self._chunks):
             expected = f"room for {size} bytes of its own in the {len(self._chunks)} of the chunks"
-            raise invalid(f"{field}.offset", weights.offset, expected)
-        return self._chunks[weights.offset : weights.offset + size]
+            raise invalid(f"{field}.offset", offset, expected)
+        return self._chunks[offset : offset + size]
