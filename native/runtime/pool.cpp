@@ -28,7 +28,8 @@ void relax() {
 #endif
 }
 
-// A place to wait for a condition on atomics: a short spin, then sleep.
+// A place to wait for a condition on atomics: a short spin, then sleep. It never yields, which
+// on a busy core would give away a whole time slice.
 class Signal {
  public:
   template <class Ready>
@@ -39,7 +40,6 @@ class Signal {
         if (ready()) return;
         relax();
       }
-      std::this_thread::yield();  // the awaited thread may need this very core
     }
     std::unique_lock lock(mutex_);
     ++sleepers_;

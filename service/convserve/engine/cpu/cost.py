@@ -6,9 +6,9 @@ from convserve.engine.tensors import ceil_div
 
 _HERTZ = 3e9
 _LAUNCH_CYCLES = 300
-_JOIN_CYCLES = 3000
+_JOIN_CYCLES = 10000
 _MEMORY_BYTES_PER_SECOND = 12e9
-_CACHE_CYCLES_PER_BYTE = 0.01  # what prefetching leaves of the wait for the last cache
+_CACHE_CYCLES_PER_BYTE = 0.014  # what prefetching leaves of the wait for the last cache
 
 
 def seconds(device: CpuDevice, cycles: float, tasks: int) -> float:

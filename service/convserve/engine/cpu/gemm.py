@@ -3,6 +3,7 @@
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -28,9 +29,9 @@ _SECTION_DEPTH = 120 * DEPTH_BLOCK  # past this the kernel may sum in sections, 
 _NHWC = Form("nhwc")
 
 TASK_CYCLES = 200
-_PATCH_CYCLES = 100
+_PATCH_CYCLES = 130
 _READ_CYCLES = 1.0
-_ADD_CYCLES = 2.0
+_ADD_CYCLES = 1.6
 
 
 class Blocking(NamedTuple):
@@ -75,15 +76,22 @@ def pack_panels(weight: Array, groups: int, panel: int) -> Array:
 
 def _share_inside(problem: Convolve) -> float:
     """How much of the windows lies inside the input, and not in its padding."""
-    share = 1.0
-    for axis, taps in enumerate(problem.kernel):
-        size, outputs = problem.input_shape[2 + axis], problem.output_shape[2 + axis]
-        starts = (tap * problem.dilation[axis] - problem.pads[axis] for tap in range(taps))
-        stride = problem.stride[axis]
-        spans = ((ceil_div(-start, stride), ceil_div(size - start, stride)) for start in starts)
-        inside = sum(max(0, min(end, outputs) - max(first, 0)) for first, end in spans)
-        share *= inside / (taps * outputs)
-    return max(share, 1e-3)
+    axes = (
+        problem.input_shape[2:],
+        problem.output_shape[2:],
+        problem.kernel,
+        problem.stride,
+        problem.dilation,
+        problem.pads[:2],
+    )
+    return math.prod(map(_share_along, *axes))
+
+
+@lru_cache(maxsize=256)
+def _share_along(size: int, outputs: int, taps: int, stride: int, dilation: int, pad: int) -> float:
+    starts = np.arange(taps) * dilation - pad
+    first, end = (np.clip(-((starts - edge) // stride), 0, outputs) for edge in (0, size))
+    return max(1, int((end - first).sum())) / (taps * outputs)
 
 
 def _goes_by_tap(problem: Convolve) -> bool:

@@ -15,9 +15,9 @@ from convserve.engine.tensors import ceil_div
 
 _DEEPEST = 128 * DEPTH_BLOCK  # one running sum of more blocks would lose accuracy
 
-_COPY_CYCLES = 2.0
-_RUN_CYCLES = 6.0
-_TAP_CYCLES = 60
+_COPY_CYCLES = 3.0
+_RUN_CYCLES = 4.0
+_TAP_CYCLES = 35
 _STORE_CYCLES = 1.0
 
 

@@ -10,11 +10,11 @@ FLOAT = 4  # bytes
 LINE = 16  # floats in a cache line
 
 _FMA_LATENCY = 4
-_TILE_CYCLES = 14  # to start and store a tile
-_CALL_CYCLES = 40
-_ROW_CYCLES = 30
-_COPY_CYCLES = 2.0
-_TRANSPOSE_CYCLES = 4.0
+_TILE_CYCLES = 18  # to start and store a tile
+_CALL_CYCLES = 50
+_ROW_CYCLES = 20
+_COPY_CYCLES = 4.0
+_TRANSPOSE_CYCLES = 4.8
 
 
 class Tile(NamedTuple):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Hashable, Iterable, Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -12,10 +13,10 @@ from convserve.engine.cpu.gemm import pack_panels
 from convserve.engine.cpu.launch import INPUT, Launch, packed, recipe, shared
 from convserve.engine.cpu.tiling import FLOAT, Tile
 from convserve.engine.cpu.winograd_forms import FORMS, IDENTITY
-from convserve.engine.cpu.winograd_layout import Cuts, pack_weights
+from convserve.engine.cpu.winograd_layout import Cuts, Layer, pack_weights, terms
 from convserve.engine.cpu.winograd_work import Schedule, Work
 from convserve.engine.problems import Convolve
-from convserve.model.checks import Array
+from convserve.model.checks import Array, Pair
 
 _MOST_WORKSPACE = 14 << 20  # bytes, with one thread
 
@@ -24,7 +25,7 @@ class Winograd(Algorithm[Convolve, Schedule, CpuDevice]):
     solves = Convolve
 
     def __init__(self, outputs: int, taps: int, along_rows: bool = False) -> None:
-        """`along_rows` leaves a filter's rows as they are, so that the weights grow less."""
+        """`along_rows` transforms each of a filter's rows alone, so the weights grow less."""
         self.name = f"winograd_f{outputs}x{taps}" + "_rows" * along_rows
         self._forms = IDENTITY if along_rows else (outputs, taps), (outputs, taps)
 
@@ -32,30 +33,27 @@ class Winograd(Algorithm[Convolve, Schedule, CpuDevice]):
         is_depthwise = problem.in_channels == problem.groups
         if problem.precision == "fp32-strict" or problem.call_weights or is_depthwise:
             return False
-        return Cuts.of(self._forms, problem) is not None and bool(self.variants(problem, device))
+        return problem.kernel != (1, 1) and bool(self.variants(problem, device))
 
     def variants(self, problem: Convolve, device: CpuDevice) -> Sequence[Schedule]:
-        rows = Tile.of(device).rows
-        fused = Schedule(2 * rows, 64, False), Schedule(5 * rows, 32, False)
-        return self._fitting(problem, (*fused, Schedule(11 * rows, 32, True)), device)
+        return _variants(Layer.of(problem), self._forms, Tile.of(device), device.threads)
 
     def refinements(
         self, problem: Convolve, variant: Schedule, device: CpuDevice
     ) -> Sequence[Schedule]:
-        tiles, outputs, is_shared = variant
-        sizes = (
-            (tiles * 8 // 5, outputs),
-            (tiles * 3 // 5, outputs),
-            (tiles, outputs // 2),
-            (tiles, outputs * 2),
+        schedules = (
+            variant._replace(tiles=variant.tiles * 8 // 5),
+            variant._replace(tiles=variant.tiles * 3 // 5),
+            variant._replace(outputs=variant.outputs * 2),
+            variant._replace(outputs=variant.outputs // 2),
         )
-        return self._fitting(problem, (Schedule(*size, is_shared) for size in sizes), device)
+        return _fitting(self._work(problem, it, device) for it in schedules)
 
     def cost(self, problem: Convolve, variant: Schedule, device: CpuDevice) -> float:
-        work = self._work(problem, variant, device)
+        work, cache = self._work(problem, variant, device), device.l2_bytes
         blocks = problem.groups * work.blocks
-        source = blocks * work.source_cycles(device.l2_bytes)
-        rest = blocks * (work.product_cycles() + work.destination_cycles(device.l2_bytes))
+        source = blocks * work.source_cycles(problem.src, cache)
+        rest = blocks * (work.product_cycles() + work.destination_cycles(problem.dst, cache))
         if variant.shared:
             busy = cost.seconds(device, source, blocks * work.source_parts)
             busy += cost.seconds(device, rest, blocks * work.parts)
@@ -64,18 +62,18 @@ class Winograd(Algorithm[Convolve, Schedule, CpuDevice]):
         return cost.with_weights(device, problem, busy, work.weight_bytes, work.blocks)
 
     def packing(self, problem: Convolve, variant: Schedule, device: CpuDevice) -> Hashable:
-        return "winograd", self._cuts(problem), problem.groups
+        return "winograd", self._work(problem, variant, device).cuts, problem.groups
 
     def pack(
         self, constants: Sequence[Array], problem: Convolve, variant: Schedule, device: CpuDevice
     ) -> list[Array]:
         weight, bias = constants
-        cuts, panel = self._cuts(problem), Tile.of(device).panel
-        terms = np.array([(run.start, len(run)) for run in cuts.terms()], np.int32)
+        cuts, panel = self._work(problem, variant, device).cuts, Tile.of(device).panel
+        phases = np.array([(run.start, len(run)) for run in terms(cuts)], np.int32)
         return [
             pack_weights(weight, cuts, problem.groups, panel),
             pack_panels(bias[:, None], problem.groups, panel),
-            terms * weight.shape[1],
+            phases * weight.shape[1],
         ]
 
     def growth(self, problem: Convolve, variant: Schedule, device: CpuDevice) -> float:
@@ -84,17 +82,16 @@ class Winograd(Algorithm[Convolve, Schedule, CpuDevice]):
 
     def plan(self, problem: Convolve, variant: Schedule, device: CpuDevice) -> Recipe:
         work = self._work(problem, variant, device)
-        blocks, depth = problem.groups * work.blocks, work.cuts.products * work.channels
-        tiles = work.all_cells * problem.dilation[1]
-        common = _common_arguments(work)
+        blocks, common = problem.groups * work.blocks, _common_arguments(problem, work)
+        values = work.all_tiles * work.depth  # of one group's transformed input
         main = Launch(
             kernel="winograd",
             arguments=(*common, work.parts),
             tasks=blocks * work.parts,
             scratch=work.scratch,
             stage="winograd",
-            operations=2 * tiles * depth * problem.out_channels,
-            detail=f"{work.cuts.points} GEMMs of {work.tiles}x{work.outputs}x{work.channels}",
+            operations=2 * values * problem.out_channels,
+            detail=f"{work.cuts.points} GEMMs of {work.tiles} tiles a block",
         )
         if not variant.shared:
             return recipe(device.threads, [main])
@@ -104,33 +101,49 @@ class Winograd(Algorithm[Convolve, Schedule, CpuDevice]):
             tasks=blocks * work.source_parts,
             scratch=work.strip_floats * FLOAT,
             stage="source_transform",
-            operations=2 * tiles * depth * problem.groups * max(cut.points for cut in work.cuts),
+            operations=values * problem.groups * sum(cut.points - 1 for cut in work.cuts),
         )
         return recipe(device.threads, [source, main], [work.shared_bytes])
 
-    def _fitting(
-        self, problem: Convolve, schedules: Iterable[Schedule], device: CpuDevice
-    ) -> list[Schedule]:
-        """Those whose workspace is within bounds, and of equal ones only one."""
-        works = (self._work(problem, schedule, device) for schedule in schedules)
-        distinct = {
-            (work.blocks, work.chunk_panels, work.shared_bytes): work.schedule
-            for work in works
-            if work.scratch + work.shared_bytes <= _MOST_WORKSPACE
-        }
-        return list(distinct.values())
-
-    def _cuts(self, problem: Convolve) -> Cuts:
-        cuts = Cuts.of(self._forms, problem)
-        assert cuts is not None
-        return cuts
-
     def _work(self, problem: Convolve, schedule: Schedule, device: CpuDevice) -> Work:
-        return Work(problem, self._cuts(problem), schedule, Tile.of(device), device.threads)
+        return _work(Layer.of(problem), self._forms, schedule, Tile.of(device), device.threads)
 
 
-def _common_arguments(work: Work) -> arguments.Arguments:
-    problem = work.problem
+# The planner asks about each layer in several forms, which change none of this.
+@lru_cache(maxsize=256)
+def _work(
+    layer: Layer, forms: tuple[Pair, Pair], schedule: Schedule, tile: Tile, threads: int
+) -> Work:
+    cuts = Cuts.of(forms, layer)
+    assert cuts is not None
+    return Work(layer, cuts, schedule, tile, threads)
+
+
+@lru_cache(maxsize=256)
+def _variants(
+    layer: Layer, forms: tuple[Pair, Pair], tile: Tile, threads: int
+) -> Sequence[Schedule]:
+    if Cuts.of(forms, layer) is None:
+        return ()
+    schedules = (
+        Schedule(2 * tile.rows, 64, shared=False),
+        Schedule(5 * tile.rows, 32, shared=False),
+        Schedule(11 * tile.rows, 32, shared=True),
+    )
+    return _fitting(_work(layer, forms, it, tile, threads) for it in schedules)
+
+
+def _fitting(works: Iterable[Work]) -> Sequence[Schedule]:
+    """The schedules whose workspace is within bounds, and of equal ones only one."""
+    distinct = {
+        (work.blocks, work.chunk_panels, work.shared_bytes): work.schedule
+        for work in works
+        if work.scratch + work.shared_bytes <= _MOST_WORKSPACE
+    }
+    return tuple(distinct.values())
+
+
+def _common_arguments(problem: Convolve, work: Work) -> arguments.Arguments:
     tilings = (
         (cut.outputs, cut.points, cut.phases, cut.phase_step * dilation, cells)
         for cut, dilation, cells in zip(work.cuts, problem.dilation, work.cells, strict=True)
@@ -141,7 +154,7 @@ def _common_arguments(work: Work) -> arguments.Arguments:
         *map(packed, range(3)),
         *arguments.epilogue(problem),
         *(field for tiling in tilings for field in tiling),
-        work.cuts.products * work.channels,
+        work.depth,
         work.blocks,
         work.run_cells,
         work.chunk_panels,

@@ -11,7 +11,6 @@ A dilated axis is d undilated sub-grids. A *cell* is one tile of each, interleav
 
 import itertools
 import math
-from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -23,9 +22,31 @@ from convserve.engine.cpu.tiling import FLOAT
 from convserve.engine.cpu.winograd_forms import IDENTITY, MOST_POINTS_IN_2D, matrices
 from convserve.engine.problems import Convolve
 from convserve.engine.tensors import ceil_div
-from convserve.model.checks import Array
+from convserve.model.checks import Array, Pair
 
 _LONGEST_WHOLE = 5  # longer filters may be cut into pieces
+_MOST_TAPS = 256  # the matrix that packs a filter grows with their square
+
+
+class Layer(NamedTuple):
+    """All of a problem that its tiles depend on."""
+
+    batch: int
+    groups: int
+    channels: int  # of one group, as are the outputs
+    outputs: int
+    output_size: tuple[int, ...]
+    kernel: Pair
+    stride: Pair
+    dilation: Pair
+
+    @classmethod
+    def of(cls, problem: Convolve) -> "Layer":
+        shape, groups = problem.output_shape, problem.groups
+        channels = problem.in_channels // groups, shape[1] // groups
+        return cls(
+            shape[0], groups, *channels, shape[2:], problem.kernel, problem.stride, problem.dilation
+        )
 
 
 class Cut(NamedTuple):
@@ -37,10 +58,9 @@ class Cut(NamedTuple):
     stride: int
 
     @classmethod
-    def of(cls, form: tuple[int, int], problem: Convolve, axis: int) -> "Cut | None":
-        length, stride = problem.kernel[axis], problem.stride[axis]
-        grids = problem.dilation[axis]
-        if grids > 1 and (stride > 1 or grids > problem.output_shape[2 + axis]):
+    def of(cls, form: Pair, layer: Layer, axis: int) -> "Cut | None":
+        length, stride, grids = layer.kernel[axis], layer.stride[axis], layer.dilation[axis]
+        if grids > 1 and (stride > 1 or grids > layer.output_size[axis]):
             return None
         if length <= stride or form == IDENTITY:
             return cls(*IDENTITY, length, stride)
@@ -63,12 +83,6 @@ class Cut(NamedTuple):
         return 1 if self.stride > 1 else self.taps
 
     @property
-    def indices(self) -> Array:
-        """[phase, tap]: the place in the filter, which is `length` or more for a missing tap."""
-        starts = np.arange(self.phases) * self.phase_step
-        return starts[:, None] + np.arange(self.taps) * self.stride
-
-    @property
     def full_phases(self) -> int:
         """These come first, and are the only ones with a weight at infinity."""
         return self.length - self.phases * (self.taps - 1)
@@ -79,10 +93,10 @@ class Cuts(NamedTuple):
     x: Cut
 
     @classmethod
-    def of(cls, forms: Sequence[tuple[int, int]], problem: Convolve) -> "Cuts | None":
+    def of(cls, forms: tuple[Pair, Pair], layer: Layer) -> "Cuts | None":
         """None unless the forms fit, gain something and are accurate enough together."""
-        y, x = (Cut.of(form, problem, axis) for axis, form in enumerate(forms))
-        if y is None or x is None or y.points == x.points == 1:
+        y, x = Cut.of(forms[0], layer, 0), Cut.of(forms[1], layer, 1)
+        if y is None or x is None or y.points == x.points == 1 or y.length * x.length > _MOST_TAPS:
             return None
         return cls(y, x) if min(y.points, x.points) <= MOST_POINTS_IN_2D else None
 
@@ -91,28 +105,31 @@ class Cuts(NamedTuple):
         return self.y.points * self.x.points
 
     @property
-    def phases(self) -> list[tuple[int, int]]:
-        """The first row runs backwards, which at stride 2 keeps every point's terms together."""
-        columns = range(self.x.phases)
-        return [(i, j) for i in range(self.y.phases) for j in (columns if i else columns[::-1])]
-
-    @lru_cache(maxsize=256)  # noqa: B019 (a tuple of a few numbers is all that it keeps alive)
-    def terms(self) -> tuple[range, ...]:
-        """For each point, the run of `phases` that holds all with a weight there."""
-
-        def run(last_row: bool, last_column: bool) -> range:
-            rows = self.y.full_phases if last_row else self.y.phases
-            columns = self.x.full_phases if last_column else self.x.phases
-            used = [n for n, (i, j) in enumerate(self.phases) if i < rows and j < columns]
-            return range(used[0], used[-1] + 1)
-
-        points = itertools.product(range(1, self.y.points + 1), range(1, self.x.points + 1))
-        return tuple(run(i == self.y.points, j == self.x.points) for i, j in points)
+    def phase_count(self) -> int:
+        return self.y.phases * self.x.phases
 
     @property
     def products(self) -> int:
         """For each tile and pair of channels."""
-        return sum(map(len, self.terms()))
+        return sum(map(len, terms(self)))
+
+
+def _phases(cuts: Cuts) -> list[Pair]:
+    """The first row runs backwards, which at stride 2 keeps every point's terms together."""
+    columns = range(cuts.x.phases)
+    return [(i, j) for i in range(cuts.y.phases) for j in (columns if i else columns[::-1])]
+
+
+@lru_cache(maxsize=256)
+def terms(cuts: Cuts) -> tuple[range, ...]:
+    """For each point, the run of phases that holds all with a weight there."""
+
+    def run(rows: int, columns: int) -> range:
+        used = [n for n, (i, j) in enumerate(_phases(cuts)) if i < rows and j < columns]
+        return range(used[0], used[-1] + 1)
+
+    rows, columns = ([cut.phases] * (cut.points - 1) + [cut.full_phases] for cut in cuts)
+    return tuple(itertools.starmap(run, itertools.product(rows, columns)))
 
 
 def pack_weights(weight: Array, cuts: Cuts, groups: int, panel: int) -> Array:
@@ -125,9 +142,9 @@ def pack_weights(weight: Array, cuts: Cuts, groups: int, panel: int) -> Array:
     matrix = _weight_matrix(cuts)
     for first in range(0, outputs, panel):
         part = filters[:, first : first + panel].transpose(0, 3, 4, 2, 1)
-        terms = matrix @ part.astype(np.float64, order="C").reshape(groups, matrix.shape[1], -1)
+        moved = matrix @ part.astype(np.float64, order="C").reshape(groups, matrix.shape[1], -1)
         width = part.shape[-1]
-        result[:, first // panel, ..., :width] = terms.reshape(groups, -1, channels, width)
+        result[:, first // panel, ..., :width] = moved.reshape(groups, -1, channels, width)
     return result
 
 
@@ -138,13 +155,14 @@ def _weight_matrix(cuts: Cuts) -> Array:
     return np.array(
         [
             np.outer(rows[i, y], columns[j, x]).ravel()
-            for (y, x), run in zip(points, cuts.terms(), strict=True)
-            for i, j in cuts.phases[run.start : run.stop]
+            for (y, x), run in zip(points, terms(cuts), strict=True)
+            for i, j in _phases(cuts)[run.start : run.stop]
         ]
     )
 
 
 def _axis_matrix(cut: Cut) -> Array:
     """[phase, point, place in the filter]."""
-    picks = cut.indices[..., None] == np.arange(cut.length)
+    starts, spacing = np.arange(cut.phases) * cut.phase_step, np.arange(cut.taps) * cut.stride
+    picks = np.add.outer(starts, spacing)[..., None] == np.arange(cut.length)
     return as_floats(matrices(cut.outputs, cut.taps).weight) @ picks
