@@ -7,7 +7,7 @@ import pytest
 
 from convserve.errors import DeadlineExceeded, ResourceExhausted
 from convserve.scheduling.fair_queue import FairQueue
-from convserve.scheduling.job import Job, Placement
+from convserve.scheduling.job import Job, Placement, Terms
 from tests.support.filters import assert_result, small_input, small_layer
 from tests.support.puppets import Hold, on_loop, rig, until
 
@@ -19,7 +19,7 @@ def test_flows_share_time_not_turns():
     for flow, seconds, count in (("heavy", 8.0, 3), ("light", 1.0, 12)):
         placement = Placement(None, SimpleNamespace(seconds=seconds))
         for _ in range(count):
-            queue.put(Job(flow, placement, [], [], False, 9.0, 0.0, 0.0, None))
+            queue.put(Job(flow, placement, [], [], Terms(False, 9.0, False), 0.0, 0.0, None))
     order = ""
     while taken := queue.take(0.0):
         order += taken[1][0].flow[0]
@@ -106,12 +106,12 @@ async def test_arrays_are_not_copied_and_only_quick_calls_run_on_the_loop(tmp_pa
         await box.register("edges", small_layer())
         seen, out = [], small_input(1)
         box.cpu.on_run = lambda inputs: seen.append((inputs[0], threading.current_thread()))
-        for quick in (False, True):
+        for quick, alone in ((False, False), (False, True), (True, False)):
             box.cpu.quick = quick
             for _ in range(12):
-                result = await box.run("edges", X, allocate=lambda tensors: [out])
+                result = await box.run("edges", X, allocate=lambda tensors: [out], alone=alone)
             assert seen[-1][0] is X and result.outputs["output"] is out
-            assert (seen[-1][1] is threading.current_thread()) == quick
+            assert (seen[-1][1] is threading.current_thread()) == (quick or alone)
         assert_result(out, small_layer(), X)
 
 

@@ -185,11 +185,11 @@ def serve(
 def _run(settings: Settings, log_level: str) -> None:
     # NumPy's BLAS would start a thread for each core, for work that only the tuner's checks do.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    import asyncio
+    import uvloop  # a tenth off a small call's round trip
 
     from convserve.server.app import serve
     from convserve.server.logs import log_as_json
 
     log_as_json(log_level)
     # Not the interpreter's own exit, which would wait for a thread that a driver has hung.
-    os._exit(asyncio.new_event_loop().run_until_complete(serve(settings)))
+    os._exit(uvloop.new_event_loop().run_until_complete(serve(settings)))

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from time import monotonic
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from convserve.engine.device import Execution, Lane, Timings
 from convserve.engine.plan import Plan
@@ -34,6 +34,7 @@ class Placement:
     compute_seconds: float = field(init=False)
     total_seconds: float = 0.0
     kernel_seconds: Sequence[float] = ()  # of the last timed run
+    account: Any = None  # for whoever keeps metrics
 
     def __post_init__(self) -> None:
         self.seconds = self.compute_seconds = self.plan.seconds
@@ -67,14 +68,21 @@ class Outcome(NamedTuple):
     leads: bool  # true for one call of each run, so that its kernels are counted once
 
 
+class Terms(NamedTuple):
+    """What a caller asks of a call."""
+
+    timed: bool
+    deadline: float  # like a Job's times, on the monotonic clock
+    alone: bool  # no other call is expected while it runs
+
+
 @dataclass(eq=False, slots=True)
 class Job:
     flow: Hashable  # flows share a pool's time equally
     placement: Placement
     inputs: Sequence[Array]
     outputs: Sequence[Array]
-    timed: bool
-    deadline: float  # like the other times, on the monotonic clock
+    terms: Terms
     submitted: float
     due: float  # until then it may wait for company
     kin: object  # jobs of a placement can share a run only if this is equal

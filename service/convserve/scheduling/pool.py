@@ -17,6 +17,7 @@ from convserve.scheduling.worker import Worker
 
 # Handing a job to a thread and back takes about this long, so shorter ones run on the loop.
 INLINE_SECONDS = 150e-6
+INLINE_SECONDS_ALONE = 5e-3  # when nothing else is likely to want the loop meanwhile
 # A run may take this many times its usual time, plus the timeout, before it counts as hung.
 PATIENCE = 20
 
@@ -65,7 +66,8 @@ class Pool:
         if self._closed is not None:
             raise DeviceFault(self._closed)
         placement = job.placement
-        quick = placement.compute_seconds < INLINE_SECONDS and placement.settled
+        limit = INLINE_SECONDS_ALONE if job.terms.alone else INLINE_SECONDS
+        quick = placement.compute_seconds < limit and placement.settled
         if quick and self._inline and not (self._jobs or self.tuning or job.due > job.submitted):
             timings = self._inline.run(placement, (job,))
             placement.observe(monotonic() - job.submitted, timings)
@@ -163,8 +165,8 @@ class Pool:
 
     def _serve(self, worker: Worker, placement: Placement, jobs: list[Job]) -> None:
         now = monotonic()
-        live = [job for job in jobs if job.deadline > now]
-        if late := [job for job in jobs if job.deadline <= now]:
+        live = [job for job in jobs if job.terms.deadline > now]
+        if late := [job for job in jobs if job.terms.deadline <= now]:
             error = DeadlineExceeded("the call's deadline passed while it was queued.")
             tell(self._loop, self._failed, late, error)
         try:

@@ -10,7 +10,7 @@ from convserve.engine.devices import checked_device_name
 from convserve.errors import DeviceFault, Error, FailedPrecondition, ResourceExhausted
 from convserve.model.checks import Array
 from convserve.scheduling.batching import Batcher
-from convserve.scheduling.job import Job, Outcome, Placement
+from convserve.scheduling.job import Job, Outcome, Placement, Terms
 from convserve.scheduling.route import Route
 from convserve.scheduling.station import Station
 from convserve.scheduling.tasks import Tasks
@@ -104,8 +104,7 @@ class Router:
         choice: Choice,
         call: Call,
         outputs: Sequence[Array],
-        timed: bool,
-        deadline: float,
+        terms: Terms,
     ) -> Outcome:
         station, reason = choice
         try:
@@ -114,16 +113,13 @@ class Router:
             now = due = monotonic()
             batcher = self.batcher if route.batchable else None
             if batcher and (route.options.batch_delay or (lone.in_flight > 1 and lone.settled)):
-                due = now + min(batcher.prepare(route, station, lone), (deadline - now) / 2)
-            timed = timed or not lone.settled
-            job = Job(
-                route.flow, lone, call.arrays, outputs, timed, deadline, now, due, call.mappings
-            )
+                due = now + min(batcher.prepare(route, station, lone), (terms.deadline - now) / 2)
+            job = Job(route.flow, lone, call.arrays, outputs, terms, now, due, call.mappings)
             outcome = await lone.pool.run(job)
         except (DeviceFault, ResourceExhausted):
             if station is self.cpu or reason in ("requested", "policy"):
                 raise
-            return await self.run(route, (self.cpu, "fallback"), call, outputs, timed, deadline)
+            return await self.run(route, (self.cpu, "fallback"), call, outputs, terms)
         if batcher and outcome.placement is not lone:
             batcher.review(lone, outcome.placement)
         return outcome

@@ -8,9 +8,9 @@ import asyncio
 import json
 import os
 import sys
-from asyncio.subprocess import PIPE
 from dataclasses import asdict
 from pathlib import Path
+from subprocess import PIPE, Popen, TimeoutExpired
 from typing import NamedTuple
 
 from convserve.engine.device import Device, DeviceInfo
@@ -26,16 +26,15 @@ class Survey(NamedTuple):
 async def survey(timeout: float) -> Survey:
     command = sys.executable, "-P", "-m", __name__
     try:
-        child = await asyncio.create_subprocess_exec(*command, stdout=PIPE, stderr=PIPE)
+        child = Popen(command, stdout=PIPE, stderr=PIPE)  # the loop's own way would fork gRPC
     except OSError as error:
         return Survey([], [f"No process could be started to list OpenCL devices: {error}."])
     try:
-        output, complaints = await asyncio.wait_for(child.communicate(), timeout)
-    except TimeoutError:
+        output, complaints = await asyncio.to_thread(child.communicate, timeout=timeout)
+    except TimeoutExpired:
         return Survey([], [f"An OpenCL driver did not list its devices within {timeout:g} s."])
     finally:
-        if child.returncode is None:
-            child.kill()
+        child.kill()
     if child.returncode:
         said = shown(complaints.decode(errors="replace").strip().rpartition("\n")[2])
         return Survey([], [f"Listing OpenCL devices ended with status {child.returncode}: {said}."])

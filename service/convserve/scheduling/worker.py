@@ -24,7 +24,8 @@ class Worker:
             execution = placement.executions.get(self._lane) or self._bind(placement)
             if placement.calls > 1:
                 return self._run_batch(execution, jobs)
-            return execution.run(jobs[0].inputs, jobs[0].outputs, jobs[0].timed)
+            timed = jobs[0].terms.timed or not placement.settled
+            return execution.run(jobs[0].inputs, jobs[0].outputs, timed)
 
     def trim(self) -> bool:
         """Gives back the Lane's memory unless it is in use. Whether that freed any."""
@@ -56,7 +57,7 @@ class Worker:
                 for tensor, arrays in columns
             ]
             outputs = [np.empty(it.stored_shape, it.form.dtype) for it in plan.outputs]
-            timings = execution.run(inputs, outputs, any(job.timed for job in jobs))
+            timings = execution.run(inputs, outputs, any(job.terms.timed for job in jobs))
             for position, output in enumerate(outputs):
                 for job, part in zip(jobs, np.split(output, len(jobs)), strict=True):
                     job.outputs[position][...] = part

@@ -25,6 +25,7 @@ class Exposition(Collector):
         self._core = core
 
     def collect(self) -> Iterator[Metric]:
+        self._core.metrics.add_up()
         yield from self._requests()
         yield from self._kernels()
         yield from self._queues()

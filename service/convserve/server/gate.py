@@ -40,17 +40,21 @@ class _Method:
     takes_stream: bool
 
 
-class Gate:
+class Gate(grpc.GenericRpcHandler):
     """To gRPC every method takes a stream, so no request is read before its caller is known."""
 
     def __init__(self, server: grpc.aio.Server, tokens: Tokens | None, metrics: Metrics) -> None:
         self.services: dict[str, Any] = {}  # their descriptors
         self.closing = asyncio.Event()
         self.in_flight = 0
-        self._server = server
+        self._methods: dict[str, Any] = {}
         self._tokens = tokens
         self._metrics = metrics
         self._readers: set[asyncio.Task[Any]] = set()
+        server.add_generic_rpc_handlers([self])
+
+    def service(self, handler_call_details: grpc.HandlerCallDetails) -> Any:
+        return self._methods.get(handler_call_details.method)
 
     def add(
         self,
@@ -65,17 +69,13 @@ class Gate:
         It returns or yields messages or bytes, and raises our own errors.
         """
         self.services[service.full_name] = service
-        wrapped = {}
         for name, handler in handlers.items():
             described = service.methods_by_name[name]
             parse = None if raw else GetMessageClass(described.input_type).FromString
             method = _Method(name, handler, role, parse, described.client_streaming)
             wrap = self._many_replies if described.server_streaming else self._one_reply
-            wrapped[name] = wrap(method)
+            self._methods[f"/{service.full_name}/{name}"] = wrap(method)
             self._metrics.requests[name, "OK"] += 0
-        self._server.add_generic_rpc_handlers(
-            [grpc.method_handlers_generic_handler(service.full_name, wrapped)]
-        )
 
     def close(self) -> None:
         """Refuses new calls, and makes every stream of requests raise Unavailable."""

@@ -1,19 +1,22 @@
 """What is counted on the way of a call.
 
-Only the event loop writes these figures, so they need no locks: an observation takes a sixth of
-the time that prometheus_client's does.
+A call only notes its figures. They are added up in bulk, and before each scrape, which takes a
+fraction of the time: between two calls the code that does it would fall out of the caches.
 """
 
+import threading
 from bisect import bisect_left
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from weakref import WeakKeyDictionary
+from typing import NamedTuple, TypeVar
 
 from convserve.catalog.catalog import Version
-from convserve.engine.plan import Plan
+from convserve.engine.device import Timings
 from convserve.scheduling.batching import SIZES
-from convserve.scheduling.job import Outcome
+from convserve.scheduling.job import Outcome, Placement
+
+T = TypeVar("T")
 
 PHASES = ("decode", "queue", "upload", "compute", "download", "encode")
 REJECTIONS = (
@@ -29,6 +32,7 @@ REJECTIONS = (
 MOST_NODE_SERIES = 2000
 OTHER_NODES = "(other)"
 
+_MOST_NOTES = 64
 _STEPS = [float(f"{digits}e{power}") for power in range(-6, 2) for digits in (1, 2.5, 5)]
 _KERNEL_BOUNDS = [bound for bound in _STEPS if bound <= 2.5]
 _CALL_BOUNDS = [bound for bound in _STEPS if bound >= 1e-5]
@@ -53,19 +57,23 @@ class NodeTotals:
     operations: int = 0
 
 
-# For each launch of a Plan: where its time goes, and the operations to credit with it.
-_Tally = list[tuple[Histogram, NodeTotals, int]]
-
-
 @dataclass(slots=True)
 class LayerTotals:
     calls: Counter[str] = field(default_factory=Counter)  # by device
     nodes: dict[tuple[str, str], NodeTotals] = field(default_factory=dict)  # by node and device
-    tallies: WeakKeyDictionary[Plan, _Tally] = field(default_factory=WeakKeyDictionary)
+
+
+class _Account(NamedTuple):
+    """Where a Placement's figures go. It does not keep the Plan alive."""
+
+    layer: LayerTotals
+    device: str
+    batch_size: int
+    launches: list[tuple[Histogram, NodeTotals, int]]  # with the operations to credit
 
 
 class Metrics:
-    """If it is not enabled, it records nothing."""
+    """The event loop records, unless it is not enabled. Any thread may `add_up` and then read."""
 
     def __init__(self, enabled: bool) -> None:
         self.enabled = enabled
@@ -79,15 +87,20 @@ class Metrics:
         self.batch_sizes = defaultdict[str, Histogram](lambda: Histogram((1, *SIZES)))
         self.layers: dict[Version, LayerTotals] = {}
         self._node_series = 0
+        self._noted_requests: deque[tuple[str, str, float]] = deque()
+        self._noted_phases: deque[tuple[str, float]] = deque()
+        self._noted_runs: deque[tuple[_Account, Timings, float, bool]] = deque()
+        self._adding = threading.Lock()
 
     def request(self, method: str, status: str, seconds: float) -> None:
         if self.enabled:
-            self.requests[method, status] += 1
-            self.request_seconds[method].observe(seconds)
+            self._noted_requests.append((method, status, seconds))
+            if len(self._noted_requests) > _MOST_NOTES:
+                self.add_up()
 
     def phase(self, phase: str, seconds: float) -> None:
         if self.enabled:
-            self.phases[phase].observe(seconds)
+            self._noted_phases.append((phase, seconds))
 
     def reject(self, reason: str) -> None:
         if self.enabled:
@@ -95,40 +108,55 @@ class Metrics:
 
     def ran(self, layer: Version, outcome: Outcome) -> None:
         """Call it while the layer is leased, so that no series outlives the layer."""
-        if not self.enabled:
-            return
-        placement, timings, queued, leads = outcome
-        device, phases = placement.pool.name, self.phases
-        totals = self.layers.get(layer) or self.layers.setdefault(layer, LayerTotals())
-        totals.calls[device] += 1
+        if self.enabled:
+            placement, timings, queued, leads = outcome
+            account = placement.account or self._open_account(layer, placement)
+            self._noted_runs.append((account, timings, queued, leads))
+            if len(self._noted_runs) > _MOST_NOTES:
+                self.add_up()
+
+    def forget(self, layer: Version) -> None:
+        self._node_series -= len(self.layers.pop(layer, LayerTotals()).nodes)
+
+    def add_up(self) -> None:
+        with self._adding:
+            for method, status, seconds in _drained(self._noted_requests):
+                self.requests[method, status] += 1
+                self.request_seconds[method].observe(seconds)
+            for phase, seconds in _drained(self._noted_phases):
+                self.phases[phase].observe(seconds)
+            for run in _drained(self._noted_runs):
+                self._add_run(*run)
+
+    def _add_run(self, account: _Account, timings: Timings, queued: float, leads: bool) -> None:
+        phases = self.phases
+        account.layer.calls[account.device] += 1
         phases["queue"].observe(queued)
         phases["upload"].observe(timings.upload)
         phases["compute"].observe(timings.compute)
         phases["download"].observe(timings.download)
         if not leads:
             return
-        self.batch_sizes[device].observe(placement.calls)
-        tally = totals.tallies.get(placement.plan)
-        if tally is None:
-            tally = totals.tallies[placement.plan] = self._tally(totals, placement.plan, device)
-        for (histogram, node, operations), seconds in zip(tally, timings.kernels, strict=False):
+        self.batch_sizes[account.device].observe(account.batch_size)
+        timed = zip(account.launches, timings.kernels, strict=False)
+        for (histogram, node, operations), seconds in timed:
             histogram.observe(seconds)
             node.seconds += seconds
             node.operations += operations
 
-    def forget(self, layer: Version) -> None:
-        self._node_series -= len(self.layers.pop(layer, LayerTotals()).nodes)
-
-    def _tally(self, totals: LayerTotals, plan: Plan, device: str) -> _Tally:
-        return [
+    def _open_account(self, layer: Version, placement: Placement) -> _Account:
+        totals, device = self.layers.setdefault(layer, LayerTotals()), placement.pool.name
+        launches = [
             (
                 self.kernels[device, step.candidate.algorithm.name, launch.stage],
                 self._node(totals, step.node, device),
                 0 if position else step.problem.operations,
             )
-            for step in plan.steps
+            for step in placement.plan.steps
             for position, launch in enumerate(step.launches)
         ]
+        account = placement.account = _Account(totals, device, placement.calls, launches)
+        return account
 
     def _node(self, totals: LayerTotals, node: str, device: str) -> NodeTotals:
         if (node, device) not in totals.nodes and self._node_series >= MOST_NODE_SERIES:
@@ -137,3 +165,8 @@ class Metrics:
             totals.nodes[node, device] = NodeTotals()
             self._node_series += 1
         return totals.nodes[node, device]
+
+
+def _drained(notes: deque[T]) -> list[T]:
+    """The event loop may be adding more meanwhile."""
+    return [notes.popleft() for _ in range(len(notes))]

@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from time import monotonic
 from typing import NamedTuple, TypeVar
 
@@ -18,6 +18,7 @@ from convserve.engine.tensors import Tensor
 from convserve.errors import DeadlineExceeded, Error, ResourceExhausted, invalid
 from convserve.model.checks import Array
 from convserve.model.image import FrameMapping
+from convserve.scheduling.job import Terms
 from convserve.scheduling.route import Route
 from convserve.scheduling.router import Router
 from convserve.server.admission import Admission, QueueFull
@@ -25,9 +26,11 @@ from convserve.server.limits import Limits
 from convserve.server.metrics import Metrics
 
 T = TypeVar("T")
+Inputs = ArrayLike | Mapping[str, ArrayLike]
 Allocate = Callable[[Mapping[str, Tensor]], Sequence[Array]]
 
 _LONGEST_ALGORITHM = 64
+_MOST_CHECKED = 1024
 
 
 class Result(NamedTuple):
@@ -60,11 +63,12 @@ class Runner:
         self._admission = admission
         self._limits = limits
         self._metrics = metrics
+        self._checked: dict[Hashable, Signature] = {}
 
     async def run(
         self,
         name: str,
-        inputs: ArrayLike | Mapping[str, ArrayLike],
+        inputs: Inputs,
         *,
         version: str = "",
         device: str = "auto",
@@ -78,29 +82,35 @@ class Runner:
         allocate: Allocate | None = None,
         deadline: float | None = None,
         timed: bool = False,
+        alone: bool = False,
     ) -> Result:
         """`allocate` gives the outputs, in order, once the call has passed every check.
 
         `deadline` is on the monotonic clock. In `crops` and `frame_widths`, "" is the first input.
+        `alone` says that no other call is expected, so this one may hold the loop for longer.
         Cancelling drops a queued call, and waits for a running one to let go of its arrays.
         """
         deadline = math.inf if deadline is None else deadline
         try:
             with await self._catalog.find(name, version) as layer:
-                call = make_call(
-                    layer.pipeline,
-                    inputs,
-                    layout=layout,
-                    output_dtype=output_dtype,
-                    crops=crops and _named(crops, layer),
-                    frame_widths=frame_widths and _named(frame_widths, layer),
-                    weight=weight,
-                    bias=bias,
-                )
+                if weight is None and bias is None and not (crops or frame_widths):
+                    call = self._plain_call(layer, inputs, layout, output_dtype)
+                else:
+                    call = make_call(
+                        layer.pipeline,
+                        inputs,
+                        layout=layout,
+                        output_dtype=output_dtype,
+                        crops=crops and _named(crops, layer),
+                        frame_widths=frame_widths and _named(frame_widths, layer),
+                        weight=weight,
+                        bias=bias,
+                    )
                 route = self._plans.get(layer, (call.signature, algorithm))
                 if route is None:
                     route = await self._admit_new_shape(layer, call, algorithm)
-                return await self._run(layer, route, call, device, allocate, deadline, timed)
+                terms = Terms(timed or self._metrics.enabled, deadline, alone)
+                return await self._run(layer, route, call, device, allocate, terms)
         except asyncio.CancelledError:
             self._metrics.reject("deadline" if monotonic() >= deadline else "cancelled")
             raise
@@ -137,23 +147,20 @@ class Runner:
         call: Call,
         device: str,
         allocate: Allocate | None,
-        deadline: float,
-        timed: bool,
+        terms: Terms,
     ) -> Result:
-        metrics = self._metrics
         route.users += 1  # first, as admission may evict
         try:
             self._admission.enter(layer.name, route.nbytes)
             try:
                 choice = await self._router.choose(route, device)
                 outputs = (allocate or _fresh_outputs)(route.outputs)
-                timed = timed or metrics.enabled
-                outcome = await self._router.run(route, choice, call, outputs, timed, deadline)
+                outcome = await self._router.run(route, choice, call, outputs, terms)
             finally:
                 self._admission.leave(layer.name, route.nbytes)
         finally:
             route.users -= 1
-        metrics.ran(layer, outcome)
+        self._metrics.ran(layer, outcome)
         placement = outcome.placement
         return Result(
             dict(zip(route.outputs, outputs, strict=True)),
@@ -166,6 +173,20 @@ class Runner:
             placement.plan.kernels,
             call.mappings,
         )
+
+    def _plain_call(self, layer: Version, inputs: Inputs, layout: str, output_dtype: str) -> Call:
+        """Checking a call takes longer than a small layer, so an array's shape is checked once."""
+        key = None
+        if type(inputs) is np.ndarray and inputs.flags.c_contiguous and inputs.flags.aligned:
+            key = layer.digest, inputs.shape, inputs.dtype, layout, output_dtype
+            if signature := self._checked.get(key):
+                return Call(signature, [inputs], {})
+        call = make_call(layer.pipeline, inputs, layout=layout, output_dtype=output_dtype)
+        if key and len(call.arrays) == 1 and call.arrays[0] is inputs:
+            if len(self._checked) >= _MOST_CHECKED:
+                self._checked.clear()
+            self._checked[key] = call.signature
+        return call
 
     def _count_refusal(self, error: Error) -> None:
         if isinstance(error, QueueFull):
