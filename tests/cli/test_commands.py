@@ -12,8 +12,10 @@ import onnx
 import pytest
 from PIL import Image
 
+from convserve.client import Client
+from convserve.errors import Unavailable
 from tests.support.onnx_models import FIXTURES, assert_close, by_onnxruntime, normal, parse
-from tests.support.server import eventually, running_server
+from tests.support.server import PATIENCE, eventually, running_server
 
 CLASSIFIER = FIXTURES / "mobilenet_v2-dynamo-static.onnx"
 PIXELS = np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8)
@@ -158,6 +160,15 @@ def test_a_bad_run_is_explained(convserve, flags, words):
     assert words in convserve.error(f"run net x.npy {flags}")
 
 
+def test_a_picture_of_another_size_is_told_about_the_image_stage(convserve):
+    Image.new("RGB", (30, 20)).save("small.png")
+    convserve("register net", CLASSIFIER)
+    assert convserve.error("run net small.png") == (
+        "INVALID_ARGUMENT: 'small.png' is 30 wide and 20 high, but input 'input' takes "
+        "[1, 3, 64, 64]. Register the model with --image or --imagenet to have pictures resized."
+    )
+
+
 def test_names_from_a_file_cannot_drive_the_terminal(convserve):
     model = parse("float[1] x", "y = Erf(x)")
     model.graph.node[0].op_type = "\x1b[2J"
@@ -171,8 +182,8 @@ def test_tune_takes_the_layers_own_shape_or_asks_for_one(convserve):
     convserve("register fixed m.onnx")
     convserve("register open w.npy")
     convserve("register framed w.npy --image nv12 --size 6")
-    assert convserve("tune fixed").startswith("cpu at x [1, 2, 6, 6]: ")
-    assert convserve("tune framed").startswith("cpu at input ")
+    assert convserve("tune fixed").startswith("Tuned fixed on cpu at x [1, 2, 6, 6]")
+    assert convserve("tune framed").startswith("Tuned framed on cpu at input ")
     assert "pass --shape" in convserve.error("tune open")
     plans = convserve.json("tune open --shape 1x5x5x3 --shape 2,4,4,3 --layout nhwc")
     assert [plan["shapes"]["input"] for plan in plans] == [[1, 5, 5, 3], [2, 4, 4, 3]]
@@ -231,6 +242,20 @@ def test_an_error_is_one_line_and_status_one(tmp_path):
     done = subprocess.run(command, capture_output=True, text=True)
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1)
     assert done.stderr.startswith("UNAVAILABLE: ")
+
+
+def test_register_waits_for_a_server_that_is_starting(convserve, monkeypatch):
+    refusals, answer = [Unavailable("nobody is listening")] * 3, Client.list
+
+    def starting(client):
+        if refusals:
+            raise refusals.pop()
+        return answer(client)
+
+    np.save("w.npy", normal(2, 3, 3, 3))
+    monkeypatch.setattr(Client, "list", starting)
+    monkeypatch.setattr("convserve.cli.connection._START_SECONDS", PATIENCE)
+    assert convserve("register early w.npy").startswith("Registered") and not refusals
 
 
 def test_starting_loads_nothing_heavy():

@@ -47,7 +47,7 @@ REFUSED = {
     "reshape": {},
     "resize": {
         "cubic": "with mode 'cubic'",
-        "tf_crop|symmetric": "with coordinate_transformation_mode",
+        "tf_crop|_symmetric": "with coordinate_transformation_mode",
         "antialias": "with antialias 1",
         "not_larger|not_smaller": "with keep_aspect_ratio_policy",
     },

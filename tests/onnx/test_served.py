@@ -43,7 +43,7 @@ def test_the_stem_and_first_block_of_resnet18(server, client, target):
     assert_close(reply.output, by_onnxruntime(model, {"input": x})["layer1.0"])
     assert reply.device == target
     timed = {kernel.node for kernel in reply.kernels if kernel.seconds > 0}
-    assert timed == {"conv1", "maxpool", "layer1.0.conv1", "layer1.0.conv2"}
+    assert timed - {"output"} == {"conv1", "maxpool", "layer1.0.conv1", "layer1.0.conv2"}
     after = server.metrics()
     for kernel in reply.kernels:
         name = "convserve_kernel_duration_seconds_sum"

@@ -10,6 +10,7 @@ from convserve.cli.devices import devices
 from convserve.cli.layers import delete, list_layers, show
 from convserve.cli.register import pack, register
 from convserve.cli.run import run
+from convserve.cli.selftest import selftest
 from convserve.cli.serve import serve
 from convserve.cli.terminal import printable
 from convserve.cli.tune import tune
@@ -36,6 +37,7 @@ for command in (
     run,
     tune,
     bench,
+    selftest,
     delete,
 ):
     app.command(command.__name__.partition("_")[0])(command)

@@ -1,15 +1,19 @@
 """The options that say how to reach a server."""
 
+import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from convserve.cli.options import grouped, option
+from convserve.errors import Unavailable
 
 if TYPE_CHECKING:
     from convserve.client import Client
 
 DEFAULT_SERVER = "localhost:50051"
+_START_SECONDS = 5.0
 
 
 def _option(name: str, metavar: str | None, help: str) -> Any:
@@ -40,6 +44,14 @@ class Connection:
 
         settings = {name: value for name, value in vars(self).items() if name != "server"}
         return Client(self.server or DEFAULT_SERVER, **settings, **more)
+
+    def wait_for_start(self, client: "Client") -> None:
+        """Gives a server that was started a moment ago the time to begin listening."""
+        end = time.monotonic() + min(_START_SECONDS, self.timeout or _START_SECONDS)
+        while time.monotonic() < end:
+            with suppress(Unavailable):
+                client.list()
+                return
 
 
 connected = grouped("connection", Connection)

@@ -13,7 +13,7 @@ from typing import Annotated
 import typer
 
 from convserve.cli.options import Device, option
-from convserve.cli.run import print_kernels
+from convserve.cli.run import print_kernels, time_summary
 from convserve.cli.terminal import print_line
 from convserve.errors import Unavailable, invalid
 
@@ -54,11 +54,7 @@ def demo(
     print()
     print_kernels(reply)
     print()
-    phases = reply.phases
-    print_line(
-        f"The server took {phases.total * 1e3:.2f} ms, {phases.compute * 1e3:.2f} to compute."
-    )
-    print_line(f"Wrote {out}")
+    print_line(f"{time_summary(reply)}; wrote {out}")
 
 
 @contextmanager

@@ -44,7 +44,7 @@ def filter_bank() -> Pipeline:
     slopes = np.stack([sobel, -sobel, sobel.T, -sobel.T])[:, None].repeat(3, axis=1)
     layers = {
         "blur": _per_colour(np.outer(bell, bell) / bell.sum() ** 2),
-        "motion": _per_colour(np.eye(13) / 13),
+        "motion": _per_colour(np.full((1, 17), 1 / 17)),
         "sharpen": _per_colour([[-1, -1, -1], [-1, 9, -1], [-1, -1, -1]]),
         "emboss": _per_colour([[-1, -1, 0], [-1, 0, 1], [0, 1, 1]], bias=128),
         "slopes": Conv2d(slopes, padding=1, padding_mode="replicate", activation="relu"),

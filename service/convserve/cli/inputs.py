@@ -7,8 +7,9 @@ import numpy as np
 
 from convserve.cli import pictures
 from convserve.cli.arrays import SUFFIXES, read_array, read_arrays
+from convserve.cli.terminal import shape_text
 from convserve.client.records import LayerDetails
-from convserve.errors import invalid, shown
+from convserve.errors import InvalidArgument, invalid, shown
 from convserve.model.checks import Array
 from convserve.model.pipeline import Input
 
@@ -38,11 +39,19 @@ def _read(layer: LayerDetails, item: Input, path: Path, layout: str) -> Array:
     readers = {node.op: node.arguments for node in layer.nodes if item.name in node.inputs}
     if "image" in readers:
         return pictures.read_frame(path, readers["image"]["format"])
-    _, channels, _, last = item.shape if item.shape and len(item.shape) == 4 else (None,) * 4
+    declared = item.shape if item.shape and len(item.shape) == 4 else (None,) * 4
+    _, channels, *size = declared
     if "conv" in readers:
         channels = readers["conv"]["weight"][1] * readers["conv"].get("groups", 1)
-    elif channels not in (1, 3, 4) and last in (1, 3, 4):
-        # The model itself takes its channels last.
-        channels, layout = last, "nhwc"
+    elif channels not in (1, 3, 4) and declared[3] in (1, 3, 4):
+        _, *size, channels = declared  # the model itself takes its channels last
+        layout = "nhwc"
     pixels = pictures.read_picture(path, channels)[np.newaxis]
+    _, height, width, _ = pixels.shape
+    if size[0] not in (None, height) or size[1] not in (None, width):
+        raise InvalidArgument(
+            f"{shown(str(path))} is {width} wide and {height} high, but input {shown(item.name)} "
+            f"takes {shape_text(declared)}. "
+            "Register the model with --image or --imagenet to have pictures resized."
+        )
     return pixels if layout == "nhwc" else pixels.transpose(0, 3, 1, 2)

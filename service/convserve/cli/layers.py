@@ -12,12 +12,12 @@ from convserve.cli.terminal import (
     shapes_text,
     size_text,
     timing_cells,
+    version_text,
 )
 
 if TYPE_CHECKING:
     from convserve.client.records import LayerDetails, LayerInfo, NodeInfo, PlanInfo
 
-_SHOWN_VERSION = 12
 # Arguments that say nothing when they have these values.
 _USUAL = {
     "stride": (1, 1),
@@ -56,7 +56,7 @@ def list_layers(connection: Connection, as_json: Json = False) -> None:
 
 
 def _layer_row(it: "LayerInfo") -> Sequence[object]:
-    version, weights = it.version[:_SHOWN_VERSION], size_text(it.weight_bytes)
+    version, weights = version_text(it.version), size_text(it.weight_bytes)
     return it.name, version, it.node_count, weights, it.precision, it.policy, _inputs(it)
 
 
@@ -89,20 +89,21 @@ def show(
     print_line(f"inputs:  {_inputs(layer)}")
     print_line(f"outputs: {', '.join(layer.outputs)}")
     print()
-    columns = "node", "op", "reads", "algorithm", ">ms", ">GFLOP/s"
-    print_table(columns if plan else columns[:3], _node_rows(layer, plan))
+    columns = "node", "op", *(("algorithm", ">ms", ">GFLOP/s") if plan else ()), "reads"
+    print_table(columns, _node_rows(layer, plan))
     print()
     if plan is None:
         where = f" on {device}" if device else ""
         print_line(f"It has not run{where} yet; run or tune it to see algorithms and times.")
     else:
-        print_line(plan_summary(plan))
+        timed = any(step.seconds for step in plan.steps)
+        print_line(plan_summary(plan) + ("" if timed else "; run it to see times"))
 
 
 def plan_summary(plan: "PlanInfo") -> str:
     seconds = sum(step.seconds for step in plan.steps)
-    time = f"{seconds * 1e3:.3f} ms in kernels" if seconds else "not timed yet"
-    return f"{plan.device} at {shapes_text(plan.shapes)}: {time}"
+    time = f", {seconds * 1e3:.3f} ms in kernels" if seconds else ""
+    return f"{plan.device} at {shapes_text(plan.shapes)}{time}"
 
 
 def _node_rows(layer: "LayerDetails", plan: "PlanInfo | None") -> Iterator[Sequence[str]]:
@@ -111,17 +112,20 @@ def _node_rows(layer: "LayerDetails", plan: "PlanInfo | None") -> Iterator[Seque
         yield from ((name, *row) for name, row in rows.items())
         return
     steps = {step.node: step for step in plan.steps}
-    for name, row in (rows | {name: ("", "") for name in steps if name not in rows}).items():
+    for name, (op, reads) in (
+        rows | {name: ("", "") for name in steps if name not in rows}
+    ).items():
         if step := steps.get(name):
-            yield name, *row, step.algorithm, *timing_cells(step.seconds, step.operations)
+            yield name, op, step.algorithm, *timing_cells(step.seconds, step.operations), reads
         else:
-            yield name, *row, "-", "", ""
+            yield name, op, "-", "", "", reads
 
 
 def _op_text(node: "NodeInfo") -> str:
     words = [] if node.op in ("activation", "binary") else [node.op]
     for name, value in node.arguments.items():
         hidden = name in _UNSHOWN and (name, node.op) != ("scale", "resize")
+        name = "shape" if node.op == "constant" else name
         if name == "weight_scale" and value is not None:
             words.append("int8")
         elif value is not None and value != _USUAL.get(name) and not hidden:

@@ -14,7 +14,7 @@ from convserve.cli.definition import (
     serving_options,
 )
 from convserve.cli.options import Command, Json, Name, grouped, option
-from convserve.cli.terminal import print_json, print_line, size_text
+from convserve.cli.terminal import print_json, print_line, size_text, version_text
 from convserve.errors import InvalidArgument
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ def _defining(command: Command) -> Command:
 
 def _summary(nodes: int, weight_bytes: int, version: str) -> str:
     count = "1 node" if nodes == 1 else f"{nodes} nodes"
-    return f"{count}, {size_text(weight_bytes)} of weights, version {version}"
+    return f"{count}, {size_text(weight_bytes)} of weights, version {version_text(version)}"
 
 
 @connected
@@ -47,6 +47,7 @@ def register(
     """Register a layer or an ONNX model with a server."""
     pipeline = load(file, outputs, layer, frames)
     with connection.open() as client:
+        connection.wait_for_start(client)
         info = client.register(name, pipeline, replace=replace, **vars(options))
     if as_json:
         print_json(info)

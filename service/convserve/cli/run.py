@@ -77,10 +77,12 @@ def run(
     if timings:
         print()
         print_kernels(reply)
-    print_line(
-        f"Ran on {reply.device} in {reply.phases.total * 1e3:.2f} ms"
-        + (f"; wrote {out}" if out else "")
-    )
+    print_line(f"Ran on {reply.device}: {time_summary(reply)}" + (f"; wrote {out}" if out else ""))
+
+
+def time_summary(reply: "Reply") -> str:
+    phases = reply.phases
+    return f"{phases.compute * 1e3:.2f} ms computing, {phases.total * 1e3:.2f} ms in the server"
 
 
 def _check_destination(out: Path, outputs: int) -> None:

@@ -31,6 +31,11 @@ def shapes_text(shapes: Mapping[str, Sequence[Any] | None]) -> str:
     return ", ".join(f"{name} {shape_text(shape)}".strip() for name, shape in shapes.items())
 
 
+def version_text(version: str) -> str:
+    """Enough of the hash to tell versions apart; `show` and --json give all of it."""
+    return version[:12]
+
+
 def size_text(count: float) -> str:
     for unit in ("B", "KiB", "MiB"):
         if count < 1024:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from convserve.cli.connection import Connection, connected
 from convserve.cli.layers import plan_summary
 from convserve.cli.options import Device, Json, Layout, Name, call_shape, option
-from convserve.cli.terminal import print_json, print_line, printable, shapes_text
+from convserve.cli.terminal import print_json, print_line, print_table, printable, shapes_text
 from convserve.errors import InvalidArgument
 
 if TYPE_CHECKING:
@@ -57,7 +57,8 @@ def tune(
         return
     for plan in plans:
         counts = Counter(step.algorithm for step in plan.steps).most_common()
-        print_line(f"{plan_summary(plan)} ({', '.join(f'{n} {it}' for it, n in counts)})")
+        print_line(f"Tuned {name} on {plan_summary(plan)}")
+        print_table((">nodes", "algorithm"), (row[::-1] for row in counts))
 
 
 def _own_shapes(layer: "LayerDetails") -> list[dict[str, list[int]]]:
