@@ -99,7 +99,33 @@ Tiles tiles_of(unsigned rows, bool whole, std::integer_sequence<int, Row...>) {
   return kTable[rows - 1][whole];
 }
 
+// One tile's rows.
+void sum_as_tree(Product p, Int rows, Int columns) {
+  constexpr Int kLeaf = 8;
+  if (p.depth <= kLeaf) return multiply(p, rows, columns);
+  const Int half = round_up(p.depth / 2, kLeaf);
+  float later[kTileRows * kPanel];
+  sum_as_tree(
+      {p.a + half, p.a_stride, p.b + half * p.b_stride, p.b_stride, later, kPanel, p.depth - half},
+      rows, columns);
+  p.depth = half;
+  sum_as_tree(p, rows, columns);
+  for (Int row = 0; row < rows; ++row) {
+    float* c = p.c + row * p.c_stride;
+    for (Int i = 0; i < min(columns, kPanel); i += kLanes)
+      store(c + i, load(c + i) + load(later + row * kPanel + i));
+  }
+}
+
 }  // namespace
+
+void multiply_pairwise(const Product& p, Int rows, Int columns) {
+  for (Int row = 0; row < rows; row += kTileRows) {
+    sum_as_tree({p.a + row * p.a_stride, p.a_stride, p.b, p.b_stride, p.c + row * p.c_stride,
+                 p.c_stride, p.depth},
+                min(kTileRows, rows - row), columns);
+  }
+}
 
 void multiply(const Product& p, Int rows, Int columns) {
   constexpr auto heights = std::make_integer_sequence<int, kTileRows>{};

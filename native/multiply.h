@@ -15,9 +15,9 @@ inline constexpr int kHalfPanel = kPanel / 2;
 // A panel this deep stays in L1, and a sum this long keeps fp32-strict's accuracy.
 inline constexpr Int kDepthBlock = 256;
 
-// Equal blocks, none deeper than kDepthBlock.
-inline Int depth_block(Int depth) {
-  return round_up(ceil_div(depth, ceil_div(depth, kDepthBlock)), 16);
+// Equal blocks, none deeper than `most`.
+inline Int depth_block(Int depth, Int most = kDepthBlock) {
+  return round_up(ceil_div(depth, ceil_div(depth, most)), 16);
 }
 
 // All three matrices are row-major; strides count floats.
@@ -58,5 +58,8 @@ inline Product shifted(Product p, Int columns) {
 // Reads and writes half a panel of columns if that covers `columns`, else a whole one.
 // An item's bits depend on neither `rows` nor `columns`.
 void multiply(const Product& product, Int rows, Int columns);
+
+// A plain product summed as a tree: slower, but its error hardly grows with the depth.
+void multiply_pairwise(const Product& product, Int rows, Int columns);
 
 }  // namespace convserve::CONVSERVE_ISA

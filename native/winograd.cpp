@@ -24,6 +24,7 @@ struct Tiling {
 
 struct Terms {
   std::int32_t first, count;
+  std::int32_t longest_sum;  // 0 to sum them as a tree
 };
 
 struct Arguments {
@@ -142,30 +143,33 @@ class Block {
     const float* weight = a_.weight + (first_column() + chunk.first * kPanel) * a_.term_count;
     for (Int point = 0; point < points(); ++point) {
       const Terms terms = a_.terms[point];
-      const float* input = transformed_ + point * a_.point_stride + terms.first;
-      const Int step = depth_block(terms.count);
       for (Int i = 0; i < chunk.count; ++i) {
-        for (Int k = 0; k < terms.count; k += step) {
-          Product p{input + k,
-                    a_.tile_stride,
-                    weight + i * panel_floats + k * kPanel,
-                    kPanel,
-                    products(i) + point * kPanel,
-                    a_.product_stride,
-                    min(step, terms.count - k)};
-          p.accumulate = k > 0;
-          p.upcoming = p.b + p.depth * kPanel;
-          if (k + step >= terms.count) {
-            if (i + 1 < chunk.count) {
-              p.upcoming = weight + (i + 1) * panel_floats;
-            } else if (point + 1 < points()) {
-              p.upcoming = weight + terms.count * kPanel;
-            }
-          }
-          multiply(p, tiles_, g_.out_channels - (chunk.first + i) * kPanel);
-        }
+        Product p{transformed_ + point * a_.point_stride + terms.first,
+                  a_.tile_stride,
+                  weight + i * panel_floats,
+                  kPanel,
+                  products(i) + point * kPanel,
+                  a_.product_stride,
+                  terms.count};
+        const bool ends_point = i + 1 == chunk.count;
+        const float* next_point = (point + 1 < points() ? weight : p.b) + terms.count * kPanel;
+        p.upcoming = ends_point ? next_point : p.b + panel_floats;
+        multiply_terms(p, terms.longest_sum, g_.out_channels - (chunk.first + i) * kPanel);
       }
       weight += terms.count * kPanel;
+    }
+  }
+
+  void multiply_terms(Product p, Int longest_sum, Int columns) const {
+    if (longest_sum == 0) return multiply_pairwise(p, tiles_, columns);
+    if (p.depth <= longest_sum) return multiply(p, tiles_, columns);
+    const float* upcoming = p.upcoming;
+    const Int step = depth_block(p.depth, longest_sum);
+    for (Int left = p.depth; left > 0; left -= step, p.a += step, p.b += step * kPanel) {
+      p.depth = min(step, left);
+      p.upcoming = left > step ? p.b + step * kPanel : upcoming;
+      multiply(p, tiles_, columns);
+      p.accumulate = true;
     }
   }
 

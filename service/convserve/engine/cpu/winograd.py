@@ -13,7 +13,7 @@ from convserve.engine.cpu.gemm import pack_panels
 from convserve.engine.cpu.launch import INPUT, Launch, packed, recipe, shared
 from convserve.engine.cpu.tiling import FLOAT, Tile
 from convserve.engine.cpu.winograd_forms import FORMS, IDENTITY
-from convserve.engine.cpu.winograd_layout import Cuts, Layer, pack_weights, terms
+from convserve.engine.cpu.winograd_layout import Cuts, Layer, longest_sum, pack_weights, terms
 from convserve.engine.cpu.winograd_work import Schedule, Work
 from convserve.engine.problems import Convolve
 from convserve.model.checks import Array, Pair
@@ -69,11 +69,12 @@ class Winograd(Algorithm[Convolve, Schedule, CpuDevice]):
     ) -> list[Array]:
         weight, bias = constants
         cuts, panel = self._work(problem, variant, device).cuts, Tile.of(device).panel
-        phases = np.array([(run.start, len(run)) for run in terms(cuts)], np.int32)
+        channels, longest = weight.shape[1], longest_sum(weight, cuts)
+        table = [(run.start * channels, len(run) * channels, longest) for run in terms(cuts)]
         return [
             pack_weights(weight, cuts, problem.groups, panel),
             pack_panels(bias[:, None], problem.groups, panel),
-            phases * weight.shape[1],
+            np.array(table, np.int32),
         ]
 
     def growth(self, problem: Convolve, variant: Schedule, device: CpuDevice) -> float:

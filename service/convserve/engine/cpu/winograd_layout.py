@@ -18,13 +18,14 @@ import numpy as np
 
 from convserve.engine.cook_toom import as_floats
 from convserve.engine.cpu.execution import allocate
-from convserve.engine.cpu.tiling import FLOAT
+from convserve.engine.cpu.tiling import DEPTH_BLOCK, FLOAT
 from convserve.engine.cpu.winograd_forms import IDENTITY, MOST_POINTS_IN_2D, matrices
 from convserve.engine.problems import Convolve
 from convserve.engine.tensors import ceil_div
 from convserve.model.checks import Array, Pair
 
 _LONGEST_WHOLE = 5  # longer filters may be cut into pieces
+_HARMLESS_REPEATS = 12
 _MOST_TAPS = 256  # the matrix that packs a filter grows with their square
 
 
@@ -130,6 +131,26 @@ def terms(cuts: Cuts) -> tuple[range, ...]:
 
     rows, columns = ([cut.phases] * (cut.points - 1) + [cut.full_phases] for cut in cuts)
     return tuple(itertools.starmap(run, itertools.product(rows, columns)))
+
+
+def longest_sum(weight: Array, cuts: Cuts) -> int:
+    """How many terms one running sum may take, or 0 if they must be summed as a tree.
+
+    The output transform magnifies the sums' rounding errors, the more so with more points.
+    """
+    if _repeats_across_channels(weight):
+        return 0
+    return DEPTH_BLOCK if max(cut.points for cut in cuts) <= 5 else DEPTH_BLOCK // 2
+
+
+def _repeats_across_channels(weight: Array) -> bool:
+    """Equal kernels can make equal terms, whose rounding errors add up in place of cancelling."""
+    kernels = weight.reshape(*weight.shape[:2], -1)
+    mixer = np.random.default_rng(0).uniform(1, 2, kernels.shape[2]).astype(np.float32)
+    marks = np.sort(np.abs(np.einsum("oct,t->oc", kernels, mixer)))
+    later = marks[:, _HARMLESS_REPEATS:]
+    repeated = np.where(later == marks[:, :-_HARMLESS_REPEATS], later, 0)
+    return bool(repeated.sum(axis=1).max() > marks.sum(axis=1).max() / 8)
 
 
 def pack_weights(weight: Array, cuts: Cuts, groups: int, panel: int) -> Array:
