@@ -19,7 +19,7 @@ from convserve.engine.lowering import lower
 from convserve.engine.planner import Planner
 from convserve.engine.problems import Convolve
 from convserve.engine.tuning_cache import TuningCache
-from convserve.errors import DeviceFault
+from convserve.errors import DeviceFault, ResourceExhausted
 from convserve.model.pipeline import as_pipeline
 
 LAYER = as_pipeline(cs.Conv2d(np.random.default_rng(0).standard_normal((16, 16, 3, 3)), padding=1))
@@ -27,7 +27,7 @@ GRAPH = lower(LAYER, Signature.of_shapes(LAYER, [(1, 16, 40, 40)]))
 
 
 class Misbehaving(Algorithm):
-    """Claims to be free. It does one task of an honest algorithm's work, fails, or dies."""
+    """Claims to be free. It does one task of an honest algorithm's work, or worse."""
 
     name = "misbehaving"
     solves = Convolve
@@ -47,6 +47,8 @@ class Misbehaving(Algorithm):
     def pack(self, *arguments):
         if self.fault == "fails":
             raise DeviceFault("the driver refused it")
+        if self.fault == "starves":
+            raise ResourceExhausted("there is no room")
         if self.fault == "dies":
             os.kill(os.getpid(), signal.SIGKILL)
         return self.honest.pack(*arguments)
@@ -91,6 +93,25 @@ def test_a_candidate_that_killed_the_process_is_not_tried_again(tmp_path):
     assert start("fast").returncode == -signal.SIGKILL
     assert start("cached").returncode == 0
     assert int(start("fast").stdout) >= 1
+
+
+def test_a_kill_during_the_only_candidate_does_not_lose_the_pipeline(tmp_path, monkeypatch):
+    pool = as_pipeline(cs.ops.Pool("max", 2))
+    graph = lower(pool, Signature.of_shapes(pool, [(1, 8, 8, 4)], "nhwc"))
+    with monkeypatch.context() as killed:
+        killed.setattr(Path, "unlink", lambda *_, **__: None)
+        killed.setattr(TuningCache, "write", lambda *_: None)
+        with pytest.raises(DeviceFault):  # its own marks stay, so it bans what it has just timed
+            planner_with(tmp_path).plan(graph, "fast")
+    assert list(tmp_path.rglob("*.trying"))
+    assert picks(planner_with(tmp_path).plan(graph, "fast")) == ["pool None"]
+
+
+def test_a_shortage_of_memory_is_not_blamed_on_the_device(tmp_path):
+    planner = planner_with(tmp_path, "starves")
+    planner.device.algorithms = planner.device.algorithms[:1]
+    with pytest.raises(ResourceExhausted, match="no room"):
+        planner.plan(GRAPH, "fast")
 
 
 def test_a_mark_held_by_a_live_process_bans_nothing(tmp_path):

@@ -140,16 +140,14 @@ class Planner:
         def stored(task: Task) -> Choice | None:
             return self.tuner.stored(task.problem, pins(task))
 
-        def sound(task: Task) -> Choice | None:
-            ranked = self.tuner.ranked(task.problem, pins(task))
-            fatal = self.tuner.was_fatal
-            return next((it for it in ranked if not fatal(task.problem, it.candidate)), None)
+        def best_known(task: Task) -> Choice | None:
+            return stored(task) or self.tuner.likeliest_sound(task.problem, pins(task))
 
         # Measured and modelled times do not compare, so forms change only if all are measured.
         if pins.algorithm is None and (measured := self._route(graph, stored)):
             return measured
         return [
-            Move(task, choice and (stored(task) or sound(task) or choice))
+            Move(task, choice and (best_known(task) or choice))
             for task, choice in self._likeliest(graph, pins)
         ]
 

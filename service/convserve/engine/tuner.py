@@ -60,6 +60,11 @@ class Tuner:
     def was_fatal(self, problem: Problem, attempt: object) -> bool:
         return self.cache.was_fatal(self.device.fingerprint, problem, str(attempt))
 
+    def likeliest_sound(self, problem: Problem, name: str | None) -> Choice | None:
+        """The cost model's pick among those that never killed a process."""
+        ranked = self.ranked(problem, name)
+        return next((it for it in ranked if not self.was_fatal(problem, it.candidate)), None)
+
     def stored(self, problem: Problem, name: str | None, level: str = "fast") -> Choice | None:
         """An earlier result of at least this effort."""
         record = self.cache.read(self.device.fingerprint, problem, name)
@@ -77,6 +82,9 @@ class Tuner:
         with self._turn:
             if choice := self.stored(task.problem, name, level):
                 return choice
+            if self.likeliest_sound(task.problem, name) is None:
+                # Nothing is left to try, and a power cut can leave such a mark as well as a bug.
+                return self.modelled(task.problem, name)
             started = time.monotonic()
             search = _Search(self, task, name, EFFORTS[level])
             choice = search.run()
@@ -100,6 +108,7 @@ class _Search:
         self._seconds: dict[Candidate, float] = {}
         self._tried: set[Candidate] = set()
         self._bits: bytes | None = None
+        self._shortage = ""
         self.parents: dict[Candidate, Candidate] = {}
 
     def run(self) -> Choice | None:
@@ -121,6 +130,8 @@ class _Search:
                     return Choice(candidate, self._seconds[candidate])
             self._seconds.clear()
             if not (rest := [it for it in self._ranked if it not in self._tried]):
+                if self._shortage:
+                    raise ResourceExhausted(self._shortage)
                 return None
             self._time_all(rest)
 
@@ -198,7 +209,9 @@ class _Search:
             with self._tuner.cache.attempt(*key, durable=self._device.info.is_gpu):
                 return action()
         except (DeviceFault, ResourceExhausted) as error:
-            self._drop(candidate, "failed", str(error))
+            if isinstance(error, ResourceExhausted):
+                self._shortage = error.message
+            self._drop(candidate, "failed", error.message)
             return None
 
     def _drop(self, candidate: Candidate, outcome: str, why: str) -> None:
