@@ -36,8 +36,8 @@ format: .venv/.group-lint ## Format Python and C++
 	"$(BIN)/ruff" format
 	@"$(BIN)/clang-format" -i $(C_SOURCES)
 
-bench: build .venv/.group-test ## Time the benchmark layers beside the installed peers
-	"$(BIN)/python" -m benchmarks.cpu
+bench: build .venv/.group-test ## Time the benchmark layers beside the installed peers (BENCH=--help)
+	"$(BIN)/python" -m benchmarks.cpu_layers $(BENCH)
 
 clean: ## Remove .venv and all build products
 	rm -rf .venv build dist service/convserve/kernels service/convserve/proto

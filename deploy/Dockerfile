@@ -17,7 +17,8 @@ RUN --mount=type=cache,target=/var/cache/ccache \
  && CMAKE_CXX_COMPILER_LAUNCHER=ccache CCACHE_DIR=/var/cache/ccache CCACHE_BASEDIR=/src \
     /opt/pip/bin/pip --python /opt/convserve install --no-cache-dir \
       --config-settings build-dir=build/native . \
- && find /opt/convserve -path '*/numpy/*' -name tests -prune -exec rm -r {} +
+ && find /opt/convserve -path '*/numpy/*' -name tests -prune -exec rm -r {} + \
+ && strip /opt/convserve/lib/*/site-packages/uvloop/*.so
 
 FROM debian:${DEBIAN}-slim
 # Debian packages of an OpenCL driver, such as intel-opencl-icd.

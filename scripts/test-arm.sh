@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Cross-build for aarch64, read the inner loops, and run the tests under qemu.
 #
-#   scripts/test-arm.sh [PYTEST_ARGUMENT...]
+#   scripts/test-arm.sh
+#   QEMU_CPU=cortex-a53 scripts/test-arm.sh PYTEST_ARGUMENT...
 #
 # Needs Debian's g++-aarch64-linux-gnu, qemu-user and llvm-19.
 set -euo pipefail
@@ -20,10 +21,20 @@ scripts/build-native.sh "$build" "$build/site" \
   -DPython_EXECUTABLE="$sysroot/python" -DPython_INCLUDE_DIR="$(echo "$sysroot"/usr/include/python3.*)" \
   -DCONVSERVE_ISAS=neon
 
+.venv/bin/python scripts/arm/inner_loops.py "$build"/site/convserve/engine/cpu/_native.*.so
+
+export PYTHONPATH=$build/site CONVSERVE_TEST_DEVICES=cpu CONVSERVE_TEST_SMALL=1
 emulated_pytest() {
   echo "As $1:"
-  QEMU_CPU=$1 PYTHONPATH=$build/site CONVSERVE_TEST_DEVICES=cpu CONVSERVE_TEST_SMALL=1 \
-    "$sysroot/python" -m pytest -p no:cacheprovider --quiet --timeout=900 "${@:2}"
+  QEMU_CPU=$1 "$sysroot/python" -m pytest --quiet --timeout=900 -k 'not opencl' "${@:2}"
 }
 
-for core in ${CORES:-cortex-a53 cortex-a76}; do emulated_pytest "$core" "$@"; done
+if [[ $# -gt 0 ]]; then
+  emulated_pytest "${QEMU_CPU:-cortex-a76}" "$@"
+  exit
+fi
+convolutions=(tests/engine/test_conformance.py tests/cpu/test_half.py)
+emulated_pytest cortex-a76 "${convolutions[@]}"
+# The rest is the same code on both, and the older core would trap a newer instruction.
+emulated_pytest cortex-a53 "${convolutions[@]}" tests/engine/test_{ops,image_stage}.py \
+  tests/deploy/test_serving.py

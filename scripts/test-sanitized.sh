@@ -23,6 +23,7 @@ if [[ $report != *"AddressSanitizer: use-after-poison"* ]]; then
   exit 1
 fi
 
-[[ $# -gt 0 ]] || set -- tests/engine tests/cpu -k 'not opencl'
+[[ $# -gt 0 ]] || set -- -k 'not opencl' tests/engine/test_{conformance,ops,image_stage,plans}.py \
+  tests/cpu tests/onnx/test_fuzz.py tests/stress/test_short_runs.py::test_fuzz
 # Captured at the descriptor, a report would die with the process.
 sanitized_python -m pytest --capture=sys "$@"
