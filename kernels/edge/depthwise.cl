@@ -26,7 +26,7 @@ kernel void depthwise(global const src_t* restrict src, global const weight_t* r
   const Corner corner = corner_of(g, place.tile, ROWS, COLUMNS);
   if (corner.image >= g.images) return;
   const int block = real_block(g, place.slab), depth = GATHER ? g.in_channels / g.groups : 1;
-  const int4 outputs = min(4 * block + (int4)(0, 1, 2, 3), g.out_channels - 1);
+  const int4 outputs = min(4 * block + (int4)(0, 1, 2, 3), (int4)(g.out_channels - 1));
   const int4 first = GATHER ? outputs / (g.out_channels / g.groups) * depth : outputs;
   weight += block * g.kernel_height * g.kernel_width * depth * 4;
 

@@ -17,7 +17,7 @@ kernel void overlap(global const src_t* src, int height, int width, global dst_t
   Quad quad;
   if (!locate_real(&quad, dst, images, channels, out_height * out_width)) return;
   const int taps = y_taps * x_taps, pixels = height * width;
-  const int4 channel = min(quad.channel + (int4)(0, 1, 2, 3), channels - 1);
+  const int4 channel = min(quad.channel + (int4)(0, 1, 2, 3), (int4)(channels - 1));
   const int4 first = channel / per_group * per_group * taps + channel % per_group;
 
   float4 sum = (float4)(bias[channel.x], bias[channel.y], bias[channel.z], bias[channel.w]);

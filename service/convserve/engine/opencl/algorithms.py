@@ -4,9 +4,14 @@ from typing import Any
 
 from convserve.engine.algorithm import Algorithm
 from convserve.engine.opencl import edge, large, ops
+from convserve.engine.opencl.traits import Traits
 
-ALGORITHMS: tuple[Algorithm[Any, Any, Any], ...] = (
-    *edge.ALGORITHMS,
-    *large.ALGORITHMS,
-    *ops.ALGORITHMS,
-)
+
+def algorithms_for(traits: Traits) -> tuple[Algorithm[Any, Any, Any], ...]:
+    """Those that the device has the features for."""
+    return (
+        *edge.ALGORITHMS,
+        *(edge.SUBGROUP_ALGORITHMS if traits.subgroups else ()),
+        *(it for it in large.ALGORITHMS if traits.tensor_cores or it.name != "tensor_core"),
+        *ops.ALGORITHMS,
+    )

@@ -9,7 +9,7 @@ import numpy as np
 import pyopencl as cl
 
 from convserve.engine.device import Device, DeviceInfo
-from convserve.engine.opencl.algorithms import ALGORITHMS
+from convserve.engine.opencl.algorithms import algorithms_for
 from convserve.engine.opencl.binaries import BinaryCache
 from convserve.engine.opencl.faults import driver_errors
 from convserve.engine.opencl.lane import OpenClLane
@@ -24,8 +24,6 @@ from convserve.model.checks import Array
 
 
 class OpenClDevice(Device):
-    algorithms = ALGORITHMS
-
     def __init__(
         self,
         handle: cl.Device,
@@ -36,6 +34,7 @@ class OpenClDevice(Device):
     ) -> None:
         super().__init__(Unlimited() if budget is None else budget)
         self.handle, self.info, self.traits = handle, info, traits
+        self.algorithms = algorithms_for(traits)
         self.cold_byte_seconds = 0.5 / traits.bandwidth  # about half hides behind the arithmetic
         with driver_errors(info.name):
             self.context = cl.Context([handle])

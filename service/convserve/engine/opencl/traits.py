@@ -54,8 +54,9 @@ class Traits:
     def seconds(self, operations: float, moved_bytes: float, items: float | None = None) -> float:
         """One launch by the roofline model, slower if its work items cannot fill the device."""
         filled = 1.0 if items is None else min(1.0, items / self.busy_items)
-        longer = max(operations / self.flops, moved_bytes / self.bandwidth)
-        return self.launch_seconds + longer / filled
+        # The two overlap, but not perfectly.
+        shorter, longer = sorted((operations / self.flops, moved_bytes / self.bandwidth))
+        return self.launch_seconds + (longer + 0.1 * shorter) / filled
 
 
 class Target(Protocol):

@@ -12,6 +12,8 @@ ALGORITHMS: tuple[Algorithm[Any, Any, Any], ...] = (
     Pointwise(),
     Depthwise(),
     Winograd("winograd", Pointwise()),
+)
+SUBGROUP_ALGORITHMS: tuple[Algorithm[Any, Any, Any], ...] = (
     Subgroup(),
     Winograd("subgroup_winograd", Subgroup()),
 )

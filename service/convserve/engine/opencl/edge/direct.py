@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from convserve.engine.opencl.edge.shared import Buffers, access_cost
 from convserve.engine.opencl.edge.tiled import Shape, Tile, Tiled
 from convserve.engine.opencl.launch import Launch
-from convserve.engine.opencl.traits import Target, Traits
+from convserve.engine.opencl.traits import Target
 from convserve.engine.problems import Convolve
 from convserve.engine.tensors import ceil_div
 
@@ -59,9 +59,6 @@ class Pointwise(Tiled):
     name = "pointwise"
     layout = "nc4hw4"
     likely_shapes = (8, 1, 4), (4, 1, 2)
-
-    def offered(self, traits: Traits) -> bool:
-        return True
 
     def usable(self, problem: Convolve, device: Target) -> bool:
         return problem.kernel == (1, 1) and problem.groups == 1 and not any(problem.pads)

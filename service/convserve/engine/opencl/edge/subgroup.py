@@ -11,7 +11,7 @@ from convserve.engine.algorithm import Algorithm, Recipe
 from convserve.engine.opencl.edge import shared
 from convserve.engine.opencl.edge.shared import Buffers
 from convserve.engine.opencl.launch import INPUT, OUTPUT, WEIGHT, Launch, epilogue_arguments
-from convserve.engine.opencl.traits import Target, Traits
+from convserve.engine.opencl.traits import Target
 from convserve.engine.problems import Convolve
 from convserve.engine.tensors import ceil_div, round_up
 from convserve.model.checks import Array
@@ -66,13 +66,10 @@ class Subgroup(Algorithm[Convolve, Block, Target]):
     solves = Convolve
     layout = "nc16hw16"
 
-    def offered(self, traits: Traits) -> bool:
-        return traits.subgroups
-
     def usable(self, problem: Convolve, device: Target) -> bool:
         readable = _few(problem) or problem.src.layout == self.layout
         dense = problem.groups == 1 and not problem.call_weights
-        return self.offered(device.traits) and readable and dense
+        return readable and dense
 
     def variants(self, problem: Convolve, device: Target) -> Sequence[Block]:
         half = shared.allows_half(problem, device.traits)

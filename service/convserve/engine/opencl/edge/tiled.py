@@ -91,6 +91,8 @@ class Tiled(Algorithm[Convolve, Tile, Target]):
             work *= 1.5 if device.traits.family == "cpu" else 0.65
         elif sums * (1 + shared.long_sum(problem)) > 32:
             work *= 1.5  # more registers than Mali and Adreno give a thread
+        if device.traits.family == "intel":
+            work *= 1.5  # each lane loads for itself, through a port that many threads share
         work += 100 + sums / 4 * (8 + shared.access_cost(problem.dst) * (1 + problem.residual))
         items = self.tiles(problem, variant) * self._slabs(problem, variant)
         moved = problem.moved_bytes + self._weight_bytes(problem, variant)

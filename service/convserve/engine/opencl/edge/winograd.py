@@ -84,7 +84,6 @@ class Winograd(Algorithm[Convolve, Variant, Target]):
             and problem.groups == 1
             and problem.precision != "fp32-strict"
             and not problem.call_weights
-            and self._gemm.offered(device.traits)
             and bool(self._tile_sizes(problem))
         )
 

@@ -1,0 +1,48 @@
+#!/usr/bin/env bash
+# The OpenCL kernels on the runtimes that `make test` does not use.
+#
+#   scripts/test-opencl.sh [intel] [oclgrind]
+#
+# intel     subgroups and half arithmetic, on Intel's CPU runtime (x86-64 only)
+# oclgrind  out-of-bounds accesses and races, on tiny shapes
+set -euo pipefail
+cd "$(dirname "$0")/.."
+python=$PWD/.venv/bin/python
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+export CONVSERVE_TEST_DEVICES=opencl CI=true # a runtime that does not load must fail, not skip
+
+only_runtime() {
+  export OCL_ICD_VENDORS=$work/$1
+  mkdir "$OCL_ICD_VENDORS"
+  echo "$2" >"$OCL_ICD_VENDORS/$1.icd"
+}
+
+test_intel() {
+  if [[ $(uname -m) != x86_64 ]]; then
+    echo "Skipped Intel's runtime: it is for x86-64 only."
+    return
+  fi
+  # The package's own .icd file holds a wrong path.
+  local library=$PWD/.venv/lib/libintelocl.so
+  [[ -e $library ]] || "$python" -m pip install --quiet intel-opencl-rt intel-cmplr-lib-rt
+  only_runtime intel "$library"
+  "$python" -m convserve devices | grep "fp16 subgroups"
+  "$python" -m pytest --quiet tests/opencl
+  CONVSERVE_TEST_ALGORITHMS=subgroup,subgroup_winograd \
+    "$python" -m pytest --quiet tests/engine/test_conformance.py
+  CONVSERVE_TEST_ALGORITHMS=direct,pointwise,depthwise,winograd \
+    "$python" -m pytest --quiet tests/engine/test_conformance.py -k 'fp16 and (long or equal)'
+}
+
+test_oclgrind() {
+  only_runtime oclgrind "$(dpkg -L oclgrind | grep rt-icd)"
+  export OCLGRIND_DATA_RACES=1 OCLGRIND_UNIFORM_WRITES=1
+  "$python" -m pytest --quiet tests/opencl/under_oclgrind.py
+}
+
+[[ $# -gt 0 ]] || set -- intel oclgrind
+for runtime; do
+  echo "== $runtime"
+  ("test_$runtime")
+done

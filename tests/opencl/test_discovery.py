@@ -1,0 +1,100 @@
+"""Which devices are found, and what is said when there is no GPU."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pyopencl as cl
+import pytest
+
+from convserve.engine.opencl.diagnosis import explain_missing_gpu
+from convserve.engine.opencl.traits import read_traits
+from tests.support.tools import missing
+
+LIST = """
+import json
+from convserve.engine.opencl.discovery import discover
+found = discover()
+print(json.dumps([[(it.info.name, it.info.is_gpu) for it in found.devices], found.notes]))
+"""
+
+
+def discovered(folder):
+    """In a process of its own, since the loader reads its folder once."""
+    environment = {**os.environ, "OCL_ICD_VENDORS": str(folder)}
+    devices, notes = json.loads(
+        subprocess.check_output([sys.executable, "-c", LIST], env=environment)
+    )
+    return devices, " ".join(notes)
+
+
+def test_no_driver(tmp_path):
+    devices, notes = discovered(tmp_path)
+    assert not devices
+    assert f"{tmp_path} has no .icd file" in notes
+
+
+def test_a_driver_whose_library_is_missing(tmp_path):
+    (tmp_path / "mali.icd").write_text("libmali-absent.so\n")
+    devices, notes = discovered(tmp_path)
+    assert not devices
+    assert "the library named in mali.icd" in notes
+
+
+def test_a_cpu_runtime_named_twice_is_one_device_and_no_gpu(tmp_path):
+    pocl = Path("/etc/OpenCL/vendors/pocl.icd")
+    if not pocl.exists():
+        missing("opencl", "PoCL is not installed")
+    for name in "a.icd", "b.icd":
+        (tmp_path / name).write_text(pocl.read_text())
+    devices, notes = discovered(tmp_path)
+    assert devices == [["opencl:0", False]]
+    assert "offers a GPU" in notes
+
+
+def test_device_nodes_that_are_absent_closed_or_open(tmp_path, monkeypatch):
+    assert "no GPU device node" in explain_missing_gpu(["PoCL"], tmp_path)[-1]
+    (tmp_path / "mali0").touch()
+    assert "what is missing is an OpenCL driver" in explain_missing_gpu(["PoCL"], tmp_path)[-1]
+    monkeypatch.setattr(os, "access", lambda path, mode: False)  # root may open anything
+    note = explain_missing_gpu(["PoCL"], tmp_path)[-1]
+    assert f"no permission to open {tmp_path}/mali0; add it to group {os.getgid()}" in note
+
+
+def test_rusticl_needs_enabling(tmp_path, monkeypatch):
+    monkeypatch.delenv("RUSTICL_ENABLE", raising=False)
+    assert "RUSTICL_ENABLE" in " ".join(explain_missing_gpu(["rusticl"], tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("vendor", "name", "kind", "family"),
+    [
+        ("ARM", "Mali-G610 r0p0", cl.device_type.GPU, "mali"),
+        ("QUALCOMM", "QUALCOMM Adreno(TM)", cl.device_type.GPU, "adreno"),
+        ("Intel(R) Corporation", "Intel(R) UHD Graphics", cl.device_type.GPU, "intel"),
+        ("Intel(R) Corporation", "Intel(R) N100", cl.device_type.CPU, "cpu"),
+        ("Oclgrind", "Oclgrind Simulator", cl.device_type.GPU | cl.device_type.CPU, "cpu"),
+        ("Mesa", "V3D 7.1", cl.device_type.GPU, "other"),
+    ],
+)
+def test_families(vendor, name, kind, family):
+    device = SimpleNamespace(
+        vendor=vendor,
+        name=name,
+        type=kind,
+        extensions="",
+        max_compute_units=4,
+        max_clock_frequency=0,
+        max_work_group_size=256,
+        max_work_item_sizes=[256, 256, 64],
+        local_mem_size=32768,
+        local_mem_type=cl.device_local_mem_type.GLOBAL,
+        host_unified_memory=1,
+    )
+    traits = read_traits(device)
+    assert (traits.family, traits.large) == (family, False)
+    assert traits.flops > 1e9
+    assert [traits.fits(it) for it in ((16, 16), (32, 16), (1, 1, 128))] == [True, False, False]

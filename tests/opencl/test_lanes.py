@@ -1,0 +1,167 @@
+"""Lanes and Executions: memory, copies, timings and faults."""
+
+import gc
+import threading
+from dataclasses import replace
+
+import numpy as np
+import pyopencl as cl
+import pytest
+
+import convserve as cs
+from convserve.engine.call import Signature
+from convserve.engine.devices import default_cache_dir
+from convserve.engine.lowering import lower
+from convserve.engine.plan import ArenaRef
+from convserve.engine.planner import Planner
+from convserve.engine.tensors import aligned_bytes
+from convserve.engine.tuning_cache import TuningCache
+from convserve.errors import DeviceFault, FailedPrecondition, ResourceExhausted
+from convserve.model.pipeline import as_pipeline
+from tests.support.opencl import open_opencl
+
+DOUBLE = as_pipeline(cs.Conv2d(2 * np.eye(4).reshape(4, 4, 1, 1)))
+
+
+class Ledger:
+    def __init__(self, limit=1 << 40):
+        self.limit, self.used = limit, 0
+
+    def reserve(self, nbytes):
+        if self.used + nbytes > self.limit:
+            raise ResourceExhausted("over budget")
+        self.used += nbytes
+
+    def release(self, nbytes):
+        self.used -= nbytes
+
+
+@pytest.fixture(params=["shared", "pinned"])
+def cl_device(request):
+    """Any runtime can be driven as a discrete card is, through pinned memory and by polling."""
+    discrete = {"shares_host_memory": False, "family": "intel"} if request.param == "pinned" else {}
+    return open_opencl(default_cache_dir(), Ledger(), **discrete)
+
+
+def plan_for(device, size):
+    graph = lower(DOUBLE, Signature.of_shapes(DOUBLE, [(1, 4, size, size)]), "fp32")
+    return Planner(device, TuningCache()).plan(graph, algorithm="pointwise")
+
+
+def array_at(shape, offset):
+    return aligned_bytes(4 * np.prod(shape) + offset)[offset:].view(np.float32).reshape(shape)
+
+
+def run_and_check(execution, offset=0, timed=False, seed=0):
+    x, y = (array_at(execution.plan.inputs[0].shape, offset) for _ in range(2))
+    x[...] = np.random.default_rng(seed).integers(-99, 99, x.shape)
+    x.flags.writeable = False
+    timings = execution.run([x], [y], timed)
+    np.testing.assert_array_equal(y, 2 * x)
+    return x, y, timings
+
+
+@pytest.mark.parametrize("size", [3, 70, 400], ids=["small", "borrowable", "several pieces"])
+def test_arrays_at_any_alignment_in_turn(cl_device, size):
+    execution = cl_device.open_lane().bind(plan_for(cl_device, size))
+    for seed, offset in enumerate((0, 4, 16, 4, 0)):
+        run_and_check(execution, offset, seed=seed)
+
+
+def test_a_device_that_shares_memory_works_on_the_callers_arrays():
+    device = open_opencl(default_cache_dir())
+    if device.info.is_gpu:
+        pytest.skip("a GPU's driver may keep a copy")
+    execution = device.open_lane().bind(plan_for(device, 70))
+    _, y, _ = arrays = run_and_check(execution)
+    y.fill(0)
+    execution.replay(1)  # which copies nothing back
+    np.testing.assert_array_equal(y, 2 * arrays[0])
+
+
+def test_the_arena_grows_and_earlier_executions_bind_again(cl_device):
+    lane, budget = cl_device.open_lane(), cl_device.budget
+    small = lane.bind(plan_for(cl_device, 5))
+    run_and_check(small)
+    before = lane.nbytes
+    large = lane.bind(plan_for(cl_device, 50))
+    assert lane.nbytes > before
+    for execution in large, small, large:
+        run_and_check(execution)
+    assert budget.used == lane.nbytes + cl_device.resources.nbytes
+    lane.trim()
+    assert (lane.nbytes, budget.used) == (0, cl_device.resources.nbytes)
+    run_and_check(small)
+    assert lane.nbytes == before
+    del lane, small, large, execution
+    gc.collect()
+    assert budget.used == 0
+
+
+def test_a_refused_arena_leaves_the_lane_usable(cl_device):
+    lane = cl_device.open_lane()
+    small = lane.bind(plan_for(cl_device, 5))
+    cl_device.budget.limit = 100_000
+    with pytest.raises(ResourceExhausted):
+        lane.bind(plan_for(cl_device, 500))
+    run_and_check(small)
+
+
+def test_sizes_past_the_kernels_indices_and_the_drivers_buffers_are_refused(cl_device):
+    plan = plan_for(cl_device, 5)
+    step = replace(plan.steps[0], workspace=(ArenaRef(0, 1 << 33),))
+    with pytest.raises(ResourceExhausted, match="at most 2147483647"):
+        cl_device.open_lane().bind(replace(plan, steps=(step,)))
+    huge = replace(plan, arena_bytes=1 << 50)
+    with pytest.raises(ResourceExhausted, match="the largest buffer"):
+        cl_device.open_lane().bind(huge)
+
+
+def test_kernel_times_come_only_when_asked_for(cl_device):
+    execution = cl_device.open_lane().bind(plan_for(cl_device, 70))
+    assert not run_and_check(execution)[2].kernels
+    kernels = run_and_check(execution, timed=True)[2].kernels
+    assert len(kernels) == len(execution.plan.kernels)
+    assert min(kernels) > 0
+
+
+def test_replay_needs_the_last_arrays_and_survives_a_trim(cl_device):
+    lane = cl_device.open_lane()
+    execution = lane.bind(plan_for(cl_device, 70))
+    kept = run_and_check(execution)
+    lane.trim()
+    assert execution.replay(3) > 0
+    del kept
+    with pytest.raises(FailedPrecondition):
+        execution.replay(1)
+
+
+def test_arrays_of_the_wrong_size_are_refused(cl_device):
+    execution = cl_device.open_lane().bind(plan_for(cl_device, 5))
+    with pytest.raises(ValueError, match="not the plan's"):
+        execution.run([np.zeros(100, np.float32)], [np.zeros(99, np.float32)])
+
+
+def test_a_driver_error_is_a_device_fault_and_spares_the_lane(cl_device):
+    plan, lane = plan_for(cl_device, 5), cl_device.open_lane()
+    step = plan.steps[0]
+    unset = tuple(replace(it, arguments=it.arguments[:-1]) for it in step.launches)
+    broken = lane.bind(replace(plan, steps=(replace(step, launches=unset), *plan.steps[1:])))
+    with pytest.raises(DeviceFault, match=r"opencl:0: launching \w+ failed with OpenCL error -52"):
+        run_and_check(broken)
+    run_and_check(lane.bind(plan))
+
+
+def test_other_threads_run_while_one_waits_for_the_device(cl_device):
+    lane = cl_device.open_lane()
+    execution = lane.bind(plan_for(cl_device, 5))
+    gate, results = cl.UserEvent(cl_device.context), []
+    held = cl.enqueue_barrier(lane.queue, wait_for=[gate])
+    worker = threading.Thread(target=lambda: results.append(run_and_check(execution)))
+    worker.start()
+    worker.join(0.2)  # this would never return if the worker held the GIL
+    assert not results
+    gate.set_status(cl.command_execution_status.COMPLETE)
+    worker.join()
+    held.wait()
+    assert results
