@@ -1,7 +1,7 @@
 // Applies one filter to one box of a float image, band by band.
 #pragma once
 
-#include "stencil_sweep.h"
+#include "stencil_walk.h"
 #include "window.h"
 
 namespace convserve::CONVSERVE_ISA {
@@ -17,8 +17,10 @@ struct StencilShape {
 // After how many vectors along a row the channels fall into the same lanes again.
 CONVSERVE_INLINE Int weight_period(Int pixel) { return pixel / min(pixel & -pixel, kLanes); }
 
+enum class StencilLoop : Int { tall_bands, short_bands, walk };
+
 struct StencilOptions {
-  Int tall;      // whether to use tall bands
+  StencilLoop loop;
   Int channels;  // of an nhwc pixel to take at a time, so that their weights stay in L1
 };
 
@@ -30,7 +32,7 @@ class Stencil {
         box_(box),
         input_(input_box(shape.y, shape.x, box)),
         channels_(min(options.channels, shape.pixel)),
-        tall_(options.tall),
+        loop_(options.loop),
         form_(choose_form(shape)) {
     const Axis& x = shape.x;
     const bool flat = channels_ == shape.pixel && x.stride == form_.spread;
@@ -76,8 +78,9 @@ class Stencil {
 
   // `image` points to the input's pixel (0, 0), and `output` to the box's first pixel.
   void apply(const float* weights, const float* image, float* output) const {
+    if (loop_ == StencilLoop::walk) return walk(weights, image, output);
     for (Int row = 0; row < box_.rows;) {
-      const bool tall = tall_ && box_.rows - row > form_.brief.rows;
+      const bool tall = loop_ == StencilLoop::tall_bands && box_.rows - row > form_.brief.rows;
       const auto [rows, function] = tall ? form_.tall : form_.brief;
       point_lines(image, row, rows);
       float* outputs[kTallestBand];
@@ -106,6 +109,17 @@ class Stencil {
       for (Int tap = first; tap < first + across; ++tap) {
         for (Int i = tap; i < first + block; i += across) store(to += kLanes, weight(i));
       }
+    }
+  }
+
+  void walk(const float* weights, const float* image, float* output) const {
+    for (Int row = 0, rows; row < box_.rows; row += rows) {
+      const Int left = box_.rows - row, stride = shape_.y.stride;
+      rows = left <= kWalkRows ? left : min((left + 1) / 2, kWalkRows);
+      walk_3x3(sweep_,
+               {image, input_.top + row * stride, shape_.y.size, shape_.in_row, stride,
+                output + row * shape_.out_row, rows, shape_.out_row},
+               weights);
     }
   }
 
@@ -145,7 +159,7 @@ class Stencil {
   StencilShape shape_;
   Box box_, input_;
   Int channels_;
-  bool tall_;
+  StencilLoop loop_;
   const SweepForm& form_;
   Sweep sweep_;
   const float** lines_;

@@ -49,6 +49,7 @@ CONVSERVE_INLINE IntVec lanes_inside(Int at, Int length) {
   Positions lanes{};
   unroll<kLanes>([&](auto i) CONVSERVE_LAMBDA { lanes[i.value] = i; });
   if (Spread == 2) lanes = (Positions)mixed_evens((Vec)lanes, (Vec)(lanes + kLanes));
+  asm volatile("" : "+r"(length));  // or its splat is hoisted, only to be spilled
   return lanes + static_cast<std::uint32_t>(at) < static_cast<std::uint32_t>(length);
 }
 

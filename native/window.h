@@ -6,7 +6,7 @@
 namespace convserve::CONVSERVE_ISA {
 
 // Scratch buffers end with this many spare floats, so that whole vectors may overshoot.
-inline constexpr Int kSlack = 2 * kLanes;
+inline constexpr Int kSlack = 32;
 
 struct Box {
   Int top, left, rows, columns;

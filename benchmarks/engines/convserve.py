@@ -3,14 +3,18 @@
 import numpy as np
 
 import convserve as cs
+from convserve.catalog.store import Store
+from convserve.model.options import LayerOptions
 
 
 def convert(model, threads):
-    return model
+    """To the file from which a server loads it."""
+    return Store(model.parent).write(model.stem, cs.from_onnx(model), LayerOptions()).path
 
 
 def load(converted, threads, tune="full"):
-    return cs.prepare(cs.from_onnx(converted), device="cpu", threads=threads, tune=tune)
+    pipeline = Store(converted.parent).read(converted.stem).pipeline
+    return cs.prepare(pipeline, device="cpu", threads=threads, tune=tune)
 
 
 def profile(run):

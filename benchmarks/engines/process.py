@@ -24,7 +24,7 @@ class EngineProcess:
                 "OMP_NUM_THREADS": str(threads),
                 "OPENBLAS_NUM_THREADS": "1",
                 "ORT_DISABLE_TELEMETRY": "1",
-                "XDG_CACHE_HOME": str(folder),  # so that no earlier tuning is used
+                "CONVSERVE_CACHE_DIR": str(folder),  # so that no earlier tuning is used
             },
             pass_fds=[theirs.fileno()],
             stdout=subprocess.DEVNULL,

@@ -73,6 +73,7 @@ CONVSERVE_INLINE Vec evens(Vec a, Vec b) {
   return swap_middle_pairs(_mm256_shuffle_ps(a, b, 0x88));
 }
 CONVSERVE_INLINE Vec mixed_evens(Vec a, Vec b) { return _mm256_shuffle_ps(a, b, 0x88); }
+CONVSERVE_INLINE Vec mixed_odds(Vec a, Vec b) { return _mm256_shuffle_ps(a, b, 0xdd); }
 CONVSERVE_INLINE Vec unmix(Vec v) { return swap_middle_pairs(v); }
 CONVSERVE_INLINE Vec odds(Vec a, Vec b) { return swap_middle_pairs(_mm256_shuffle_ps(a, b, 0xdd)); }
 CONVSERVE_INLINE Vec zip_low(Vec a, Vec b) {

@@ -9,7 +9,7 @@
 //                                     the remaining lanes load as zero
 //   at_least(v, low), at_most(v, high)  keep a NaN in v
 //   evens(a, b), odds(a, b)           every second lane of a, then of b
-//   mixed_evens(a, b), unmix(v)       evens in the cheapest order of lanes, and back in order
+//   mixed_evens, mixed_odds, unmix(v) the same in the cheapest order of lanes, and back in order
 //   zip_low(a, b), zip_high(a, b)     their inverse: a0 b0 a1 b1 ...
 //   slide<N>(a, b)                    lanes N and up of a, then those of b
 //   transpose(rows)                   kLanes x kLanes, in place
@@ -72,7 +72,13 @@ struct Scalars {
 
   template <int I>
   CONVSERVE_INLINE Vec mul_add(Vec v, Vec sum) const {
+#if defined(CONVSERVE_AVX2)
+    // Left to choose among the FMA's three forms, GCC moves a tile's sums about and spills one.
+    asm volatile("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(v), "x"(splat(values[I])));
+    return sum;
+#else
     return CONVSERVE_ISA::mul_add(v, splat(values[I]), sum);
+#endif
   }
 
   const float* values;
@@ -81,6 +87,7 @@ struct Scalars {
 
 #if !defined(CONVSERVE_AVX2)
 CONVSERVE_INLINE Vec mixed_evens(Vec a, Vec b) { return evens(a, b); }
+CONVSERVE_INLINE Vec mixed_odds(Vec a, Vec b) { return odds(a, b); }
 CONVSERVE_INLINE Vec unmix(Vec v) { return v; }
 #endif
 

@@ -13,6 +13,9 @@ MOST_SCRATCH = 8 << 20  # bytes for each thread
 # The longest plain running sum of floats that keeps to each precision on any data.
 LONGEST_STRICT_SUM, LONGEST_SUM = 512, 4096
 
+SLACK = 32  # floats after each piece of scratch
+TASK_CYCLES = 500  # to find a box and set up its loops
+
 _TASKS_PER_THREAD = 8
 
 
@@ -56,6 +59,6 @@ def fit_box(problem: Convolve, unit: Box, widest: int, fits: Callable[[Box], boo
     return box
 
 
-def scratch_bytes(device: CpuDevice, *floats: int) -> int:
+def scratch_bytes(*floats: int) -> int:
     """Of buffers as `Scratch` hands them out."""
-    return sum(round_up(4 * (count + 2 * device.lanes), CACHE_LINE) for count in floats)
+    return sum(round_up(4 * (count + SLACK), CACHE_LINE) for count in floats)

@@ -13,7 +13,7 @@ from convserve.engine.tensors import ceil_div, round_up
 
 _WINDOW_KB = (16, 64)
 _PLANAR_VECTORS = 3
-_FMA_CYCLES = 0.5
+_FMA_CYCLES = 0.52
 
 
 class Panels(NamedTuple):
@@ -36,7 +36,7 @@ class PanelWork:
         distinct: dict[tuple[int, ...], Panels] = {}
         for way in (Panels(size, split, points) for split in splits for size in _WINDOW_KB):
             work = cls(problem, way, device)
-            if boxes.scratch_bytes(device, *work._buffers()) <= boxes.MOST_SCRATCH:
+            if boxes.scratch_bytes(*work._buffers()) <= boxes.MOST_SCRATCH:
                 distinct.setdefault(work._shares, way)
         return list(distinct.values())
 
@@ -69,6 +69,10 @@ class PanelWork:
     @property
     def _operations(self) -> int:
         return self._problem.operations
+
+    @property
+    def _taps(self) -> int:
+        return self._problem.fan_in
 
     def _fit_box(self) -> Box:
         problem, way = self._problem, self._way
@@ -111,7 +115,7 @@ class PanelWork:
             tasks=self._tasks,
             stage=stage,
             operations=self._operations,
-            scratch=boxes.scratch_bytes(self._device, *self._buffers()),
+            scratch=boxes.scratch_bytes(*self._buffers()),
             detail=f"boxes of {self._box.rows}x{self._box.columns}",
         )
         if not problem.call_weights:
@@ -136,12 +140,19 @@ class PanelWork:
             round_up(height, self._band) * width / (round_up(box.rows, self._band) * box.columns)
         )
         cycles *= batch * problem.groups * share
-        return cost.seconds(self._device, cycles + problem.moved_bytes / 128, self._tasks)
+        cycles += self._tasks * boxes.TASK_CYCLES + self._memory_cycles()
+        busy = cost.seconds(self._device, cycles, self._tasks)
+        nbytes = 4 * problem.groups * panels * self._width * self._way.points * self._taps
+        return cost.with_weights(self._device, problem, busy, nbytes, batch * box.count(problem))
+
+    def _memory_cycles(self) -> float:
+        """Stores hide behind the arithmetic. The staging's loads do not."""
+        return self._problem.reads[0].nbytes / 24 + self._problem.writes.nbytes / 128
 
     def _staging_cycles(self) -> float:
         problem, (rows, columns) = self._problem, self._window()
         runs = problem.stride[1] <= 2 and (problem.src.layout == "nchw" or problem.in_channels == 1)
-        pace = 1.5 / self._device.lanes if runs else 1.5
+        pace = 1.5 * problem.stride[1] / self._device.lanes if runs else 2
         return self._depth * problem.stride[1] * (rows * (columns * pace + 10) + 50)
 
     def _finish_cycles(self) -> float:
@@ -192,9 +203,13 @@ class WinogradPanelWork(PanelWork):
     def _buffers(self) -> list[int]:
         points, lanes = self._way.points, self._device.lanes
         columns = self._window().columns
-        span = round_up(self._bands * columns + 2 * lanes, self._pixels)
-        spectra = points * round_up(self._spectrum() + 4 * lanes, lanes)
+        span = round_up(self._bands * columns + boxes.SLACK, self._pixels)
+        spectra = points * round_up(self._spectrum() + 2 * boxes.SLACK, lanes)
         return [super()._buffers()[0], spectra, points * self._width * span, self._taps, columns]
+
+    def _memory_cycles(self) -> float:
+        """The stores come in bursts, once a panel's products are done, and few taps hide little."""
+        return super()._memory_cycles() + self._problem.writes.nbytes / (4 * self._taps)
 
     def _staging_cycles(self) -> float:
         vectors = self._spectrum() / self._device.lanes

@@ -16,14 +16,16 @@ from convserve.engine.tensors import ceil_div, round_up
 from convserve.model.checks import Array
 
 _UNROLLED_HEIGHTS = (2, 3, 5, 7)
+_LOOPS = ("tall", "short", "walk")  # in the order of the C++ enum
 _WIDEST_ROW = 2048  # items
 _BOX_ITEMS = 1 << 15
 _CHANNEL_BLOCK = 64
 
 
 class Bands(NamedTuple):
-    tall: bool  # short bands suit rows that fall into the same cache sets
+    loop: str  # short bands suit rows that fall into the same cache sets
     channels: int = 0  # of an nhwc pixel to take at a time; 0 to take one plane at a time
+    staged: bool = False  # copy the input even if it could be read in place
 
 
 def bands(problem: Convolve, device: CpuDevice, separable: bool = False) -> list[Bands]:
@@ -33,7 +35,10 @@ def bands(problem: Convolve, device: CpuDevice, separable: bool = False) -> list
         return []
 
     def fitting(channels: list[int]) -> list[Bands]:
-        ways = [Bands(tall, count) for count in channels for tall in (True, False)]
+        ways = [Bands(loop, count) for count in channels for loop in ("tall", "short")]
+        ways += [Bands("tall", count, True) for count in channels if _rows_collide(problem, count)]
+        if channels == [0] and not separable and _can_walk(problem):
+            ways.append(Bands("walk"))
         return [
             it
             for it in ways
@@ -41,6 +46,20 @@ def bands(problem: Convolve, device: CpuDevice, separable: bool = False) -> list
         ]
 
     return fitting(list(_pixel_shares(problem))) or fitting([0])
+
+
+def _rows_collide(problem: Convolve, interleaved: int) -> bool:
+    """Whether all of the input's rows fall into the same set of L1."""
+    return problem.input_shape[3] * (problem.in_channels if interleaved else 1) % 1024 == 0
+
+
+def _can_walk(problem: Convolve) -> bool:
+    return (
+        problem.weight_shape[1:] == (1, 3, 3)
+        and problem.stride in ((1, 1), (2, 2))
+        and problem.dilation == (1, 1)
+        and max(problem.pads[1::2]) <= 2
+    )
 
 
 def _pixel_shares(problem: Convolve) -> Iterator[int]:
@@ -64,10 +83,13 @@ class Stencil:
         self._planes = problem.input_shape[0] * (1 if way.channels else problem.groups)
         self._tallest = 14 if device.registers >= 32 else 7
         rows = self._tallest if problem.stride == (1, 1) else 7
-        self._band = rows if way.tall else ceil_div(rows, 2)
+        self._band = ceil_div(rows, 2) if way.loop == "short" else rows
         self._period = math.lcm(self._pixel, device.lanes)
-        self._reads_in_place = problem.src.dtype == "float32" and (
+        self._reads_runs = (
             self._pixel > 1 or problem.src.layout == "nchw" or problem.in_channels == 1
+        )
+        self._reads_in_place = (
+            self._reads_runs and problem.src.dtype == "float32" and not way.staged
         )
         self._writes_runs = (
             self._pixel > 1 or problem.dst.layout == "nchw" or problem.out_channels == 1
@@ -109,7 +131,6 @@ class Stencil:
         one_pass = 4 * self._depth * problem.kernel[0] * self._tallest, pitch, window_pitch
         taps = max(problem.kernel) if self._separable else problem.fan_in
         return boxes.scratch_bytes(
-            self._device,
             self._depth * under.rows * window_pitch if may_stage else 0,
             0 if self._writes_in_place else box.rows * pitch,
             0 if self.is_spread else (taps + 1) * self._period,
@@ -155,7 +176,11 @@ class Stencil:
                 *(weight, packed(2) if self._separable else None, bias, int(self.is_spread)),
                 *arguments.epilogue(problem),
                 *(self._pixel, *box, self._planes_per_task),
-                *(int(self._way.tall), max(self._way.channels, 1), int(self._reads_in_place)),
+                *(
+                    _LOOPS.index(self._way.loop),
+                    max(self._way.channels, 1),
+                    int(self._reads_in_place),
+                ),
             ),
             tasks=self._tasks,
             stage=stage,
@@ -179,16 +204,23 @@ class Stencil:
             cycles += box.rows * box.columns * self._pixel * pace
         cycles *= problem.out_channels // problem.groups
         if not self._reads_in_place or problem.padding_mode != "zeros":
-            runs = self._pixel > 1 or problem.src.layout == "nchw" or problem.in_channels == 1
-            pace = 1.5 / self._device.lanes if runs else 2
+            pace = 1.5 / self._device.lanes if self._reads_runs else 2
             cycles += self._depth * under.rows * (10 + under.columns * self._pixel * pace)
         _, _, height, width = problem.output_shape
         cycles *= self._planes * height * width / (box.rows * box.columns)
-        return cost.seconds(self._device, cycles + problem.moved_bytes / 64, self._tasks)
+        cycles += self._tasks * boxes.TASK_CYCLES + problem.moved_bytes / (
+            32 if self._way.loop == "walk" else 48
+        )
+        return cost.seconds(self._device, cycles, self._tasks)
 
     def _pass_cycles(self, rows: int, kernel: tuple[int, int], stride: tuple[int, int]) -> float:
         """Of one filter on one box."""
         lanes, pixel, columns = self._device.lanes, self._pixel, self._box.columns
+        if self._way.loop == "walk":
+            return (
+                ceil_div(columns, lanes) * (rows + 2) * (3 + 3 * stride[0]) * (1 + (columns > 256))
+                + 130
+            )
         spread = 2 if pixel == 1 and stride[1] == 2 else 1
         if stride[1] == spread and self._way.channels in (0, pixel):
             vectors = ceil_div(columns * pixel, lanes)
@@ -201,5 +233,9 @@ class Stencil:
         passes = self._depth * kernel[0] // height
         tile = passes * kernel[1] * column + self._band + 6
         if self._way.channels > 3 * _CHANNEL_BLOCK:  # the weights no longer stay in L1
-            tile *= 1.2
+            tile *= 1.1
+        if _rows_collide(self._problem, self._way.channels) and self._reads_in_place:
+            tile *= max(1, (lines + self._band) / 9)
+        if pixel > 1 and pixel % lanes:  # every other load and store straddles two cache lines
+            tile *= 1.3
         return ceil_div(rows, self._band) * (vectors * tile + 2 * passes * lines + 30) + 40
