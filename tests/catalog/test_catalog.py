@@ -125,6 +125,14 @@ async def test_the_count_of_layers_is_bounded_even_in_a_race(tmp_path):
 
 
 @on_loop
+async def test_a_copied_file_is_held_to_the_limits(tmp_path):
+    async with rig(tmp_path, max_model_bytes=100) as box:
+        box.core.store.write("copied", as_pipeline(small_layer()), LayerOptions())
+        with pytest.raises(FailedPrecondition, match=r"copied\.safetensors.*--max-model-bytes"):
+            await box.run("copied", X)
+
+
+@on_loop
 async def test_cold_plans_make_room_and_are_rebuilt(tmp_path, no_collector):
     weights = [np.full((256, 256, 1, 1), i, np.float32) for i in range(1, 7)]
     budget = 9 * weights[0].nbytes

@@ -146,6 +146,12 @@ def test_a_message_over_the_limit_is_refused_for_good(client):
     assert not caught.value.retryable
 
 
+def test_a_message_that_would_swell_when_parsed_is_refused_unparsed(channel):
+    request = pb.TuneLayerRequest(shapes=[{}]).SerializeToString() * (5 << 20)
+    with pytest.raises(grpc.RpcError, match="one that is not a call may have"):
+        next(channel.unary_stream(f"/{SERVICE}/TuneLayer")(request))
+
+
 @pytest.mark.parametrize("messages", [[], [b"\xff\xff\xff"]])
 @pytest.mark.parametrize("method", ["GetLayer", "RegisterLayer", "Run"])
 def test_a_missing_or_malformed_request_is_invalid(channel, method, messages):

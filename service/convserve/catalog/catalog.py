@@ -52,11 +52,8 @@ class Version:
 
 @dataclass(frozen=True, kw_only=True)
 class Rules:
-    """The checks raise for a layer that is over a limit."""
-
     max_layers: int
-    check_bytes: Callable[[int], None]
-    check_pipeline: Callable[[Pipeline], None]
+    check: Callable[[Pipeline, int], None]  # given the weights' bytes, raises if over a limit
 
 
 class Catalog:
@@ -136,8 +133,7 @@ class Catalog:
     ) -> Version:
         _, arrays = await asyncio.to_thread(describe, pipeline)
         nbytes = sum(array.nbytes for array in arrays.values())
-        self._rules.check_bytes(nbytes)
-        self._rules.check_pipeline(pipeline)
+        self._rules.check(pipeline, nbytes)
         async with self._turn(name):
             return await self._take_in(
                 name, nbytes, lambda: self._store.write(name, pipeline, options, replace)
@@ -165,8 +161,10 @@ class Catalog:
     async def _load(self, name: str, stamp: Stamp) -> None:
         def read() -> Record:
             record = self._store.read(name)
-            self._rules.check_bytes(record.weight_bytes)
-            self._rules.check_pipeline(record.pipeline)
+            try:
+                self._rules.check(record.pipeline, record.weight_bytes)
+            except ResourceExhausted as error:  # for good, so it is not read again at each call
+                raise FailedPrecondition(f"store file {record.path.name}: {error}") from None
             return record
 
         await self._take_in(name, stamp.size, read)

@@ -1,9 +1,11 @@
 """One layer as the bytes of a safetensors file. Every format ever written must stay readable."""
 
+import io
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, BinaryIO
 
 import safetensors
 import safetensors.numpy
@@ -15,6 +17,7 @@ from convserve.model.options import LayerOptions
 from convserve.model.pipeline import Pipeline
 
 FORMAT = "1"
+_LONGEST_HEADER = 100_000_000  # safetensors' own limit
 
 
 @dataclass(frozen=True)
@@ -36,10 +39,9 @@ class Content:
         """Raises DataLoss, with the cause, unless the bytes are whole."""
         try:
             arrays = safetensors.numpy.load(data)
-            header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
         except (safetensors.SafetensorError, LookupError, ValueError, TypeError) as error:
             raise DataLoss(f"it is not a whole safetensors file: {shown(str(error))}.") from None
-        metadata = header.get("__metadata__") or {}
+        metadata = _metadata(io.BytesIO(data))
         if "convserve.format" not in metadata:
             raise DataLoss("it holds weights but no layer; `convserve pack` makes a layer of them.")
         if (found := metadata["convserve.format"]) != FORMAT:
@@ -73,3 +75,18 @@ class Content:
     @property
     def nbytes(self) -> int:
         return sum(array.nbytes for array in self.arrays.values())
+
+
+def claimed_version(path: Path) -> str:
+    """What the header says, without reading the weights to check it."""
+    with path.open("rb") as file:
+        return _metadata(file).get("convserve.version", "")
+
+
+def _metadata(file: BinaryIO) -> dict[str, str]:
+    """The library gives this only for a file that it maps."""
+    length = min(int.from_bytes(file.read(8), "little"), _LONGEST_HEADER)
+    try:
+        return dict(json.loads(file.read(length)).get("__metadata__") or {})
+    except (ValueError, TypeError, AttributeError, RecursionError):
+        raise DataLoss("its header is not that of a safetensors file.") from None

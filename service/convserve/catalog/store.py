@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from convserve.catalog.layer_file import Content
+from convserve.catalog.layer_file import Content, claimed_version
 from convserve.errors import (
     AlreadyExists,
     DataLoss,
@@ -99,6 +99,8 @@ class Store:
         except OSError as error:
             message = f"cannot read store file {path.name}: {error.strerror}."
             raise FailedPrecondition(message) from None
+        except MemoryError:
+            raise ResourceExhausted(f"there is no memory to read store file {path.name}.") from None
 
     def write(
         self, name: str, pipeline: Pipeline, options: LayerOptions, replace: bool = False
@@ -145,11 +147,13 @@ def _reuse(path: Path, content: Content, replace: bool) -> Stamp | None:
     holds = "is in a file that cannot be read"
     with suppress(DataLoss, OSError):
         if _stamp(path):
-            present, stamp = _read(path)
-            if present.digest == content.digest:
-                _sync(path)  # whoever copied it here may not have
-                return stamp
-            holds = f"has other content, version {present.digest}"
+            version = claimed_version(path)
+            if version == content.digest:
+                present, stamp = _read(path)
+                if present.digest == version:
+                    _sync(path)  # whoever copied it here may not have
+                    return stamp
+            holds = f"has other content, version {shown(version)}"
     if replace or not os.path.lexists(path):
         return None
     raise AlreadyExists(f"layer {shown(path.stem)} {holds}. To overwrite it, set replace.")

@@ -23,7 +23,10 @@ PATIENCE = 20
 
 
 class Pool:
-    """Its public methods belong to the event loop, but for `trim`. Once closed it stays closed."""
+    """Its public methods belong to the event loop, but for `trim`. Once closed it stays closed.
+
+    Creating it calls the driver, so that belongs on another thread.
+    """
 
     def __init__(
         self, device: Device, workers: int, watch: Watch, on_fault: Callable[[Error], None]
@@ -32,7 +35,6 @@ class Pool:
         self.name = device.info.name
         self.backlog = 0.0  # expected seconds of what is queued or running
         self.tuning = False
-        self._loop = asyncio.get_running_loop()
         self._watch = watch
         self._on_fault = on_fault
         self._jobs: set[Job] = set()
@@ -43,10 +45,13 @@ class Pool:
         self._sleepers: list[threading.Lock] = []
         self._running = 0
         self._workers = [Worker(device) for _ in range(workers)]
+        self._inline = Worker(device) if self.name == "cpu" else None
+
+    def start(self) -> None:
+        self._loop = asyncio.get_running_loop()
         for worker in self._workers:
             name = f"convserve-{self.name}"
             threading.Thread(target=self._work, args=(worker,), name=name, daemon=True).start()
-        self._inline = Worker(device) if self.name == "cpu" else None
         self._workers += [self._inline] if self._inline else []
 
     @property

@@ -78,7 +78,7 @@ class Station:
     async def open(self) -> tuple[Pool, Planner]:
         async with self._opening:
             if self.outage is None and self.pool is None:
-                self._bring_up(await self._driver(self._new_planner))
+                self._bring_up(*await self._driver(self._open_device))
         if self.pool is None or self._planner is None:
             raise DeviceFault(self.outage or f"device {self.name} is closed.")
         return self.pool, self._planner
@@ -148,12 +148,16 @@ class Station:
                 self._take_down(error)
             raise
 
-    def _new_planner(self) -> Planner:
-        return Planner(self._opener(), self._settings.tuning_cache)
+    def _open_device(self) -> tuple[Pool, Planner]:
+        device = self._opener()
+        planner = Planner(device, self._settings.tuning_cache)
+        if self.outage is not None:
+            _probe(planner)
+        return Pool(device, self._settings.workers, self.watch, self._take_down), planner
 
-    def _bring_up(self, planner: Planner) -> None:
-        self.pool = Pool(planner.device, self._settings.workers, self.watch, self._take_down)
-        self._planner, self.outage, self._up_since = planner, None, monotonic()
+    def _bring_up(self, pool: Pool, planner: Planner) -> None:
+        pool.start()
+        self.pool, self._planner, self.outage, self._up_since = pool, planner, None, monotonic()
 
     def _take_down(self, error: Error) -> None:
         if self.outage is not None or self.name == "cpu":  # the CPU is the last resort
@@ -182,13 +186,13 @@ class Station:
             if self.watch.overdue():
                 continue
             try:
-                self._bring_up(await self._driver(lambda: _probed(self._new_planner())))
+                self._bring_up(*await self._driver(self._open_device))
             except Error as error:
                 log.warning("probe_failed", extra={"device": self.name, "cause": error.message})
         log.info("device_up", extra={"device": self.name})
 
 
-def _probed(planner: Planner) -> Planner:
+def _probe(planner: Planner) -> None:
     """Raises DeviceFault unless a small convolution of whole numbers comes out exact."""
     pipeline = as_pipeline(Conv2d(np.ones((1, 1, 3, 3))))
     image = np.arange(64, dtype=np.float32).reshape(1, 1, 8, 8)
@@ -200,4 +204,3 @@ def _probed(planner: Planner) -> Planner:
     planner.device.open_lane().bind(plan).run([image], [result])
     if not np.array_equal(result, expected):
         raise DeviceFault("the probe's convolution came out wrong.")
-    return planner

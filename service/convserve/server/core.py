@@ -52,11 +52,7 @@ class Core:
         self.host = MemoryBudget("host", total, self._reclaim)
         self.budgets = [self.host]
         self.store = Store(settings.data_dir)
-        rules = Rules(
-            max_layers=settings.max_layers,
-            check_bytes=self.limits.check_model,
-            check_pipeline=self.limits.check_pipeline,
-        )
+        rules = Rules(max_layers=settings.max_layers, check=self.limits.check_layer)
         self.catalog = Catalog(self.store, self.host, rules, self._added, self._retired)
         self._station_settings = StationSettings(
             workers=settings.workers,

@@ -27,6 +27,9 @@ from convserve.wire.failures import Status, status_of
 
 log = logging.getLogger(__name__)
 
+# Two bytes on the wire can be a hundred once parsed.
+MOST_PARSED_BYTES = 8 << 20
+
 Context = grpc.aio.ServicerContext[bytes, bytes]
 Role = Literal["run", "admin"] | None  # None: open to all, even while the server is stopping
 
@@ -187,6 +190,11 @@ def _why_ended(context: Context) -> str:
 
 
 def _parsed(parse: Callable[[bytes], Message], data: bytes) -> Message:
+    if len(data) > MOST_PARSED_BYTES:
+        raise ResourceExhausted(
+            f"the message has {len(data)} bytes; one that is not a call may have "
+            f"{MOST_PARSED_BYTES}. Send weights in chunks."
+        )
     try:
         return parse(data)
     except DecodeError as error:

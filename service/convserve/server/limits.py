@@ -18,7 +18,8 @@ class Limits:
     def check_nodes(self, count: int) -> None:
         self._check("max_nodes", count, "the pipeline has {} nodes, inputs or outputs")
 
-    def check_pipeline(self, pipeline: Pipeline) -> None:
+    def check_layer(self, pipeline: Pipeline, nbytes: int) -> None:
+        self.check_model(nbytes)
         self.check_nodes(max(map(len, (pipeline.nodes, pipeline.inputs, pipeline.outputs))))
 
     def lower(self, pipeline: Pipeline, signature: Signature, precision: str) -> Graph:
