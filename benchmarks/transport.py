@@ -6,6 +6,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,10 +17,12 @@ from benchmarks import machine
 from benchmarks.shapes import load_shapes
 from benchmarks.tables import milliseconds, print_header, print_row, write_json
 from benchmarks.timing import median_seconds
-from benchmarks.transport_peers import peer
+from benchmarks.transport_peers import echo_timer, peer
 from convserve.cli.load import Load, drive
 from convserve.engine.devices import default_cache_dir
 from tests.support.server import ServerProcess, running_server
+
+Timer = Callable[[float], float]  # from seconds to spend to a call's median time
 
 CALLERS = 16
 SCRAPE_SECONDS = 1.0  # Prometheus's default is 60
@@ -53,16 +56,15 @@ class Bench(ExitStack):
         client.tune("layer", [x.shape])
         return client
 
-    def echoes(self, x: np.ndarray) -> dict[str, Callable[[], object]]:
-        calls = {kind: self.enter_context(peer(kind)) for kind in ("echo-threads", "echo-asyncio")}
-        data = x.tobytes()
-        return {kind: lambda call=call: call(data) for kind, call in calls.items()}
+    def echoes(self, x: np.ndarray, tuned: bool = False) -> list[Timer]:
+        kinds = "echo-threads", "echo-asyncio"
+        return [self.enter_context(echo_timer(kind, x.nbytes, tuned)) for kind in kinds]
 
-    def race(self, calls: Mapping[str, Callable[[], object]], turn: float = 0.05) -> dict:
-        """Medians. The calls take short turns, so a slow spell of the machine hits all alike."""
-        rounds = max(3, round(self.seconds / turn / len(calls)))
-        turns = [[median_seconds(call, turn) for call in calls.values()] for _ in range(rounds)]
-        return dict(zip(calls, map(statistics.median, zip(*turns, strict=True)), strict=True))
+    def race(self, *timers: Timer, turn: float = 0.05) -> list[float]:
+        """Medians. They take short turns, so a slow spell of the machine hits all alike."""
+        rounds = max(3, round(self.seconds / turn / len(timers)))
+        turns = [[timer(turn) for timer in timers] for _ in range(rounds)]
+        return list(map(statistics.median, zip(*turns, strict=True)))
 
     def take_turns(self, groups: Mapping[str, list], turn: float) -> dict[str, Load]:
         """Each group of callers' load, after a turn that warms it up."""
@@ -95,24 +97,35 @@ def _ms(seconds: float) -> str:
     return f"{milliseconds(seconds)} ms"
 
 
+def _timer(call: Callable[..., object], *arguments: object, **options: object) -> Timer:
+    return partial(median_seconds, partial(call, *arguments, **options))
+
+
 def tiny(bench: Bench) -> list[Row]:
     layer, x = tiny_layer()
-    client, echoes = bench.client(bench.server(), layer, x), bench.echoes(x)
-    times = bench.race({"ours": lambda: client.run("layer", x), **echoes})
-    ours, echo = times["ours"], min(times[kind] for kind in echoes)
+    client = bench.client(bench.server(), layer, x)
+    ours, *echoes = bench.race(_timer(client.run, "layer", x), *bench.echoes(x))
+    echo = min(echoes)
     return [Row("tiny layer, one caller", _ms(ours), f"echo {_ms(echo)}", ours / echo, "≤ 1.5")]
 
 
 def tcp(bench: Bench) -> list[Row]:
     (shape,) = load_shapes(patterns=["resnet-3x3-56"])
     layer, x = shape.layer(), shape.data()
-    client, echoes = bench.client(bench.server(), layer, x), bench.echoes(x)
+    client = bench.client(bench.server(), layer, x)
     run = cs.prepare(layer, device="cpu", tune="fast")
     np.testing.assert_allclose(client.run("layer", x), run(x), atol=4e-4)
-    times = bench.race({"ours": lambda: client.run("layer", x), "local": lambda: run(x), **echoes})
-    ours, local, echo = times["ours"], times["local"], min(times[kind] for kind in echoes)
-    floor = f"echo {_ms(echo)} + in process {_ms(local)}"
-    return [Row(f"{shape.id} over TCP", _ms(ours), floor, ours / (echo + local), "≤ 1.15")]
+    floors = *bench.echoes(x), *bench.echoes(x, tuned=True)
+    ours, local, *echoes = bench.race(_timer(client.run, "layer", x), _timer(run, x), *floors)
+
+    def row(name: str, echo: float, target: str) -> Row:
+        floor = f"{name} {_ms(echo)} + in process {_ms(local)}"
+        return Row(f"{shape.id} over TCP", _ms(ours), floor, ours / (echo + local), target)
+
+    return [
+        row("echo", min(echoes[:2]), "≤ 1.15"),
+        row("echo with malloc tuned", min(echoes[2:]), "none"),
+    ]
 
 
 def shared(bench: Bench) -> list[Row]:
@@ -124,8 +137,7 @@ def shared(bench: Bench) -> list[Row]:
     x[...] = data
     run = cs.prepare(layer, device="cpu", tune="fast")
     np.testing.assert_allclose(client.run("layer", x, out=y), run(data), atol=4e-4)
-    calls = {"ours": lambda: client.run("layer", x, out=y), "local": lambda: run(data)}
-    ours, local = bench.race(calls, turn=0.1).values()
+    ours, local = bench.race(_timer(client.run, "layer", x, out=y), _timer(run, data), turn=0.1)
     case = "1080p float blur through shared memory"
     return [Row(case, _ms(ours), f"in process {_ms(local)}", ours / local, "≤ 1.5")]
 

@@ -1,6 +1,7 @@
 """The servers that the transport is measured against, each in a process of its own."""
 
 import asyncio
+import os
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
@@ -10,14 +11,42 @@ from contextlib import contextmanager
 import grpc
 import numpy as np
 
+from benchmarks.timing import median_seconds
+
 _OPTIONS = [("grpc.max_receive_message_length", -1), ("grpc.max_send_message_length", -1)]
 _THREADS = 16
+_KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": "32000000", "MALLOC_TRIM_THRESHOLD_": "64000000"}
+
+
+@contextmanager
+def echo_timer(kind: str, nbytes: int, tuned: bool) -> Iterator[Callable[[float], float]]:
+    """From seconds to spend to an echo's median time. Both ends are processes of their own.
+
+    Our client and server make glibc keep freed memory. A `tuned` echo has the same benefit.
+    """
+    command = [sys.executable, "-m", "benchmarks.transport_peers", "time", kind, str(nbytes)]
+    env = {**os.environ, **(_KEEP_FREED_MEMORY if tuned else {})}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(command, **pipes, text=True, env=env) as process:
+
+        def timer(seconds: float) -> float:
+            print(seconds, file=process.stdin, flush=True)
+            return float(process.stdout.readline())
+
+        yield timer
+
+
+def _time_echoes(kind: str, nbytes: int) -> None:
+    data = os.urandom(nbytes)
+    with peer(kind) as call:
+        for seconds in sys.stdin:
+            print(median_seconds(lambda: call(data), float(seconds)), flush=True)
 
 
 @contextmanager
 def peer(*arguments: object) -> Iterator[Callable[[bytes], bytes]]:
     """A call to `echo-threads`, `echo-asyncio` or `onnxruntime MODEL THREADS`, in raw bytes."""
-    command = [sys.executable, "-m", __name__, *map(str, arguments)]
+    command = [sys.executable, "-m", "benchmarks.transport_peers", *map(str, arguments)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             address = f"127.0.0.1:{int(process.stdout.readline())}"
@@ -68,6 +97,8 @@ def _onnxruntime_handler(model: str, threads: str):
 
 if __name__ == "__main__":
     match sys.argv[1:]:
+        case ["time", kind, nbytes]:
+            _time_echoes(kind, int(nbytes))
         case ["echo-threads"]:
             _serve_on_threads(lambda request, context: request)
         case ["echo-asyncio"]:

@@ -108,14 +108,14 @@ def _send_plain(
             prefixes.clear()
         prefixes[key] = request[: -x.nbytes]
     data = yield Rpc("Run", request, deadline.left())
-    response, payload = payloads.parse(pb.RunResponse, data, RESPONSE_PLACES)
+    response, payload = payloads.parse_response(pb.RunResponse, data, RESPONSE_PLACES)
     outputs = {it.name: output_view(it, payload(it.data)).copy() for it in response.outputs}
     return records.lone_or_named(outputs)
 
 
 def _send(exchange: Exchange, deadline: Deadline) -> Steps[Result]:
     data = yield Rpc("Run", exchange.encode(), deadline.left())
-    response, payload = payloads.parse(pb.RunResponse, data, RESPONSE_PLACES)
+    response, payload = payloads.parse_response(pb.RunResponse, data, RESPONSE_PLACES)
     return response, exchange.outputs(response, payload)
 
 

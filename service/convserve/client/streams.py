@@ -108,7 +108,9 @@ class Conversation:
             self._flush()
 
     def decode(self, data: bytes) -> FrameResult:
-        response, payload = payloads.parse(pb.RunStreamResponse, data, STREAM_RESPONSE_PLACES)
+        response, payload = payloads.parse_response(
+            pb.RunStreamResponse, data, STREAM_RESPONSE_PLACES
+        )
         with self._lock:
             *skipped, sent = (self._unread.popleft() for _ in range(len(response.dropped) + 1))
             self._flush()

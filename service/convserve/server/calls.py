@@ -1,5 +1,6 @@
 """The Run RPC: from a request's bytes to its response's."""
 
+import itertools
 from collections.abc import Awaitable
 from importlib.metadata import PackageNotFoundError, version
 from time import monotonic, perf_counter
@@ -17,12 +18,18 @@ from convserve.wire.payloads import Decoder, Payload
 
 SERVICE = pb.DESCRIPTOR.services_by_name["ConvService"]
 
+_LOOK_EVERY = 16
+_QUIET_SECONDS = 1.0
+
 
 class CallService:
     def __init__(self, runner: Runner, memory: SharedMemory, metrics: Metrics, gate: Gate) -> None:
         self._runner = runner
         self._memory = memory
         self._metrics = metrics
+        self._gate = gate
+        self._count = itertools.count()
+        self._had_company = -_QUIET_SECONDS
         self._decode = Decoder(pb.RunRequest, calls.REQUEST_PLACES, calls.decode_request)
         keep_freed_memory()
         gate.add(SERVICE, {"Run": self._run}, raw=True)
@@ -35,6 +42,7 @@ class CallService:
         arrived: float,
         deadline: float | None,
         envelope: pb.RunStreamResponse | None = None,
+        alone: bool = False,
     ) -> bytes:
         """`arrived` is when decoding began, by `perf_counter`."""
         memory = CallMemory(self._memory, request.destinations)
@@ -50,6 +58,7 @@ class CallService:
             bias=bias,
             allocate=memory.allocate,
             deadline=deadline,
+            alone=alone,
             **request.options,
         )
         memory.check_still_attached()
@@ -72,7 +81,18 @@ class CallService:
     def _run(self, data: bytes, context: Context) -> Awaitable[bytes]:
         arrived = perf_counter()
         request, payload = self._decode(data)
-        return self.answer(request, payload, arrived, deadline_of(context))
+        return self.answer(
+            request, payload, arrived, deadline_of(context), alone=self._alone(arrived)
+        )
+
+    def _alone(self, now: float) -> bool:
+        """Whether a short call may run on the event loop, which spares it two thread wake-ups.
+
+        A busy loop cannot see other calls arrive, so every so often one goes to a worker anyway.
+        """
+        if self._gate.in_flight > 1:
+            self._had_company = now
+        return next(self._count) % _LOOK_EVERY > 0 and now - self._had_company > _QUIET_SECONDS
 
     async def _describe(self, _: object, context: Context) -> pb.GetServerInfoResponse:
         socket = str(self._memory.path or "")

@@ -90,7 +90,7 @@ class _Stream:
 
     def _accept(self, data: bytes) -> None:
         began = perf_counter()
-        message, payload = payloads.parse(pb.RunStreamRequest, data, STREAM_REQUEST_PLACES)
+        message, payload = payloads.parse_request(pb.RunStreamRequest, data, STREAM_REQUEST_PLACES)
         self._keep = self._keep or KEEPS.word("keep", message.keep, "all")
         frame = _Frame(message, payload, perf_counter() - began)
         if self._waiting is not None:

@@ -187,7 +187,9 @@ class RegisterLayerRequest(_message.Message):
     REGISTRATION_FIELD_NUMBER: _builtins.int
     CHUNK_FIELD_NUMBER: _builtins.int
     chunk: _builtins.bytes
-    """The next bytes of the weights, cut anywhere. 1 MiB is a good size."""
+    """The next bytes of the weights, cut anywhere. 1 MiB is a good size, and
+    no message of a registration may pass 8 MiB.
+    """
     @_builtins.property
     def registration(self) -> Global___Registration:
         """The first message, and only that."""

@@ -18,7 +18,7 @@ from convserve.model import checks
 from convserve.model.checks import Array
 from convserve.wire import payloads, tensors
 from convserve.wire.calls import MAX_TENSORS
-from convserve.wire.payloads import Payload
+from convserve.wire.payloads import Payload, Places
 
 _POOL = DescriptorPool()
 _FILES = FileDescriptorSet.FromString((files("convserve.wire") / "inference.binpb").read_bytes())
@@ -43,7 +43,8 @@ _DATATYPES = {
 _OUTPUT_DTYPES = {name: it for name, (it, _) in _DATATYPES.items() if it in tensors.DTYPE_NUMBERS}
 _OUTPUT_NAMES = {dtype: name for name, dtype in _OUTPUT_DTYPES.items()}
 _UNSERVED_PARAMETERS = ("shared_memory_region", "classification")
-_RAW_INPUTS, _RAW_OUTPUTS, _STREAMED_RESPONSE = 7, 6, 2  # field numbers
+_PLACES: Places = {5: {5: {}}, 7: None}  # inputs.contents, raw_input_contents
+_RAW_OUTPUTS, _STREAMED_RESPONSE = 6, 2  # field numbers
 
 
 def message(kind: str, /, **fields: object) -> Any:
@@ -51,7 +52,7 @@ def message(kind: str, /, **fields: object) -> Any:
 
 
 def parse_request(data: bytes) -> tuple[Any, Payload]:
-    return payloads.parse(_MESSAGES["inference.ModelInferRequest"], data, {_RAW_INPUTS: None})
+    return payloads.parse_request(_MESSAGES["inference.ModelInferRequest"], data, _PLACES)
 
 
 def parameter(request: Any, name: str, default: str) -> str:

@@ -5,7 +5,6 @@ copied once, into the outgoing message, and is a view of the incoming one.
 """
 
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from functools import partial
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
@@ -16,6 +15,7 @@ from convserve.errors import InvalidArgument, ResourceExhausted
 Buffer: TypeAlias = bytes | memoryview
 Payload: TypeAlias = Callable[[bytes], Buffer]
 # By field number: None for a payload, or the places of the payloads inside a nested message.
+# A nested message without any is taken to be arrays of numbers, which protobuf is left to read.
 Places: TypeAlias = Mapping[int, "Places | None"]
 M = TypeVar("M", bound=Message)
 T = TypeVar("T")
@@ -28,7 +28,9 @@ _FIXED_WIDTHS = {1: 8, 5: 4}
 # Protobuf copies a smaller message faster than Python finds its fields.
 _WORTH_SCANNING = 64 << 10
 # A message with more fields is left to protobuf, so that none keeps Python busy.
-_MAX_FIELDS = 1024
+_MAX_FIELDS = 8192
+# Parsed, a request's bytes may take fifty times their size, and its numbers sixteen times.
+_MAX_DESCRIPTION_BYTES, _MAX_NUMBER_BYTES = 1 << 20, 32 << 20
 _MOST_REMEMBERED, _MOST_OF_ONE_LENGTH, _LONGEST_REMEMBERED = 128, 16, 2048
 
 
@@ -58,14 +60,49 @@ def check_length(length: int) -> None:
         )
 
 
-def parse(kind: type[M], data: bytes, places: Places) -> tuple[M, Payload]:
+def parse_request(kind: type[M], data: bytes, places: Places) -> tuple[M, Payload]:
     """The message, and a function from one of its payload fields' values to the real bytes."""
-    if len(data) >= _WORTH_SCANNING:
-        with suppress(_Unusual):
-            scan = _Scan(data)
-            rest = scan.without_payloads(0, len(data), places)
-            return _parsed(kind, rest), partial(_payload, data, scan.payloads)
-    return _parsed(kind, data), bytes
+    split = _split(data, places) if len(data) >= _WORTH_SCANNING else _Split(data)
+    return _parsed(kind, _bounded(split)), split.reader(data)
+
+
+def parse_response(kind: type[M], data: bytes, places: Places) -> tuple[M, Payload]:
+    """As `parse_request`, without its limits."""
+    if len(data) < _WORTH_SCANNING:
+        return _parsed(kind, data), bytes
+    split = _split(data, places)
+    return _parsed(kind, split.rest), split.reader(data)
+
+
+class _Split(NamedTuple):
+    rest: bytes
+    payloads: list[slice] | None = None  # None if they are still in `rest`
+    number_bytes: int = 0
+
+    def reader(self, data: bytes) -> Payload:
+        return bytes if self.payloads is None else partial(_payload, data, self.payloads)
+
+
+def _split(data: bytes, places: Places) -> _Split:
+    scan = _Scan(data)
+    try:
+        return _Split(scan.without_payloads(0, len(data), places), scan.payloads, scan.number_bytes)
+    except _Unusual:
+        return _Split(data)
+
+
+def _bounded(split: _Split) -> bytes:
+    if split.number_bytes > _MAX_NUMBER_BYTES:
+        raise ResourceExhausted(
+            f"the typed contents have {split.number_bytes} bytes; the most is "
+            f"{_MAX_NUMBER_BYTES}. Send raw contents."
+        )
+    if (described := len(split.rest) - split.number_bytes) > _MAX_DESCRIPTION_BYTES:
+        raise InvalidArgument(
+            f"{described} bytes of the message cannot be read as tensors' values; expected at "
+            f"most {_MAX_DESCRIPTION_BYTES}, in a sound message of up to {_MAX_FIELDS} fields."
+        )
+    return split.rest
 
 
 class _Known(NamedTuple, Generic[T]):
@@ -93,15 +130,11 @@ class Decoder(Generic[M, T]):
                     break
             else:
                 return meaning, partial(_payload, data, payloads)
-        scan = _Scan(data)
-        try:
-            rest = scan.without_payloads(0, len(data), self._places)
-        except _Unusual:
-            return self._decode(_parsed(self._kind, data)), bytes
-        meaning = self._decode(_parsed(self._kind, rest))
-        if len(rest) <= _LONGEST_REMEMBERED:
-            self._remember(data, scan.payloads, meaning)
-        return meaning, partial(_payload, data, scan.payloads)
+        split = _split(data, self._places)
+        meaning = self._decode(_parsed(self._kind, _bounded(split)))
+        if split.payloads is not None and len(split.rest) <= _LONGEST_REMEMBERED:
+            self._remember(data, split.payloads, meaning)
+        return meaning, split.reader(data)
 
     def _remember(self, data: bytes, payloads: list[slice], meaning: T) -> None:
         if len(self._known) >= _MOST_REMEMBERED:
@@ -130,6 +163,7 @@ class _Unusual(Exception):
 class _Scan:
     def __init__(self, data: bytes) -> None:
         self.payloads: list[slice] = []
+        self.number_bytes = 0
         self._data = data
         self._fields = 0
 
@@ -140,8 +174,11 @@ class _Scan:
         while at < end:
             start = at
             field, body, at = self._field(at, end)
-            if field in places:
-                inner = places[field]
+            if field not in places:
+                continue
+            if (inner := places[field]) == {}:
+                self.number_bytes += at - body
+            else:
                 rest = self.without_payloads(body, at, inner) if inner else self._mark(body, at)
                 kept += self._data[uncopied:start], header(field, len(rest)), rest
                 uncopied = at

@@ -28,6 +28,14 @@ ReadWeights = Callable[[str, pb.Weights], object]
 
 _SAME = {"same": pb.Padding.SAME_UPPER, "same_lower": pb.Padding.SAME_LOWER}
 _ARITHMETIC = words_of(pb.Size.Arithmetic.Kind.DESCRIPTOR)
+# Protobuf does not send 0 or an empty list, so these required fields are never missing.
+_ZERO_IS_A_VALUE = {
+    "pad": ("before", "after"),
+    "reshape": ("shape",),
+    "slice": ("starts", "ends"),
+    "split": ("index",),
+    "transpose": ("order",),
+}
 _REQUIRED = {
     tag: [name for name, it in inspect.signature(op).parameters.items() if it.default is it.empty]
     for tag, op in OPS.items()
@@ -69,14 +77,18 @@ def decode_arguments(node: pb.Node, read: ReadWeights) -> tuple[str, dict[str, A
     tag = node.WhichOneof("op")
     if tag is None:
         raise InvalidArgument("op is missing, or newer than this version of convserve.")
+    message = getattr(node, tag)
+    given = {field.name: (field, value) for field, value in message.ListFields()}
+    for name in _ZERO_IS_A_VALUE.get(tag, ()):
+        given.setdefault(name, (message.DESCRIPTOR.fields_by_name[name], getattr(message, name)))
     arguments = {}
-    for field, value in getattr(node, tag).ListFields():
+    for field, value in given.values():
         if isinstance(value, Message | int | float):
             arguments[field.name] = _decode_value(field, value, read)
         else:
             items = value[: checks.MAX_RANK + 1]
             arguments[field.name] = tuple(_decode_value(field, item, read) for item in items)
-    return tag, {"index": 0, **arguments} if tag == "split" else arguments
+    return tag, arguments
 
 
 def _encode_node(node: Node, place: PlaceWeights) -> pb.Node:

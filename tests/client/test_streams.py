@@ -1,0 +1,112 @@
+import asyncio
+import itertools
+import threading
+
+import numpy as np
+import pytest
+
+import convserve as cs
+from convserve import errors
+from convserve.client import Frame
+from tests.support.server import PATIENCE, eventually
+
+
+def frame(value):
+    return np.full((1, 1, 2, 2), value, np.float32)
+
+
+@pytest.fixture(params=["blocking", "asynchronous"])
+def collect(request, server):
+    """A whole stream's results, from either client."""
+
+    def blocking(frames, **options):
+        with server.client() as client:
+            return list(client.stream("identity", frames, **options))
+
+    async def asynchronous(frames, **options):
+        async with cs.AsyncClient(server.address) as client:
+            return [it async for it in client.stream("identity", frames, **options)]
+
+    if request.param == "blocking":
+        return blocking
+    return lambda frames, **options: asyncio.run(asynchronous(frames, **options))
+
+
+def test_results_come_in_order(collect):
+    results = collect(map(frame, range(40)), dtype="uint8")
+    assert [(it.id, it.output[0, 0, 0, 0]) for it in results] == [(n, n) for n in range(40)]
+    assert results[0].output.dtype == np.uint8
+    assert collect([]) == []
+
+
+def test_a_bad_frame_fails_alone(collect):
+    frames = [
+        Frame(frame(1), 2**64 - 1),
+        Frame(np.ones(3), 5),
+        Frame("text", 4),
+        Frame(frame(2), 5),
+    ]
+    first, refused, unsent, last = results = collect(frames)
+    assert [it.id for it in results] == [2**64 - 1, 5, 4, 5]
+    assert (first.output.max(), last.output.max()) == (1, 2)
+    assert "four axes" in refused.error.message
+    with pytest.raises(errors.InvalidArgument, match="real numbers"):
+        _ = unsent.output
+
+
+def test_keeping_the_newest_accounts_for_every_frame(collect):
+    results = collect(map(frame, range(200)), keep="newest")
+    assert [id for it in results for id in (*it.dropped, it.id)] == list(range(200))
+    assert all(it.output.max() == it.id for it in results)
+
+
+def test_the_sources_exception_reaches_the_reader(collect):
+    def broken():
+        yield frame(1)
+        raise OSError("camera unplugged")
+
+    with pytest.raises(OSError, match="unplugged"):
+        collect(broken())
+
+
+def test_a_slow_reader_slows_the_source_and_leaving_ends_it(client):
+    drawn, ended = [], threading.Event()
+
+    def endless():
+        try:
+            for value in itertools.count():
+                drawn.append(value)
+                yield frame(value)
+        finally:
+            ended.set()
+
+    for result in client.stream("identity", endless()):
+        eventually(lambda: len(drawn) >= result.id + 9)  # noqa: B023
+        client.run("identity", frame(0))  # time for it to draw too many
+        assert len(drawn) == result.id + 9
+        if result.id == 5:
+            break
+    assert ended.wait(PATIENCE)
+
+
+def test_a_slow_reader_of_the_newest_skips_ahead(client):
+    drawn = threading.Event()
+
+    def frames():
+        yield from map(frame, range(100))
+        drawn.set()
+
+    results = client.stream("identity", frames(), keep="newest")
+    next(results)
+    assert drawn.wait(PATIENCE)
+    rest = [it.id for it in results]
+    assert len(rest) <= 3 and rest[-1] == 99
+
+
+def test_frames_and_results_in_shared_memory(server):
+    with server.client(shared_memory=True) as client:
+        x, y = client.empty((2, 10, 1, 1, 2, 2))
+        x[...] = np.arange(10).reshape(10, 1, 1, 1, 1)
+        results = list(client.stream("identity", (Frame(x[n], out=y[n]) for n in range(10))))
+    assert np.array_equal(x, y)
+    assert all(np.shares_memory(it.output, y) for it in results)

@@ -1,0 +1,157 @@
+"""The Open Inference Protocol, through the unmodified tritonclient in this same process."""
+
+import queue
+
+import grpc
+import numpy as np
+import pytest
+import tritonclient.grpc as triton
+from tritonclient.grpc import service_pb2, service_pb2_grpc
+
+import convserve as cs
+from convserve import ops
+from convserve.wire import inference
+from tests.support.filters import assert_result, small_input, whole_numbers
+from tests.support.server import PATIENCE
+from tests.support.sharing import LAYER
+
+
+@pytest.fixture
+def foreign(server):
+    with triton.InferenceServerClient(server.address) as client:
+        yield client
+
+
+def tensor(x, name="input"):
+    return triton.InferInput(name, x.shape, triton.np_to_triton_dtype(x.dtype)).set_data_from_numpy(
+        x
+    )
+
+
+def described(tensors):
+    return [(it.name, it.datatype, list(it.shape)) for it in tensors]
+
+
+def test_our_descriptors_agree_with_tritons():
+    def check(ours):
+        theirs = service_pb2.DESCRIPTOR.pool.FindMessageTypeByName(ours.full_name)
+        for field in ours.fields:
+            other = theirs.fields_by_name[field.name]
+            assert (field.number, field.type) == (other.number, other.type), field.full_name
+            if field.message_type:
+                check(field.message_type)
+
+    assert len(inference.SERVICE.methods) == 9
+    for method in inference.SERVICE.methods:
+        check(method.input_type)
+        check(method.output_type)
+
+
+def test_health_and_the_index(foreign, client):
+    version = client.get("layer").version
+    assert foreign.is_server_live() and foreign.is_server_ready()
+    assert foreign.get_server_metadata().name == "convserve"
+    assert all(foreign.is_model_ready("layer", it) for it in ("", "1", version))
+    assert not any(foreign.is_model_ready(*it) for it in (["absent"], ["layer", "2"], ["../a"]))
+    index = foreign.get_model_repository_index().models
+    assert [it.name for it in index] == [it.name for it in client.list()]
+    assert ("layer", version, "READY") in [(it.name, it.version, it.state) for it in index]
+
+
+def test_metadata_and_configuration(foreign, client):
+    nodes = [
+        cs.Node("conv", LAYER, "x"),
+        cs.Node("pool", ops.GlobalPool(), "conv"),
+        cs.Node("scores", ops.Flatten(), "pool"),
+    ]
+    client.register("classifier", cs.Pipeline([cs.Input("x", (None, 2, 8, 8))], nodes, "scores"))
+    classes = LAYER.out_channels
+    for name, wanted, given in [
+        ("layer", ("input", "FP32", [-1, 2, -1, -1]), ("output", "FP32", [-1, classes, -1, -1])),
+        ("camera", ("frame", "UINT8", [-1, -1, -1, 3]), ("image", "FP32", [-1, 3, 4, 4])),
+        ("classifier", ("x", "FP32", [-1, 2, 8, 8]), ("scores", "FP32", [-1, classes])),
+    ]:
+        metadata = foreign.get_model_metadata(name)
+        assert (described(metadata.inputs), described(metadata.outputs)) == ([wanted], [given])
+        config = foreign.get_model_config(name, as_json=True)["config"]
+        assert [
+            (it["name"], it["data_type"].removeprefix("TYPE_"), list(map(int, it["dims"])))
+            for it in config["input"] + config["output"]
+        ] == [wanted, given]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "uint8", "uint16", "float64", "int32"])
+@pytest.mark.parametrize("size", [6, 200])
+def test_raw_inputs(foreign, dtype, size):
+    x = np.abs(small_input(size=size))
+    result = foreign.infer("layer", [tensor(x.astype(dtype))], request_id="seven")
+    assert_result(result.as_numpy("output"), LAYER, x)
+    assert result.get_response().id == "seven"
+
+
+def test_parameters_choose_layout_and_output_datatype(foreign):
+    x = np.abs(whole_numbers((2, 3, 4, 1)))
+    parameters = {"layout": "nhwc", "output_datatype": "UINT8", "device": "cpu"}
+    y = foreign.infer("identity", [tensor(x)], parameters=parameters).as_numpy("output")
+    np.testing.assert_array_equal(y, x.astype(np.uint8), strict=True)
+
+
+def test_only_the_requested_outputs_come_back(foreign):
+    a, b = whole_numbers((2, 3), 1), whole_numbers((2, 3), 2)
+    wanted = [triton.InferRequestedOutput("difference")]
+    result = foreign.infer("both", [tensor(b, "b"), tensor(a, "a")], outputs=wanted)
+    assert np.array_equal(result.as_numpy("difference"), a - b) and result.as_numpy("sum") is None
+
+
+def typed(channel, datatype, raw=(), **contents):
+    given = {"name": "input", "datatype": datatype, "shape": [1, 1, 1, 2], "contents": contents}
+    request = service_pb2.ModelInferRequest(
+        model_name="identity", inputs=[given], raw_input_contents=raw
+    )
+    reply = service_pb2_grpc.GRPCInferenceServiceStub(channel).ModelInfer(request)
+    return np.frombuffer(reply.raw_output_contents[0], np.float32).tolist()
+
+
+def test_typed_inputs(channel):
+    assert typed(channel, "FP32", fp32_contents=[0.5, -2]) == [0.5, -2]
+    assert typed(channel, "UINT8", uint_contents=[0, 255]) == [0, 255]
+    assert typed(channel, "INT64", int64_contents=[-3, 4]) == [-3, 4]
+    for arguments, message in [
+        ({"datatype": "UINT8", "uint_contents": [0, 256]}, "no UINT8"),
+        ({"datatype": "FP32", "fp32_contents": [1]}, "fp32_contents of input 'input' is 1"),
+        ({"datatype": "FP16"}, "needs raw_input_contents"),
+        ({"datatype": "BYTES"}, "datatype is 'BYTES'"),
+        ({"datatype": "FP32", "fp32_contents": [1, 2], "raw": [bytes(8)]}, "has both"),
+        ({"datatype": "FP32", "raw": [bytes(8)] * 2}, "number of raw_input_contents is 2"),
+        ({"datatype": "FP32", "raw": [bytes(7)]}, "has 7 bytes"),
+    ]:
+        with pytest.raises(grpc.RpcError, match=message) as caught:
+            typed(channel, **arguments)
+        assert caught.value.code() == grpc.StatusCode.INVALID_ARGUMENT
+
+
+def test_refusals(foreign):
+    x = [tensor(small_input())]
+    for arguments, status in [
+        ({"model_name": "absent"}, "NOT_FOUND"),
+        ({"model_version": "2"}, "FAILED_PRECONDITION"),
+        ({"inputs": [tensor(small_input(), "other")]}, "INVALID_ARGUMENT"),
+        ({"outputs": [triton.InferRequestedOutput("other")]}, "INVALID_ARGUMENT"),
+        ({"outputs": [triton.InferRequestedOutput("output", class_count=3)]}, "UNIMPLEMENTED"),
+        ({"inputs": [tensor(small_input()).set_shared_memory("r", 8)]}, "UNIMPLEMENTED"),
+    ]:
+        with pytest.raises(triton.InferenceServerException) as caught:
+            foreign.infer(**{"model_name": "layer", "inputs": x, **arguments})
+        assert caught.value.status() == f"StatusCode.{status}"
+
+
+def test_on_a_stream_a_bad_request_fails_alone(foreign):
+    answers, x = queue.SimpleQueue(), small_input()
+    foreign.start_stream(lambda result, error: answers.put(error or result))
+    for id, name in enumerate(["layer", "absent", "layer"]):
+        foreign.async_stream_infer(name, [tensor(x)], request_id=str(id))
+    first, error, last = (answers.get(timeout=PATIENCE) for _ in range(3))
+    foreign.stop_stream()
+    assert "[request id: 1] NOT_FOUND" in error.message()
+    assert [it.get_response().id for it in (first, last)] == ["0", "2"]
+    assert_result(last.as_numpy("output"), LAYER, x)
