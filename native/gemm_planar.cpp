@@ -58,6 +58,8 @@ void gather_lines(const Item* row, float* to, Lines lines, Span columns, const G
       copy_lines(from, to + inside.begin, lines, pixels, 1);
     } else if (columns.step == 2) {
       copy_lines(from, to + inside.begin, lines, pixels, 2);
+    } else if (columns.step == 4) {
+      copy_lines(from, to + inside.begin, lines, pixels, 4);
     } else {
       copy_lines(from, to + inside.begin, lines, pixels, columns.step);
     }

@@ -58,6 +58,11 @@ void gather_pixels(const View& src, const Geometry& geometry, const Patch& patch
 // bias are read in whole vectors. Columns have a step of 1, and may run on into later rows.
 void finish_pixels(const Epilogue& epilogue, const float* bias, const Patch& patch, Staged from);
 
+template <int... Lane>
+CONVSERVE_INLINE Vec load_lanes(const float* p, Int step, std::integer_sequence<int, Lane...>) {
+  return Vec{p[Lane * step]...};
+}
+
 // `count` items, `step` apart; nothing beyond the last is touched.
 template <class Item>
 CONVSERVE_INLINE Vec load_every(const Item* p, Int step, int count) {
@@ -67,6 +72,13 @@ CONVSERVE_INLINE Vec load_every(const Item* p, Int step, int count) {
     const int items = 2 * count - 1;
     return items > kLanes ? evens(load(p), load(p + kLanes, items - kLanes))
                           : evens(load(p, items), zero());
+  }
+  if constexpr (std::is_same_v<Item, float>) {
+    if (count == kLanes && step == 4) {
+      const Vec last = load(p + 3 * kLanes, kLanes - 3);
+      return evens(evens(load(p), load(p + kLanes)), evens(load(p + 2 * kLanes), last));
+    }
+    if (count == kLanes) return load_lanes(p, step, std::make_integer_sequence<int, kLanes>{});
   }
   Item items[kLanes] = {};
   for (int i = 0; i < count; ++i) items[i] = p[i * step];

@@ -59,7 +59,7 @@ class PlanarGemm(Algorithm[Convolve, Blocking, CpuDevice]):
         cycles = Tile.of(device).cycles(split.outputs, area, depth) / split.blocks
         vectors, step = ceil_div(split.pixels, device.lanes), problem.stride[1]
         runs = ceil_div(split.pixels, flattened(problem).output_shape[3])
-        copying = _COPY_CYCLES * (step if step <= 2 else device.lanes)
+        copying = _COPY_CYCLES * {1: 1, 2: 1.5, 4: 2.5}.get(step, device.lanes / 2)
         cycles += depth * (vectors * copying + runs * _RUN_CYCLES)
         cycles += (
             min(depth, math.prod(problem.kernel) * ceil_div(depth, DEPTH_BLOCK))
