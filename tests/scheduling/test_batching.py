@@ -6,7 +6,7 @@ import pytest
 
 import convserve as cs
 from convserve import ops
-from convserve.scheduling.separability import keeps_calls_apart, with_any_batch
+from convserve.scheduling.stacking import stacked_pipeline
 from tests.support.filters import assert_result, small_input, small_layer, whole_numbers
 from tests.support.puppets import Hold, on_loop, rig, until
 
@@ -34,15 +34,15 @@ APART = {
     "rows folded into the batch": chain(ops.Reshape((-1, 6)), ops.Softmax(1)),
     "a slice of channels": chain(ops.Slice((1,), (2,), (1,)), ops.Pad((0, 1, 0, 0), (0,) * 4)),
     "a broadcast constant": joined(ops.Binary("add"), RELU, ops.Constant(np.ones((2, 1, 1)))),
+    "a reshape to a fixed batch": chain(ops.Reshape((1, -1))),
+    "a flatten of everything": chain(ops.Flatten(0)),
+    "a size that follows the batch": chain(ops.Slice((BATCH,), (6,), (2,))),
     "joined channels": joined(ops.Concat(1), RELU, small_layer()),
 }
 MIXED = {
     "softmax over the batch": chain(ops.Softmax(0)),
-    "a reshape to a fixed batch": chain(ops.Reshape((1, -1))),
-    "a flatten of everything": chain(ops.Flatten(0)),
     "the batch moved and moved back": chain(ops.Transpose((1, 0, 2, 3)), ops.Reshape((-1, 72))),
     "a reversed batch": chain(ops.Slice((-1,), (-99,), (0,), (-1,))),
-    "a size that follows the batch": chain(ops.Slice((BATCH,), (6,), (2,))),
     "a padded batch": chain(ops.Pad((BATCH, 0, 0, 0), (0,) * 4)),
     "a joined batch": joined(ops.Concat(0), RELU, RELU),
     "a batch against rows": joined(ops.Binary("add"), RELU, ops.Reshape((-1,) + (1,) * 4)),
@@ -52,17 +52,17 @@ MIXED = {
 
 @pytest.mark.parametrize("case", APART)
 def test_a_pipeline_found_to_keep_calls_apart_does(case):
-    pipeline = with_any_batch(APART[case])
-    assert keeps_calls_apart(pipeline, [X.shape], 4)
-    run, inputs = cs.prepare(pipeline, tune="off"), [small_input(seed) for seed in range(4)]
-    alone = np.concatenate([run(x) for x in inputs])
-    np.testing.assert_allclose(run(np.concatenate(inputs)), alone, atol=1e-3)
+    inputs = [small_input(seed) for seed in range(4)]
+    inputs[2][...] = np.nan
+    alone = cs.prepare(APART[case], tune="off")
+    together = cs.prepare(stacked_pipeline(APART[case], [X.shape], 4), tune="off")
+    expected = np.concatenate([alone(x) for x in inputs])
+    np.testing.assert_allclose(together(np.concatenate(inputs)), expected, atol=1e-3)
 
 
 @pytest.mark.parametrize("case", MIXED)
 def test_a_pipeline_that_mixes_calls_is_found_out(case):
-    MIXED[case].shapes({"x": X.shape})
-    assert not keeps_calls_apart(MIXED[case], [X.shape], 4)
+    assert stacked_pipeline(MIXED[case], [X.shape], 4) is None
 
 
 async def crowd(box, inputs, options=lambda position: {}):

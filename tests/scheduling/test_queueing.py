@@ -29,7 +29,7 @@ def test_flows_share_time_not_turns():
 
 @on_loop
 async def test_a_heavy_layer_leaves_a_worker_and_room_for_a_light_one(tmp_path):
-    async with rig(tmp_path, queue_calls=8, batching=False) as box:
+    async with rig(tmp_path, queue_calls=8, workers=3, batching=False) as box:
         await box.register("heavy", small_layer(0))
         await box.register("light", small_layer(1))
         hold, big = Hold(), small_input(size=9)

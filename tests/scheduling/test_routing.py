@@ -69,7 +69,7 @@ async def test_fastest_learns_from_observed_times(tmp_path, slow):
 
 @on_loop
 async def test_fastest_counts_the_queue(tmp_path):
-    async with rig(tmp_path, batching=False) as box:
+    async with rig(tmp_path, workers=3, batching=False) as box:
         gpu = box.add_gpu()
         await box.register("edges", small_layer())
         for device in ["cpu", GPU] * 3:

@@ -1,6 +1,6 @@
 """Offers a server three times its peak rate, and sees how much it still completes.
 
-python -m tests.stress.overload --seconds 4 --rounds 3
+python -m tests.stress.overload --seconds 3 --rounds 10
 """
 
 import argparse
@@ -107,12 +107,13 @@ async def overload(server, seconds, rounds, factor, convolutions):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=4)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--seconds", type=float, default=3)
+    parser.add_argument("--rounds", type=int, default=10)
     parser.add_argument("--factor", type=float, default=3)
     parser.add_argument("--convolutions", type=int, default=8)
     with tempfile.TemporaryDirectory() as folder, running_server(folder, *FLAGS) as server:
         report = asyncio.run(overload(server, **vars(parser.parse_args())))
     print(report)
-    first, *_, last = report["resident MB by round"] * 2
-    raise SystemExit(report["share of peak"] < TARGET or last > 1.1 * first)
+    resident = report["resident MB by round"]
+    level = resident[-1] <= 1.1 * resident[(len(resident) - 1) // 2]
+    raise SystemExit(report["share of peak"] < TARGET or not level)

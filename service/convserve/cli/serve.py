@@ -118,7 +118,10 @@ def serve(
     cpu_cores: Annotated[
         frozenset[int] | None, _flag("cpu_cores", "LIST", "Cores to compute on, as 4-7.", _cores)
     ] = None,
-    workers: Annotated[int | None, _flag("workers", "N", "Calls in progress on a device.")] = None,
+    workers: Annotated[
+        int | None,
+        _flag("workers", "N", "Calls in progress on a device.", None, "2 on the CPU, else 3"),
+    ] = None,
     device_timeout: Annotated[
         float | None, _flag("device_timeout", "SECONDS", "How late a device counts as hung.")
     ] = None,

@@ -9,7 +9,7 @@ from convserve.engine.lowering import lower
 from convserve.errors import Error
 from convserve.scheduling.job import Placement
 from convserve.scheduling.route import Route
-from convserve.scheduling.separability import keeps_calls_apart, stacked, with_any_batch
+from convserve.scheduling.stacking import stacked, stacked_pipeline
 from convserve.scheduling.station import Station
 from convserve.scheduling.tasks import Tasks
 
@@ -73,8 +73,9 @@ class Batcher:
 
 
 def _stacked_graph(route: Route, calls: int) -> Graph | None:
-    pipeline, tensors = with_any_batch(route.pipeline), route.signature.inputs
-    if not keeps_calls_apart(pipeline, [tensor.shape for tensor in tensors], calls):
+    tensors = route.signature.inputs
+    pipeline = stacked_pipeline(route.pipeline, [tensor.shape for tensor in tensors], calls)
+    if pipeline is None:
         return None
     inputs = tuple(tensor._replace(shape=stacked(tensor.shape, calls)) for tensor in tensors)
     return lower(pipeline, route.signature._replace(inputs=inputs), route.options.precision)

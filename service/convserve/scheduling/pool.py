@@ -73,7 +73,8 @@ class Pool:
         placement = job.placement
         limit = INLINE_SECONDS_ALONE if job.terms.alone else INLINE_SECONDS
         quick = placement.compute_seconds < limit and placement.settled
-        if quick and self._inline and not (self._jobs or self.tuning or job.due > job.submitted):
+        due = job.due <= job.submitted < job.terms.deadline
+        if quick and due and self._inline and not (self._jobs or self.tuning):
             timings = self._inline.run(placement, (job,))
             placement.observe(monotonic() - job.submitted, timings)
             return Outcome(placement, timings, 0.0, True)
@@ -185,7 +186,7 @@ class Pool:
 
     def _run(self, worker: Worker, placement: Placement, jobs: list[Job]) -> bool:
         """False if a batch found no memory, which its calls may still find one by one."""
-        self._watch.expect(PATIENCE * placement.seconds)
+        self._watch.expect(PATIENCE * placement.seconds + self.backlog)
         began, company = monotonic(), self._running
         try:
             timings = worker.run(placement, jobs)

@@ -30,6 +30,7 @@ _AVOID_SECONDS = 60.0
 _MOST_PLANS_AHEAD = 4  # that no call waits for
 # A loser is timed again this rarely, so that finding out costs about 0.5% of the time.
 _STALE_RUNS, _STALE_SECONDS = 200, 5.0
+_CHEAP_TRIAL_SECONDS = 0.25  # a longer run says enough the first time
 
 Choice = tuple[Station, str]
 
@@ -116,9 +117,11 @@ class Router:
                 due = now + min(batcher.prepare(route, station, lone), (terms.deadline - now) / 2)
             job = Job(route.flow, lone, call.arrays, outputs, terms, now, due, call.mappings)
             outcome = await lone.pool.run(job)
-        except (DeviceFault, ResourceExhausted):
+        except (DeviceFault, ResourceExhausted) as error:
             if station is self.cpu or reason in ("requested", "policy"):
                 raise
+            if isinstance(error, ResourceExhausted):  # each try evicts the device's other Plans
+                route.avoid_until[station] = monotonic() + _AVOID_SECONDS
             return await self.run(route, (self.cpu, "fallback"), call, outputs, terms)
         if batcher and outcome.placement is not lone:
             batcher.review(lone, outcome.placement)
@@ -178,7 +181,7 @@ def _in_doubt(placement: Placement, now: float) -> bool:
     """Whether its time is too little known, or too old, to judge it by."""
     last_run = max(it.last_run for it in (placement, *placement.batches))
     stale = now - last_run > max(_STALE_SECONDS, _STALE_RUNS * placement.seconds)
-    return stale or not placement.settled
+    return stale or (not placement.settled and placement.compute_seconds < _CHEAP_TRIAL_SECONDS)
 
 
 def _soonest(placements: list[Placement], stations: list[Station]) -> Station:

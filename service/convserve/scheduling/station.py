@@ -27,6 +27,9 @@ from convserve.scheduling.watch import Watch
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
+# One is kept from each layer. A GPU copies one call while it computes another; on the CPU two
+# calls of a layer would only spoil each other's caches.
+_CPU_WORKERS, _GPU_WORKERS = 2, 3
 _PLANNERS = 2  # so that packing one large model does not hold up every new shape
 _COMPILER_TIMEOUTS = 10  # building a network's kernels on a small board takes minutes
 _FIRST_PROBE_SECONDS, _LAST_PROBE_SECONDS = 0.5, 30.0
@@ -34,7 +37,7 @@ _FIRST_PROBE_SECONDS, _LAST_PROBE_SECONDS = 0.5, 30.0
 
 @dataclass(frozen=True, kw_only=True)
 class StationSettings:
-    workers: int
+    workers: int | None
     timeout: float
     max_workspace_bytes: int
     tuning_cache: TuningCache
@@ -153,7 +156,8 @@ class Station:
         planner = Planner(device, self._settings.tuning_cache)
         if self.outage is not None:
             _probe(planner)
-        return Pool(device, self._settings.workers, self.watch, self._take_down), planner
+        workers = self._settings.workers or (_CPU_WORKERS if self.name == "cpu" else _GPU_WORKERS)
+        return Pool(device, workers, self.watch, self._take_down), planner
 
     def _bring_up(self, pool: Pool, planner: Planner) -> None:
         pool.start()

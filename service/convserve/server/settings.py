@@ -34,7 +34,7 @@ class Settings:
     require_device: tuple[str, ...] = ()
     cpu_threads: int | None = None
     cpu_cores: frozenset[int] | None = None
-    workers: int = 3
+    workers: int | None = None
     device_timeout: float = 30.0
     batching: bool = True
     tune_share: float = 0.0
