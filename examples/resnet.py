@@ -28,8 +28,8 @@ class Network:
     def __init__(self, weights: Weights, shape: Shape) -> None:
         self.weights = weights
         self.shape = shape
-        self.nodes = []
-        self.constants = []
+        self.nodes: list[onnx.NodeProto] = []
+        self.constants: list[onnx.TensorProto] = []
         self.channels = {"input": shape[1]}
 
     def node(self, op: str, name: str, *inputs: str | np.ndarray, **attributes: object) -> str:
@@ -42,7 +42,16 @@ class Network:
         self.channels[name] = self.channels[names[0]]
         return name
 
-    def conv(self, name, norm, x, channels, kernel, stride=1, groups=1) -> str:
+    def conv(
+        self,
+        name: str,
+        norm: str,
+        x: str,
+        channels: int,
+        kernel: int,
+        stride: int = 1,
+        groups: int = 1,
+    ) -> str:
         """A convolution with the batch normalisation `norm` folded in, as PyTorch exports it."""
         shape = channels, self.channels[x] // groups, kernel, kernel
         gain, shift, mean, variance = (

@@ -22,12 +22,14 @@ class Terminal:
 
     monkeypatch: pytest.MonkeyPatch
     capsys: pytest.CaptureFixture
+    notes: str = ""  # the last command's standard error
 
     def _run(self, words, more):
         self.monkeypatch.setattr(sys, "argv", ["convserve", *words.split(), *map(str, more)])
         with pytest.raises(SystemExit) as ending:
             main()
-        return ending.value.code, self.capsys.readouterr().out
+        output, self.notes = self.capsys.readouterr()
+        return ending.value.code, output
 
     def __call__(self, words, *more):
         status, output = self._run(words, more)

@@ -12,6 +12,7 @@ import onnx
 import pytest
 from PIL import Image
 
+import convserve as cs
 from convserve.client import Client
 from convserve.errors import Unavailable
 from tests.support.onnx_models import FIXTURES, assert_close, by_onnxruntime, normal, parse
@@ -169,6 +170,25 @@ def test_a_picture_of_another_size_is_told_about_the_image_stage(convserve):
     )
 
 
+def test_classifying_raw_pixels_gets_a_note(convserve):
+    Image.fromarray(PIXELS).save("photo.png")
+    for flags, noted in (("", True), ("--imagenet", False)):
+        convserve(f"register net --replace {flags}", CLASSIFIER)
+        convserve("run net photo.png")
+        assert ("pixels of 0 to 255" in convserve.notes) == noted
+
+
+def test_labels_stay_text_in_any_locale(convserve, client):
+    client.register("same", cs.Pipeline("x", cs.Node("y", cs.ops.Softmax(), "x"), "y"))
+    np.save("x.npy", np.float32([[1, 0]]))
+    Path("labels.txt").write_text("caf\xe9\xa0noir\n\x1b[32mtea", "utf-8")
+    words = "run same x.npy --labels labels.txt"
+    first, second = convserve(words).splitlines()[1:3]
+    assert first.endswith("73.1%  caf\xe9\xa0noir") and second.endswith(r"\x1b[32mtea")
+    env = {**os.environ, "PYTHONIOENCODING": "ascii"}
+    assert rb"caf\xe9" in subprocess.check_output([*COMMAND, *words.split()], env=env)
+
+
 def test_names_from_a_file_cannot_drive_the_terminal(convserve):
     model = parse("float[1] x", "y = Erf(x)")
     model.graph.node[0].op_type = "\x1b[2J"
@@ -238,7 +258,7 @@ def test_a_token_is_sent(offline, tmp_path, monkeypatch):
 
 
 def test_an_error_is_one_line_and_status_one(tmp_path):
-    command = [*COMMAND, "list", "--server", f"unix:{tmp_path}/none", "--timeout", "0.2"]
+    command = [*COMMAND, "list", "--server", f"unix:{tmp_path}/none"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1)
     assert done.stderr.startswith("UNAVAILABLE: ")

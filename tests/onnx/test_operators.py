@@ -95,6 +95,7 @@ CASES = [
     case(IMAGE, f"{RAMP} y = Div(r, f6)", "hard_sigmoid"),
     case((2, 3, 3, 3), "s = Sigmoid(x) t = Transpose<perm=[0,1,3,2]>(s) y = Mul(x, t)"),
     case(IMAGE, "t = Max(f0, x) y = Min(t, sixth)", "relu clip"),
+    case(IMAGE, "y = Pow(x, s2)", "multiply"),
     case(IMAGE, "y = Clip(x, f3, f0)", "clip"),
     case(IMAGE, "y = PRelu(x, sixth)", "leaky_relu"),
     case(LAST, "y = PRelu(x, c4)", "prelu"),
@@ -159,6 +160,14 @@ CASES = [
     case(IMAGE, "y = Gather<axis=-1>(x, s3)"),
     case(IMAGE, "y = Slice(x, m1, k, i3, m1)", k=[-(2**63)]),
     case(IMAGE, "a, c = Split<axis=3, num_outputs=2>(x) y = Concat<axis=3>(c, a)"),
+    case(
+        IMAGE,
+        """s = SplitToSequence<axis=1>(x, k) a = SequenceAt(s, s1) c = SequenceAt(s, s0)
+        y = Sub(a, c)""",
+        "slice slice subtract",
+        k=[1, 3],
+    ),
+    case(IMAGE, "t = Conv(x, w) s = SplitToSequence<axis=1>(t, s2) y = SequenceAt(s, s2)"),
     case(IMAGE, "u = Unsqueeze(x, k) y = Transpose(u)", k=[-1, 1]),
     case((2, 1, 3), "y = Expand(x, k)", k=[2, 1, 4, 1]),
     case(

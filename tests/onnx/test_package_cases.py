@@ -3,7 +3,6 @@
 import importlib
 import re
 import warnings
-from functools import cache
 
 import numpy as np
 import onnx
@@ -67,20 +66,19 @@ REFUSED = {
 ALL_INPUTS_ARE_DATA = ("Add", "Concat", "Div", "Mul", "PRelu", "Sub", "Sum")
 
 
-@cache
 def float_cases(module):
     """The package makes a module's cases when it is imported."""
-    known = len(node_cases._NodeTestCases)
     with warnings.catch_warnings(action="ignore"):
         importlib.import_module(f"{node_cases.__name__}.{module}")
-    return [case for case in node_cases._NodeTestCases[known:] if is_float(case)]
+    return [case for case in node_cases._NodeTestCases if is_float_case_of(module, case)]
 
 
-def is_float(case):
-    """A tensor of ours is never empty."""
+def is_float_case_of(module, case):
+    """Not those with an empty input, which no tensor of ours is."""
+    if [node.op_type.lower() for node in case.model.graph.node] != [module.replace("_", "")]:
+        return False
     data = case.data_sets[0][0][0]
-    plain = isinstance(data, np.ndarray) and "expanded" not in case.name
-    return plain and data.dtype == np.float32 and data.size > 0
+    return isinstance(data, np.ndarray) and data.dtype == np.float32 and data.size > 0
 
 
 def with_constants(case):

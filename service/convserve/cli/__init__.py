@@ -1,5 +1,6 @@
 """The `convserve` command. A command's module imports what is slow to load inside the command."""
 
+import io
 import sys
 
 import typer
@@ -44,6 +45,8 @@ for command in (
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a label may not fit the locale
     try:
         app(prog_name="convserve")
     except Error as error:

@@ -21,7 +21,8 @@ class Guess:
 
 def read_labels(path: Path) -> list[str]:
     with handling("read UTF-8 labels from", path):
-        return [line.strip() for line in path.read_text("utf-8-sig").rstrip().split("\n")]
+        text = path.read_text("utf-8-sig").rstrip()
+    return [line.strip() for line in text.split("\n")] if text else []
 
 
 def holds_scores(result: Array) -> bool:

@@ -13,7 +13,6 @@ from typing import Annotated
 import typer
 
 from convserve.cli.options import Device, option
-from convserve.cli.run import print_kernels, time_summary
 from convserve.cli.terminal import print_line
 from convserve.errors import Unavailable, invalid
 
@@ -32,6 +31,7 @@ def demo(
 
     from convserve.cli import pictures
     from convserve.cli.filter_bank import filter_bank, landscape
+    from convserve.cli.results import print_kernels, time_summary
     from convserve.client import Client
 
     if not pictures.is_picture(out) or (picture and out.resolve() == picture.resolve()):

@@ -26,6 +26,11 @@ def read_inputs(layer: LayerDetails, arguments: Sequence[str], layout: str) -> d
     return {name: _read(layer, declared[name], path, layout) for name, path in files.items()}
 
 
+def sends_raw_pixels(layer: LayerDetails, arguments: Sequence[str]) -> bool:
+    staged = any(node.op == "image" for node in layer.nodes)
+    return not staged and any(Path(it).suffix.lower() not in SUFFIXES for it in arguments)
+
+
 def _split(layer: LayerDetails, argument: str) -> tuple[str | None, Path]:
     for item in layer.inputs:
         if argument.startswith(f"{item.name}="):

@@ -2,13 +2,17 @@
 
 import dataclasses
 import json
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
+
+# C0 and C1 controls, line separators, and what reorders a line.
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
 def printable(text: str) -> str:
     """The text with control characters escaped, so that it cannot drive the terminal."""
-    return "".join(it if it.isprintable() else repr(it)[1:-1] for it in text)
+    return _CONTROLS.sub(lambda found: repr(found[0])[1:-1], text)
 
 
 def print_json(value: object) -> None:

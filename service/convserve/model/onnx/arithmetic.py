@@ -170,6 +170,13 @@ def _bound(op: Operator) -> Value:
     return _clip(op, limit, math.inf) if op.kind == "Max" else _clip(op, -math.inf, limit)
 
 
+def _square(op: Operator) -> Value:
+    x, power = op.tensor(), op.constant(1, "exponent")
+    if power.ravel().tolist() != [2] or power.ndim > x.rank:
+        raise Unsupported("with an exponent other than 2")
+    return binary(op, "multiply", x, x)
+
+
 def _hard_sigmoid(op: Operator) -> Value:
     alpha = op.attributes.get("alpha", 0.2)
     # Some exporters write a sixth with six digits.
@@ -199,6 +206,7 @@ RULES: dict[str, Rule] = {
     "Min": _bound,
     "Mul": partial(_binary, "multiply"),
     "Neg": lambda op: binary(op, "multiply", op.tensor(), np.array(-1, np.float32)),
+    "Pow": _square,
     "PRelu": partial(_binary, "prelu"),
     "Relu": lambda op: _activate(op, "relu"),
     "Sigmoid": lambda op: _activate(op, "sigmoid"),

@@ -14,7 +14,7 @@ from convserve.errors import Error, InvalidArgument, ResourceExhausted, Unimplem
 from convserve.model.image import Image
 from convserve.model.onnx import arithmetic, folding, inputs, layers, movement
 from convserve.model.onnx.graph import Graph, Tensor
-from convserve.model.onnx.operator import Operator, Quantised, Rule, Value
+from convserve.model.onnx.operator import Operator, Pieces, Quantised, Rule, Value
 from convserve.model.onnx.reading import STANDARD_DOMAINS, ModelFile, label
 from convserve.model.onnx.refusals import Refusals, Unsupported
 from convserve.model.pipeline import Pipeline
@@ -130,7 +130,9 @@ class _Importer:
     def _results(self, node: onnx.NodeProto) -> Sequence[Value | _Lost]:
         given = {name: self._value(name) for name in node.input if name}
         kind = node.op_type if node.domain in STANDARD_DOMAINS else f"{node.domain}.{node.op_type}"
-        computed = any(isinstance(it, Tensor) or it is _Lost.TENSOR for it in given.values())
+        computed = any(
+            isinstance(it, Tensor | Pieces) or it is _Lost.TENSOR for it in given.values()
+        )
         try:
             return self._convert(node, kind, given, computed)
         except Unsupported as why:

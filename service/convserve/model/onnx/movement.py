@@ -10,7 +10,7 @@ from convserve.errors import invalid
 from convserve.model.checks import MAX_INDEX
 from convserve.model.onnx import arithmetic, folding, geometry, symbols
 from convserve.model.onnx.graph import Padded, Tensor
-from convserve.model.onnx.operator import Operator, Rule, Value
+from convserve.model.onnx.operator import Operator, Pieces, Rule, Value
 from convserve.model.onnx.refusals import Unsupported
 from convserve.model.onnx.shapes import described
 from convserve.model.pipeline import MAX_NODE_INPUTS
@@ -41,10 +41,10 @@ def _cast(op: Operator) -> Value:
 
 def _cast_like(op: Operator) -> Value | list[Value]:
     like = op.value(1)
-    if like.whole if isinstance(like, Tensor) else like.dtype == object:
-        raise Unsupported("to computed integers")
-    dtype = np.dtype(np.float32) if isinstance(like, Tensor) else like.dtype
-    cast = replace(op, attributes={"to": helper.np_dtype_to_tensor_dtype(dtype)})
+    if isinstance(like, Tensor) or like.dtype == object:
+        whole = like.whole if isinstance(like, Tensor) else isinstance(like.flat[0], Size)
+        like = np.zeros((), np.int64 if whole else np.float32)
+    cast = replace(op, attributes={"to": helper.np_dtype_to_tensor_dtype(like.dtype)})
     return _cast(cast) if isinstance(op.value(0), Tensor) else folding.RULES["Cast"](cast)
 
 
@@ -103,6 +103,32 @@ def _split(op: Operator) -> list[Value]:
         return [_cut(op, x, (start, end, axis, 1)) for start, end in pieces]
     parts = (Split(op.output_count, index, x.axes[axis]) for index in range(op.output_count))
     return [op.graph.apply(op.name, part, x) for part in parts]
+
+
+def _split_to_sequence(op: Operator) -> Value:
+    """How PyTorch writes `split` when told not to optimise."""
+    x, split = op.tensor(), op.given(1)
+    axis = x.axis(op.attributes.get("axis", 0))
+    length = x.shape[axis]
+    if isinstance(split, np.ndarray) and split.ndim == 1:
+        pieces = geometry.pieces(replace(op, output_count=len(split)), length)
+    elif split is not None and isinstance(length, int):
+        (each,) = op.numbers(1, "split")
+        starts = range(0, length, each)[: MAX_NODE_INPUTS + 1]
+        pieces = [(start, start + each) for start in starts]
+    else:
+        raise Unsupported("without the pieces' lengths")
+    if len(pieces) > MAX_NODE_INPUTS:
+        raise Unsupported(f"into more than {MAX_NODE_INPUTS} pieces")
+    return Pieces([replace(_cut(op, x, (*it, axis, 1)), whole=x.whole) for it in pieces])
+
+
+def _sequence_at(op: Operator) -> Value:
+    pieces, (position,) = op.given(0), op.numbers(1, "position")
+    if not isinstance(pieces, Pieces):
+        raise Unsupported("of anything but a split")
+    piece: Tensor = pieces.tensors[position]
+    return piece
 
 
 def _pick(op: Operator, x: Tensor, axis: int, index: int) -> Tensor:
@@ -236,4 +262,6 @@ RULES: dict[str, Rule] = {
     "ConstantOfShape": _constant_of_shape,
     "Dropout": _dropout,
     "Range": _range,
+    "SequenceAt": _sequence_at,
+    "SplitToSequence": _split_to_sequence,
 }

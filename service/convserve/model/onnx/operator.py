@@ -27,8 +27,15 @@ class Quantised:
         return np.asarray(centred * self.scale)
 
 
+@dataclass(frozen=True)
+class Pieces:
+    """The sequence that a SplitToSequence makes."""
+
+    tensors: Sequence[Tensor]
+
+
 # An array is a constant, or holds sizes that a call will give.
-Value = Tensor | Array | Quantised
+Value = Tensor | Array | Quantised | Pieces
 
 
 @dataclass(frozen=True)
@@ -48,6 +55,8 @@ class Operator:
         value = self.given(index)
         if value is None:
             raise InvalidArgument(f"input {index} is missing.")
+        if isinstance(value, Pieces):
+            raise Unsupported("of a sequence")
         return value.floats() if isinstance(value, Quantised) else value
 
     def operand(self, index: int) -> Tensor | Array:
