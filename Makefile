@@ -55,10 +55,12 @@ clean: ## Remove .venv and all build products
 	"$(BIN)/pip" install --quiet --group $*
 	@touch $@
 
-# An editable install of the Python alone. The links stand for two folders that a wheel holds.
+# The dependencies and the command are installed; the package stays in service/. An editable
+# install would outrank PYTHONPATH, through which the sanitised build is tested. The links stand
+# for two folders that a wheel holds.
 .venv/.installed: .venv/.group-build
+	"$(BIN)/pip" install --quiet --no-build-isolation . -Cwheel.cmake=false -Cwheel.exclude=convserve
+	echo "$(CURDIR)/service" >"$$(echo .venv/lib/python3*/site-packages)/convserve.pth"
 	ln -sfn ../../kernels service/convserve/kernels
 	ln -sfn ../../proto service/convserve/proto
-	"$(BIN)/pip" install --quiet --no-build-isolation --editable . \
-	  -Ceditable.mode=inplace -Cwheel.cmake=false -Cwheel.packages=service/convserve
 	@touch $@

@@ -18,7 +18,7 @@ import numpy as np
 import convserve as cs
 from scripts.image.chroot import Builder, Image
 from tests.support.networks import resnet18
-from tests.support.server import ServerProcess, running_server
+from tests.support.server import ServerProcess, eventually, running_server
 
 ROOT = Path(__file__).parents[2]
 MOST_INSTALLED_MB, MOST_IDLE_MB = 250, 120
@@ -60,6 +60,7 @@ def check_serving(container: Container) -> float:
         assert container.is_healthy(server)
         idle = server.resident_bytes() / 1e6
         client.register("resnet18", model, tune_shapes=[PICTURE.shape])
+        eventually(lambda: server.events("layer_prepared"), "tuning")
     assert server.process.returncode == 0
     assert not container.is_healthy(server)
 
@@ -68,6 +69,7 @@ def check_serving(container: Container) -> float:
         result = client.run("resnet18", PICTURE)
         print(f"restart to ResNet-18's first result: {time.monotonic() - start:.2f} s")
         print(f"resident with ResNet-18: {server.resident_bytes() / 1e6:.0f} MB")
+        eventually(lambda: server.events("layer_prepared"), "the stored tuning")
         assert server.metrics().total("convserve_tuning_candidates_total") == 0
     np.testing.assert_allclose(result, expected, atol=1e-3 * np.abs(expected).max())
     return idle
