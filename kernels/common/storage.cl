@@ -31,11 +31,33 @@
 
 #define STORED_FLOAT16 half
 #define LOAD_FLOAT16(p) vload_half(0, p)
-#define LOAD4_FLOAT16(p) vloada_half4(0, p)
 #define LOAD4_ANY_FLOAT16(p) vload_half4(0, p)
 #define STORE_FLOAT16(value, p) vstore_half(value, 0, p)
-#define STORE4_FLOAT16(value, p) vstorea_half4(value, 0, p)
 #define STORE4_ANY_FLOAT16(value, p) vstore_half4(value, 0, p)
+#ifdef __NV_CL_C_VERSION
+// NVIDIA's vloada_half4 and vstorea_half4 move one value at a time.
+INLINE float2 from_halves(uint both) {
+  float low, high;
+  __asm__("{ .reg .b16 l, h; mov.b32 {l, h}, %2; cvt.f32.f16 %0, l; cvt.f32.f16 %1, h; }"
+          : "=f"(low), "=f"(high)
+          : "r"(both));
+  return (float2)(low, high);
+}
+INLINE uint into_halves(float2 values) {
+  uint both;
+  __asm__("{ .reg .b16 l, h; cvt.rn.f16.f32 l, %1; cvt.rn.f16.f32 h, %2; mov.b32 %0, {l, h}; }"
+          : "=r"(both)
+          : "f"(values.x), "f"(values.y));
+  return both;
+}
+INLINE float4 from_four_halves(uint2 v) { return (float4)(from_halves(v.x), from_halves(v.y)); }
+INLINE uint2 into_four_halves(float4 v) { return (uint2)(into_halves(v.lo), into_halves(v.hi)); }
+#define LOAD4_FLOAT16(p) from_four_halves(*(global const uint2*)(p))
+#define STORE4_FLOAT16(value, p) (*(global uint2*)(p) = into_four_halves(value))
+#else
+#define LOAD4_FLOAT16(p) vloada_half4(0, p)
+#define STORE4_FLOAT16(value, p) vstorea_half4(value, 0, p)
+#endif
 
 // fmax returns its other operand for a NaN, which drivers' saturating conversions do not all do.
 #define WHOLE(value, largest) rint(fmin(fmax(value, 0.0f), largest))

@@ -1,14 +1,14 @@
 // Convolution as a product of weights and gathered pixels, tiled through local memory.
 //
 // The sum runs over units of DEPTH input channels at one tap. It is cut into equal parts, first
-// among `splits` work groups and then among each group's SLICES, and added in a fixed order.
+// among SPLITS work groups and then among each group's SLICES, and added in a fixed order.
 // While a slice multiplies one unit, the next is on its way to the other half of its local memory.
 //
 // src, dst  NCHW; with PARTIAL, dst is [split][NCHW] and gets neither bias nor activation
 // weight    [group][tap][input, padded to 16][output, padded to 4]
 // grid      work groups by (channel tile, pixel tile, group, split); pixels run on across images
 // options   TILE_CHANNELS, TILE_PIXELS: a slice's tile; ITEM_CHANNELS, ITEM_PIXELS: an item's
-//           DEPTH: 4, 8 or 16; SLICES
+//           DEPTH: 4, 8 or 16; SPLITS; SLICES
 //           LOAD_WIDTH: 4 if pixels can be read four at a time, else 1; STORE_WIDTH: likewise
 //           BLOCK_UNITS: if not 0, sums restart after so many units, which bounds their error
 #include "common/padding.cl"
@@ -177,7 +177,7 @@ INLINE void store_sum(float4 sum, global dst_t* restrict dst, int at, int part, 
 
 kernel GROUP_OF(ITEMS * SLICES) void implicit_gemm(
     global const src_t* restrict src, global const float4* restrict weight,
-    global dst_t* restrict dst, SIZE_PARAMETERS, int splits, EPILOGUE_PARAMETERS) {
+    global dst_t* restrict dst, SIZE_PARAMETERS OUTPUT_PARAMETERS) {
   local float4 shared[SLICES * LARGER(2 * UNIT_VECTORS, SLICES > 1 ? 4 * ITEMS : 0)];
   const Sizes size = {SIZES};
   const int plane = size.out_height * size.out_width, pixels = size.images * plane;
@@ -192,7 +192,7 @@ kernel GROUP_OF(ITEMS * SLICES) void implicit_gemm(
   const int down = item / 8 % 4 + item / 32 / (ITEMS_ACROSS / 8) * 4;
 
   const int taps = size.kernel_y * size.kernel_x;
-  const int units = ceil_div(ceil_div(size.inputs, DEPTH) * taps, (PARTIAL ? splits : 1) * SLICES);
+  const int units = ceil_div(ceil_div(size.inputs, DEPTH) * taps, SPLITS * SLICES);
   rest = (split * SLICES + slice) * units;
   Unit unit;
   unit.x = take(&rest, size.kernel_x);

@@ -6,7 +6,7 @@
 #include "large/output.cl"
 
 kernel void join_splits(global const float* restrict parts, global dst_t* restrict dst, int splits,
-                        int elements, int channels, int plane, EPILOGUE_PARAMETERS) {
+                        int elements, int channels, int plane, OUTPUT_PARAMETERS) {
   const uint at = get_global_id(0);
   if (at >= elements) return;
   float sum = bias[at / plane % channels];

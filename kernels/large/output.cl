@@ -1,12 +1,22 @@
 // Ends sums that already hold their bias: residual, activation, store.
 //
+// A kernel declares OUTPUT_PARAMETERS and passes EPILOGUE on.
 // options  RESIDUAL: 0 or 1. A test of the pointer would keep each store from overlapping the next
 //          KNOWN_ACTIVATION, if defined: kind, alpha and beta, so that unused limits cost nothing
 #include "common/epilogue.cl"
 
-#ifdef KNOWN_ACTIVATION
+#ifndef KNOWN_ACTIVATION
+#define OUTPUT_PARAMETERS EPILOGUE_PARAMETERS
+#else
 #undef ACTIVATION
 #define ACTIVATION KNOWN_ACTIVATION
+#if RESIDUAL
+#define OUTPUT_PARAMETERS global const float* restrict bias, global const dst_t* restrict residual
+#else
+#define OUTPUT_PARAMETERS global const float* restrict bias
+#undef EPILOGUE
+#define EPILOGUE bias, 0, ACTIVATION
+#endif
 #endif
 
 INLINE void put(float sum, global dst_t* restrict dst, int at, EPILOGUE_PARAMETERS) {

@@ -1,7 +1,8 @@
 // A convolution's sizes, each either an argument or compiled in.
 //
-// A kernel declares SIZE_PARAMETERS and begins with `const Sizes size = {SIZES};`.
-// options  SIZES: for each field in order, its parameter's name or a number
+// A kernel declares SIZE_PARAMETERS, which is empty or ends in a comma, and begins with
+// `const Sizes size = {SIZES};`.
+// options  SIZE_PARAMETERS; SIZES: for each field in order, its parameter's name or a number
 #include "common/storage.cl"
 
 typedef struct {
@@ -9,11 +10,6 @@ typedef struct {
   int groups, inputs, outputs;  // channels are those of one group
   int kernel_y, kernel_x, stride_y, stride_x, dilation_y, dilation_x, padding_mode;
 } Sizes;
-
-#define SIZE_PARAMETERS                                                                    \
-  int images, int height, int width, int out_height, int out_width, int top, int left,     \
-      int groups, int inputs, int outputs, int kernel_y, int kernel_x, int stride_y,       \
-      int stride_x, int dilation_y, int dilation_x, int padding_mode
 
 #define GROUP_OF(items) __attribute__((reqd_work_group_size(items, 1, 1)))
 #define SMALLER(a, b) ((a) < (b) ? (a) : (b))

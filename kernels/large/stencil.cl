@@ -58,8 +58,7 @@ INLINE void load_tap(float tap[CHANNELS], global const float* restrict weight) {
 
 kernel GROUP_OF(ITEMS) void stencil(global const src_t* restrict src,
                                     global const float* restrict weight,
-                                    global dst_t* restrict dst, SIZE_PARAMETERS,
-                                    EPILOGUE_PARAMETERS) {
+                                    global dst_t* restrict dst, SIZE_PARAMETERS OUTPUT_PARAMETERS) {
   const Sizes size = {SIZES};
   const int blocks = ceil_div(size.outputs, CHANNELS);
   uint rest = get_global_id(0);

@@ -7,11 +7,13 @@
 // A step is two chunks deep (see warp.cl): two chunks at one tap, or with CHUNKS 1 two taps.
 //
 // src, dst  NCHW or NHWC
-// weight    [group][block of 16 outputs][step][lane], each filter divided by its `scale`
+// weight    [group][block of 16 outputs][step][lane], each filter divided by its scale
+// bias      [group][block of 16 outputs][the biases, then the scales]
 // grid      work groups by (channel tile, column tile, row tile, group)
 // options   WARP_ROWS: a warp's blocks of 16 pixels; WARP_BLOCKS: its blocks of 16 outputs
 //           PIXEL_WARPS, CHANNEL_WARPS; SLICES: sets of warps that share out a stage's channels
 //           CHUNKS: a slice's share; STAGES; AHEAD; KERNEL_Y, KERNEL_X
+//           SHARERS; FETCH_STEPS: over how many steps a patch's loads are spread
 //           the patch's geometry, from patch.py
 #include "common/padding.cl"
 #include "large/output.cl"
@@ -27,6 +29,8 @@
 #define STAGE_CHANNELS (STAGE_CHUNKS * CHUNK_CHANNELS)
 #define PATCH_PIXELS (PATCH_ROWS * PATCH_COLUMNS)
 #define PATCH_SLOTS (STAGE_CHUNKS * PLANE_SLOTS)
+#define TURN_PITCH 34  // floats of a channel while 32 pixels change lanes; it spreads the banks
+#define TURN_SLOTS (16 * TURN_PITCH / 4)
 
 // An item fetches FETCH_CHUNKS chunks of each of FETCH_PIXELS pixels. The rest of a pixel's chunks
 // go to SHARERS - 1 other items: its neighbours in NHWC, far ones in NCHW.
@@ -77,16 +81,20 @@ INLINE bool wide_loads(Sizes size) {
   return SRC_LAYOUT == NHWC && size.inputs % CHUNK_CHANNELS == 0;
 }
 
+#define ALL_PARTS -1
+
 INLINE void fetch(Chunk chunks[FETCH_PIXELS][FETCH_CHUNKS], global const Bits* restrict src,
-                  const Source* sources, int first_channel, Sizes size) {
+                  const Source* sources, int first_channel, int part, bool wanted, Sizes size) {
   const int step = SRC_LAYOUT == NHWC ? 1 : size.height * size.width;
   const bool whole = size.inputs % STAGE_CHANNELS == 0;
   UNROLL for (int p = 0; p < FETCH_PIXELS; ++p) {
     global const Bits* from = src + (sources[p].at + first_channel * step);
     UNROLL for (int k = 0; k < FETCH_CHUNKS; ++k) {
+      const int own_part = (p * FETCH_CHUNKS + k) * FETCH_STEPS / (FETCH_PIXELS * FETCH_CHUNKS);
+      if (part != ALL_PARTS && part != own_part) continue;
       UNROLL for (int c = 0; c < CHUNK_CHANNELS; ++c) {
         const int channel = k * SHARERS * CHUNK_CHANNELS + c;
-        const bool real = sources[p].at >= 0 & (whole || first_channel + channel < size.inputs);
+        const bool real = wanted & sources[p].at >= 0 & (whole || first_channel + channel < size.inputs);
         uint* words = chunks[p][k].words;
         if (!wide_loads(size)) {
           words[c] = 0;
@@ -121,62 +129,77 @@ INLINE void stage(local uint4* planes, Chunk chunks[FETCH_PIXELS][FETCH_CHUNKS],
 }
 
 // Lanes 16 to 31 point at a step's second chunk. An odd last tap is read twice, with zero weights.
-INLINE int step_slot(int step, bool second) {
-  if (CHUNKS > 1) return (step / TAPS * 2 + second) * PLANE_SLOTS + tap_slot(step % TAPS);
-  return second ? tap_slot(min(2 * step + 1, TAPS - 1)) : tap_slot(2 * step);
+INLINE uint4 load_pixels(local const uint4* row, int step, bool second) {
+  if (CHUNKS > 1)
+    return load_matrices(row + second * PLANE_SLOTS,
+                         step / TAPS * 2 * PLANE_SLOTS + tap_slot(step % TAPS));
+  const int next = tap_slot(min(2 * step + 1, TAPS - 1)) - tap_slot(2 * step);
+  return load_matrices(row + second * next, tap_slot(2 * step));
 }
 
 typedef float Sums[WARP_ROWS][WARP_BLOCKS][8];
 #define EACH_BLOCK(b) UNROLL for (int b = 0; b < WARP_BLOCKS; ++b)
 #define EACH_ROW(r) UNROLL for (int r = 0; r < WARP_ROWS; ++r)
 
-// Leaves the totals of row block r with slice r % SLICES.
+// Leaves the totals of row block r with slice r / 2 % SLICES.
 INLINE void join_slices(Sums sums, local float4* shared, int slice, int item) {
   EACH_ROW(r) {
     barrier(CLK_LOCAL_MEM_FENCE);
     UNROLL for (int v = 0; v < 2 * WARP_BLOCKS; ++v) {
       const float* sum = sums[r][v / 2] + v % 2 * 4;
-      if (slice != r % SLICES)
+      if (slice != r / 2 % SLICES)
         shared[v * ITEMS + slice * SLICE_ITEMS + item] = (float4)(sum[0], sum[1], sum[2], sum[3]);
     }
     barrier(CLK_LOCAL_MEM_FENCE);
-    if (slice != r % SLICES) continue;
+    if (slice != r / 2 % SLICES) continue;
     UNROLL for (int v = 0; v < 2 * WARP_BLOCKS; ++v) {
       float* sum = sums[r][v / 2] + v % 2 * 4;
       UNROLL for (int s = 1; s < SLICES; ++s) {
-        const float4 other = shared[v * ITEMS + (r + s) % SLICES * SLICE_ITEMS + item];
+        const float4 other = shared[v * ITEMS + (r / 2 + s) % SLICES * SLICE_ITEMS + item];
         sum[0] += other.x, sum[1] += other.y, sum[2] += other.z, sum[3] += other.w;
       }
     }
   }
 }
 
-// Four channels of one pixel; `left` of them exist.
+// Where in dst a pixel of the tile goes, or -1.
+INLINE int destination_of(uint pixel, int channel, int first_row, int first_column, int image_rows,
+                          Sizes size) {
+  const int x = first_column + take(&pixel, TILE_COLUMNS);
+  uint image = first_row + pixel;
+  const int y = take(&image, image_rows);
+  if (pixel >= TILE_ROWS || x >= size.out_width || y >= size.out_height || image >= size.images)
+    return -1;
+  return dst_at(image, channel, y * size.out_width + x, size.groups * size.outputs,
+                size.out_height * size.out_width);
+}
+
+// Packing gave lane 4g + t the four channels from 4t, of the pixels g and g + 8.
+INLINE float4 channels_of(Sums sums, int eighth, int block) {
+  const float* sum = sums[eighth / 2][block] + eighth % 2 * 2;
+  return (float4)(sum[0], sum[1], sum[4], sum[5]);
+}
+
+// Four channels of one NHWC pixel; `left` of them exist.
 INLINE void store_channels(float4 sum, global dst_t* restrict dst, int at, int left, Sizes size,
                            EPILOGUE_PARAMETERS) {
-  const int step = DST_LAYOUT == NHWC ? 1 : size.out_height * size.out_width;
-  if (size.outputs % (16 * WARP_BLOCKS * CHANNEL_WARPS) == 0) left = 4;
-  if (DST_LAYOUT == NHWC && size.outputs % 4 == 0) {
+  if (size.outputs % 4 == 0) {
     if (left > 0) put4(sum, dst, at, EPILOGUE);
     return;
   }
   if (left > 0) put(sum.x, dst, at, EPILOGUE);
-  if (left > 1) put(sum.y, dst, at + step, EPILOGUE);
-  if (left > 2) put(sum.z, dst, at + 2 * step, EPILOGUE);
-  if (left > 3) put(sum.w, dst, at + 3 * step, EPILOGUE);
+  if (left > 1) put(sum.y, dst, at + 1, EPILOGUE);
+  if (left > 2) put(sum.z, dst, at + 2, EPILOGUE);
+  if (left > 3) put(sum.w, dst, at + 3, EPILOGUE);
 }
 
-// `bias` and `scale` are padded to whole blocks in each group. `image_rows` is the output's height,
-// or more if tiles are not to cross from one image into the next.
 kernel GROUP_OF(ITEMS) void tensor_core(global const Bits* restrict src,
                                         global const uint4* restrict weight,
-                                        global const float* restrict scale,
-                                        global dst_t* restrict dst, SIZE_PARAMETERS,
-                                        int image_rows, EPILOGUE_PARAMETERS) {
+                                        global dst_t* restrict dst, SIZE_PARAMETERS OUTPUT_PARAMETERS) {
   local uint4 shared[LARGER(SMALLER(STAGES, 2) * PATCH_SLOTS,
-                            SLICES > 1 ? 2 * WARP_BLOCKS * ITEMS : 0)];
+                            LARGER(ITEMS / 32 * TURN_SLOTS, SLICES > 1 ? 2 * WARP_BLOCKS * ITEMS : 0))];
   const Sizes size = {SIZES};
-  image_rows = IMAGE_ROWS;
+  const int image_rows = ceil_div(size.out_height, ROW_BLOCK) * ROW_BLOCK;
   const uint item = get_local_id(0), lane = item % 32;
   const int blocks = ceil_div(size.outputs, 16);
   uint tile = get_group_id(0), warp = item / 32;
@@ -194,7 +217,7 @@ kernel GROUP_OF(ITEMS) void tensor_core(global const Bits* restrict src,
     sources[p] =
         source_of(fetcher + p * FETCH_ITEMS, first_row, first_column, image_rows, group, size);
   Chunk chunks[FETCH_PIXELS][FETCH_CHUNKS];
-  fetch(chunks, src, sources, sharer * CHUNK_CHANNELS, size);
+  fetch(chunks, src, sources, sharer * CHUNK_CHANNELS, ALL_PARTS, true, size);
 
   global const uint4* filters[WARP_BLOCKS];
   uint4 ring[AHEAD][WARP_BLOCKS];
@@ -218,11 +241,13 @@ kernel GROUP_OF(ITEMS) void tensor_core(global const Bits* restrict src,
     stage(patch + sharer * PLANE_SLOTS, chunks, sources, size);
     barrier(CLK_LOCAL_MEM_FENCE);
     const bool more = s + 1 < STAGES;
-    if (more) fetch(chunks, src, sources, (s + 1) * STAGE_CHANNELS + sharer * CHUNK_CHANNELS, size);
+    const int next = (s + 1) * STAGE_CHANNELS + sharer * CHUNK_CHANNELS;
+    if (FETCH_STEPS == 1 && more) fetch(chunks, src, sources, next, ALL_PARTS, true, size);
     UNROLL for (int step = 0; step < STEPS; ++step) {
+      if (FETCH_STEPS > 1 && step < FETCH_STEPS) fetch(chunks, src, sources, next, step, more, size);
       uint4* held = ring[step % AHEAD];
       EACH_ROW(r) {
-        const uint4 pixels = load_matrices(patch + slots[r] + step_slot(step, lane >= 16));
+        const uint4 pixels = load_pixels(patch + slots[r], step, lane >= 16);
         EACH_BLOCK(b) {
           multiply_matrices(sums[r][b], pixels, held[b].lo);
           multiply_matrices(sums[r][b] + 4, pixels, held[b].hi);
@@ -237,29 +262,47 @@ kernel GROUP_OF(ITEMS) void tensor_core(global const Bits* restrict src,
   }
   if (SLICES > 1) join_slices(sums, (local float4*)shared, slice, item % SLICE_ITEMS);
 
-  // Packing gave lane 4g + t the four channels from 4t.
-  const int channels = size.groups * size.outputs, plane = size.out_height * size.out_width;
-  const int first_channel = first_block * 16 + lane % 4 * 4;
   float4 scales[WARP_BLOCKS], offsets[WARP_BLOCKS];
   EACH_BLOCK(b) {
-    const int at = (group * blocks + min(first_block + b, blocks - 1)) * 16 + lane % 4 * 4;
-    scales[b] = LOAD4(FLOAT32, scale, at), offsets[b] = LOAD4(FLOAT32, bias, at);
+    const int at = (group * blocks + min(first_block + b, blocks - 1)) * 32 + lane % 4 * 4;
+    offsets[b] = LOAD4(FLOAT32, bias, at), scales[b] = LOAD4(FLOAT32, bias, at + 16);
   }
+  const bool whole = size.outputs % (16 * WARP_BLOCKS * CHANNEL_WARPS) == 0;
+  const int channel = group * size.outputs + first_block * 16;
+  const int channels_left = whole ? 16 * WARP_BLOCKS + 12 : size.outputs - first_block * 16;
+#if DST_LAYOUT == NHWC
   UNROLL for (int i = 0; i < 2 * WARP_ROWS; ++i) {
-    uint row = first_pixel + i * 8 + lane / 4;
-    const int x = first_column + take(&row, TILE_COLUMNS);
-    uint image = first_row + row;
-    const int y = take(&image, image_rows);
-    if (slice != i / 2 % SLICES || row >= TILE_ROWS || x >= size.out_width ||
-        y >= size.out_height || image >= size.images)
-      continue;
-    const int at = dst_at(image, group * size.outputs + first_channel, y * size.out_width + x,
-                          channels, plane);
+    const int first = lane % 4 * 4, pixel = first_pixel + i * 8 + lane / 4;
+    const int at = destination_of(pixel, channel + first, first_row, first_column, image_rows, size);
+    if (slice != i / 4 % SLICES || at < 0) continue;
+    EACH_BLOCK(b) store_channels(channels_of(sums, i, b) * scales[b] + offsets[b], dst, at + b * 16,
+                                 channels_left - first - b * 16, size, EPILOGUE);
+  }
+#else
+  // Results change lanes through local memory, so that a store covers 32 neighbouring pixels.
+  barrier(CLK_LOCAL_MEM_FENCE);
+  local float* turn = (local float*)(shared + item / 32 * TURN_SLOTS);
+  UNROLL for (int first = 0; first < 2 * WARP_ROWS; first += 4) {
+    if (slice != first / 4 % SLICES) continue;
+    const int pixel = first_pixel + first * 8 + lane;
+    int at = destination_of(pixel, channel, first_row, first_column, image_rows, size);
+    if (first * 8 + lane >= 16 * WARP_ROWS) at = -1;
     EACH_BLOCK(b) {
-      const float* sum = sums[i / 2][b] + i % 2 * 2;
-      store_channels((float4)(sum[0], sum[1], sum[4], sum[5]) * scales[b] + offsets[b], dst,
-                     at + b * 16 * (DST_LAYOUT == NHWC ? 1 : plane),
-                     size.outputs - first_channel - b * 16, size, EPILOGUE);
+      WARP_BARRIER();
+      UNROLL for (int i = 0; i < 4; ++i) {
+        if (first + i >= 2 * WARP_ROWS) continue;
+        const float4 sum = channels_of(sums, first + i, b) * scales[b] + offsets[b];
+        local float* to = turn + lane % 4 * 4 * TURN_PITCH + i * 8 + lane / 4;
+        to[0] = sum.x, to[TURN_PITCH] = sum.y;
+        to[2 * TURN_PITCH] = sum.z, to[3 * TURN_PITCH] = sum.w;
+      }
+      WARP_BARRIER();
+      if (at < 0) continue;
+      UNROLL for (int c = 0; c < 16; ++c) {
+        const int offset = (b * 16 + c) * size.out_height * size.out_width;
+        if (b * 16 + c < channels_left) put(turn[c * TURN_PITCH + lane], dst, at + offset, EPILOGUE);
+      }
     }
   }
+#endif
 }

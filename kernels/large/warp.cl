@@ -5,12 +5,13 @@
 // options  HALF: 1 for fp16 operands, 0 for tf32
 #include "common/storage.cl"
 
-// Four matrices, whose rows lanes 0-7, 8-15, 16-23 and 24-31 point at.
-INLINE uint4 load_matrices(local const uint4* row) {
+// Four matrices, whose rows lanes 0-7, 8-15, 16-23 and 24-31 point at. Adding a constant `slot`
+// to the 32-bit address, and not to the pointer, lets it become part of the instruction.
+INLINE uint4 load_matrices(local const uint4* row, int slot) {
   uint x, y, z, w;
   __asm__ volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                : "=r"(x), "=r"(y), "=r"(z), "=r"(w)
-               : "r"((uint)(size_t)row));
+               : "r"((uint)(size_t)row + 16 * slot));
   return (uint4)(x, y, z, w);
 }
 
@@ -28,6 +29,8 @@ INLINE void multiply_matrices(float sum[4], uint4 pixels, uint2 filters) {
                : "r"(pixels.x), "r"(pixels.y), "r"(pixels.z), "r"(pixels.w), "r"(filters.x),
                  "r"(filters.y));
 }
+
+#define WARP_BARRIER() __asm__ volatile("bar.warp.sync -1;" ::: "memory")
 
 INLINE uint to_halves(float low, float high) {
   uint both;

@@ -31,29 +31,23 @@ INLINE Tile tile_of(uint index, int channels, Sizes size) {
 }
 
 // One row of a matrix times values `step` apart. Once unrolled, its zeros and ones cost nothing.
-#define DEFINE_COMBINE(name, count, ...)                          \
-  INLINE float name(int row, const float* values, int step) {     \
-    const float matrix[] = {__VA_ARGS__};                         \
-    float sum = -0.0f;                                            \
-    UNROLL for (int i = 0; i < count; ++i) {                      \
-      const float factor = matrix[row * count + i];               \
-      if (factor != 0.0f) sum += factor * values[i * step];       \
-    }                                                             \
-    return sum;                                                   \
+INLINE float combine(const float* factors, int count, const float* values, int step) {
+  float sum = -0.0f;
+  UNROLL for (int i = 0; i < count; ++i) {
+    if (factors[i] != 0.0f) sum += factors[i] * values[i * step];
   }
-DEFINE_COMBINE(source_y, IN_Y, SOURCE_Y)
-DEFINE_COMBINE(source_x, IN_X, SOURCE_X)
-DEFINE_COMBINE(destination_y, IN_Y, DESTINATION_Y)
-DEFINE_COMBINE(destination_x, IN_X, DESTINATION_X)
+  return sum;
+}
 
 kernel GROUP_OF(ITEMS) void transform_source(global const src_t* restrict src,
-                                             global float* restrict transformed, SIZE_PARAMETERS) {
+                                             SIZE_PARAMETERS global float* restrict transformed) {
   const Sizes size = {SIZES};
   const int channels = size.groups * size.inputs, index = get_global_id(0);
   const Tile tile = tile_of(index, channels, size);
   if (tile.channel >= channels) return;
   src += (min(tile.image, size.images - 1) * channels + tile.channel) * size.height * size.width;
 
+  const float down[] = {SOURCE_Y}, across[] = {SOURCE_X};
   float values[IN_Y * IN_X], rows[IN_Y * IN_X];
   UNROLL for (int i = 0; i < IN_Y * IN_X; ++i) {
     int y = tile.y + i / IN_X * size.dilation_y - size.top;
@@ -67,15 +61,14 @@ kernel GROUP_OF(ITEMS) void transform_source(global const src_t* restrict src,
       values[i] = LOAD(SRC_TYPE, src, y * size.width + x);
   }
   UNROLL for (int i = 0; i < IN_Y * IN_X; ++i)
-    rows[i] = source_x(i % IN_X, values + i / IN_X * IN_X, 1);
+    rows[i] = combine(across + i % IN_X * IN_X, IN_X, values + i / IN_X * IN_X, 1);
   UNROLL for (int i = 0; i < IN_Y * IN_X; ++i)
-    transformed[i * tile.stride + index] = source_y(i / IN_X, rows + i % IN_X, IN_X);
+    transformed[i * tile.stride + index] = combine(down + i / IN_X * IN_Y, IN_Y, rows + i % IN_X, IN_X);
 }
 
 // Results change hands through local memory, so that neighbouring items store neighbouring pixels.
 kernel GROUP_OF(ITEMS) void transform_destination(global const float* restrict transformed,
-                                                  global dst_t* restrict dst, SIZE_PARAMETERS,
-                                                  EPILOGUE_PARAMETERS) {
+                                                  global dst_t* restrict dst, SIZE_PARAMETERS OUTPUT_PARAMETERS) {
   local float results[OUT_Y][ITEMS * OUT_X];
   local int corners[ITEMS], rows_left[ITEMS], columns_left[ITEMS];
   const Sizes size = {SIZES};
@@ -85,14 +78,15 @@ kernel GROUP_OF(ITEMS) void transform_destination(global const float* restrict t
   const bool real = tile.channel < channels && tile.image < size.images;
   columns_left[item] = real ? size.out_width - tile.x : 0;
   if (real) {
+    const float down[] = {DESTINATION_Y}, across[] = {DESTINATION_X};
     float values[IN_Y * IN_X], rows[IN_Y * OUT_X];
     UNROLL for (int i = 0; i < IN_Y * IN_X; ++i) values[i] = transformed[i * tile.stride + index];
     const float offset = bias[tile.channel];
     UNROLL for (int i = 0; i < IN_Y * OUT_X; ++i)
-      rows[i] = destination_x(i % OUT_X, values + i / OUT_X * IN_X, 1);
+      rows[i] = combine(across + i % OUT_X * IN_X, IN_X, values + i / OUT_X * IN_X, 1);
     UNROLL for (int i = 0; i < OUT_Y * OUT_X; ++i)
       results[i / OUT_X][item * OUT_X + i % OUT_X] =
-          destination_y(i / OUT_X, rows + i % OUT_X, OUT_X) + offset;
+          combine(down + i / OUT_X * IN_Y, IN_Y, rows + i % OUT_X, OUT_X) + offset;
     const int plane = tile.image * channels + tile.channel;
     corners[item] = (plane * size.out_height + tile.y) * size.out_width + tile.x;
     rows_left[item] = size.out_height - tile.y;

@@ -33,13 +33,6 @@ class Tile(NamedTuple):
         staged = 8 * self.depth * (self.channels + self.pixels) * self.slices
         return max(staged, 64 * self.items if self.slices > 1 else 0)
 
-    @property
-    def registers(self) -> int:
-        staged = self.depth * (self.channels + self.pixels) * self.slices // self.items
-        operands = 2 * (self.item_channels + self.item_pixels)
-        needed = self.item_channels * self.item_pixels + operands + staged + 16
-        return register_limit(self.items, needed)
-
     def fits(self, traits: Traits) -> bool:
         return traits.fits((self.items,)) and self.local_bytes <= traits.local_bytes
 
@@ -96,6 +89,7 @@ class Gemm(NamedTuple):
     sizes: Sizes
     tile: Tile
     aligned: bool  # whether it may count on planes of whole fours
+    longest: int  # terms that one running sum may take
     splits: int = 1
 
     @property
@@ -114,6 +108,18 @@ class Gemm(NamedTuple):
     def load_width(self) -> int:
         return 4 if self.aligned and self.sizes.pointwise else 1
 
+    @property
+    def blocked(self) -> bool:
+        return self.units * self.tile.depth > self.longest
+
+    @property
+    def registers(self) -> int:
+        tile = self.tile
+        sums = tile.item_channels * tile.item_pixels * (2 if self.blocked else 1)
+        staged = tile.depth * (tile.channels + tile.pixels) * tile.slices // tile.items
+        operands = 2 * (tile.item_channels + tile.item_pixels)
+        return register_limit(tile.items, sums + operands + staged + 16)
+
     def work(self, moved_bytes: float) -> Work:
         tile = self.tile
         products = tile.channels * tile.pixels / 128
@@ -123,12 +129,11 @@ class Gemm(NamedTuple):
         busy = tile.slices * (self.units * unit + products * (8 if self.aligned else 16))
         one_item = tile.depth * tile.item_channels * tile.item_pixels
         waiting = 2500 + self.units * (400 + one_item)
-        return Work(self.groups, tile.items, tile.registers, busy, waiting, moved_bytes)
+        return Work(self.groups, tile.items, self.registers, busy, waiting, moved_bytes)
 
-    def launch(self, options: Options, arguments: tuple[Argument, ...], longest: int) -> Launch:
-        """`options` has the sizes and the output's; `longest` limits a running sum's terms."""
+    def launch(self, options: Options, arguments: tuple[Argument, ...]) -> Launch:
+        """`options` has the sizes and the output's."""
         sizes, tile = self.sizes, self.tile
-        blocked = self.units * tile.depth > longest
         depth = sizes.inputs * sizes.taps
         return Launch(
             file="large/implicit_gemm",
@@ -142,9 +147,9 @@ class Gemm(NamedTuple):
                 "SLICES": tile.slices,
                 "LOAD_WIDTH": self.load_width,
                 "STORE_WIDTH": 4 if self.aligned else 1,
-                "BLOCK_UNITS": _BLOCK_TERMS // tile.depth if blocked else 0,
+                "BLOCK_UNITS": _BLOCK_TERMS // tile.depth if self.blocked else 0,
             },
-            registers=0 if blocked else tile.registers,
+            registers=self.registers,
             arguments=arguments,
             grid=(self.groups * tile.items,),
             local=(tile.items,),

@@ -9,6 +9,7 @@ from convserve.engine.opencl.large import gemm
 from convserve.engine.opencl.large.gemm import Gemm, Tile
 from convserve.engine.opencl.large.sizes import (
     longest_sum,
+    output_arguments,
     output_options,
     planar,
     sizes_of,
@@ -20,7 +21,6 @@ from convserve.engine.opencl.launch import (
     OUTPUT,
     WEIGHT,
     Launch,
-    epilogue_arguments,
     scratch,
 )
 from convserve.engine.opencl.traits import Target
@@ -39,7 +39,8 @@ class Variant(NamedTuple):
 
 def _gemm(problem: Convolve, variant: Variant) -> Gemm:
     sizes = sizes_of(problem)
-    return Gemm(sizes, variant.tile, variant.fixed and sizes.plane % 4 == 0, variant.splits)
+    aligned = variant.fixed and sizes.plane % 4 == 0
+    return Gemm(sizes, variant.tile, aligned, longest_sum(problem), variant.splits)
 
 
 def _splits(problem: Convolve, tile: Tile, fixed: bool, device: Target) -> Iterator[Variant]:
@@ -93,14 +94,18 @@ class ImplicitGemm(Algorithm[Convolve, Variant, Target]):
 
     def plan(self, problem: Convolve, variant: Variant, device: Target) -> Recipe:
         product, splits = _gemm(problem, variant), variant.splits
-        sizes, epilogue = product.sizes, epilogue_arguments(problem)
+        sizes, epilogue = product.sizes, output_arguments(problem, device.traits)
         output = output_options(problem, device.traits)
         variable = variable_sizes(variant.fixed, device.traits)
-        options = {**output, **sizes.options(variable), "PARTIAL": int(splits > 1)}
+        options = {**output, **sizes.options(variable), "PARTIAL": int(splits > 1), "SPLITS": 1}
+        values = sizes.arguments(variable)
         if splits > 1:
-            options["DST_TYPE"] = "FLOAT32"
-        arguments = INPUT, WEIGHT, scratch(0) if splits > 1 else OUTPUT, *sizes, splits, *epilogue
-        multiply = product.launch(options, arguments, longest_sum(problem))
+            # The number of splits follows the image's size, so it is an argument too.
+            parameters = f"{options['SIZE_PARAMETERS']} int splits,"
+            options |= {"DST_TYPE": "FLOAT32", "SIZE_PARAMETERS": parameters, "SPLITS": "splits"}
+            values += (splits,)
+        arguments = INPUT, WEIGHT, scratch(0) if splits > 1 else OUTPUT, *values, *epilogue
+        multiply = product.launch(options, arguments)
         if splits == 1:
             return Recipe((multiply,))
         elements = math.prod(problem.output_shape)

@@ -34,15 +34,19 @@ class Patch(NamedTuple):
     x: Axis
     tile_rows: int
     tile_columns: int
-    image_rows: int  # the output's height, padded if tiles are not to cross into the next image
+    out_height: int
+    row_block: int  # images are padded to whole blocks; 1 lets tiles cross into the next image
 
     @classmethod
     def under(cls, sizes: Sizes, rows: int, columns: int, crossing: bool) -> "Patch":
         y = Axis.of(sizes.kernel_y, sizes.stride_y, sizes.dilation_y)
         x = Axis.of(sizes.kernel_x, sizes.stride_x, sizes.dilation_x)
         free = y.span <= y.step
-        height = sizes.out_height if crossing or free else round_up(sizes.out_height, rows)
-        return cls(y, x, rows, columns, height)
+        return cls(y, x, rows, columns, sizes.out_height, 1 if crossing or free else rows)
+
+    @property
+    def image_rows(self) -> int:
+        return round_up(self.out_height, self.row_block)
 
     @property
     def halo_rows(self) -> int:
@@ -84,6 +88,7 @@ class Patch(NamedTuple):
         options: dict[str, int | str] = {
             "TILE_ROWS": self.tile_rows,
             "TILE_COLUMNS": self.tile_columns,
+            "ROW_BLOCK": self.row_block,
             "PATCH_ROWS": self.rows,
             "PATCH_COLUMNS": self.columns,
             "HALO_ROWS": self.halo_rows,

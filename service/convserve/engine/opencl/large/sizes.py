@@ -4,7 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convserve.engine.opencl.launch import activation_arguments, form_options
+from convserve.engine.opencl.launch import (
+    Argument,
+    activation_arguments,
+    epilogue_arguments,
+    form_options,
+)
 from convserve.engine.opencl.traits import Traits
 from convserve.engine.problems import Convolve
 from convserve.model.conv import PADDING_MODES
@@ -53,7 +58,13 @@ class Sizes(NamedTuple):
     def options(self, variable: tuple[str, ...]) -> dict[str, int | str]:
         """Compiles in every size but those named."""
         fields = self._asdict().items()
-        return {"SIZES": ", ".join(name if name in variable else str(n) for name, n in fields)}
+        return {
+            "SIZES": ", ".join(name if name in variable else str(n) for name, n in fields),
+            "SIZE_PARAMETERS": " ".join(f"int {name}," for name in variable),
+        }
+
+    def arguments(self, variable: tuple[str, ...]) -> tuple[int, ...]:
+        return tuple(getattr(self, name) for name in variable)
 
 
 def sizes_of(problem: Convolve) -> Sizes:
@@ -93,6 +104,12 @@ def output_options(problem: Convolve, traits: Traits) -> dict[str, int | str]:
     alpha, beta = (f"as_float({bits:#x}u)" for bits in np.float32(limits).view(np.uint32))
     known = {"RESIDUAL": str(int(problem.residual)), "KNOWN_ACTIVATION": f"{kind}, {alpha}, {beta}"}
     return {**form_options(problem), **known}
+
+
+def output_arguments(problem: Convolve, traits: Traits) -> tuple[Argument, ...]:
+    """Only what is not compiled in: on NVIDIA, each argument adds to the time of a launch."""
+    arguments = epilogue_arguments(problem)
+    return arguments[: 1 + problem.residual] if traits.large else arguments
 
 
 def longest_sum(problem: Convolve) -> int:

@@ -10,13 +10,14 @@ from convserve.engine.algorithm import Algorithm, Recipe
 from convserve.engine.opencl.large.sizes import (
     Sizes,
     longest_sum,
+    output_arguments,
     output_options,
     planar,
     sizes_of,
     variable_sizes,
 )
 from convserve.engine.opencl.large.timing import Work, likeliest
-from convserve.engine.opencl.launch import INPUT, OUTPUT, WEIGHT, Launch, epilogue_arguments
+from convserve.engine.opencl.launch import INPUT, OUTPUT, WEIGHT, Launch
 from convserve.engine.opencl.traits import Target
 from convserve.engine.problems import Convolve
 from convserve.engine.tensors import ceil_div, round_up
@@ -162,7 +163,13 @@ class Stencil(Algorithm[Convolve, Block, Target]):
                 "STORE_WIDTH": geometry.store_width,
                 "LEAD": geometry.lead,
             },
-            arguments=(INPUT, WEIGHT, OUTPUT, *sizes, *epilogue_arguments(problem)),
+            arguments=(
+                INPUT,
+                WEIGHT,
+                OUTPUT,
+                *sizes.arguments(variable),
+                *output_arguments(problem, device.traits),
+            ),
             grid=(geometry.items,),
             local=(_ITEMS,),
             stage="direct",

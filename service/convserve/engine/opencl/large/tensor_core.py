@@ -6,7 +6,13 @@ from functools import partial
 import numpy as np
 
 from convserve.engine.algorithm import Algorithm, Recipe
-from convserve.engine.opencl.large.sizes import FLOAT_TYPES, IMAGE_FIELDS, output_options, sizes_of
+from convserve.engine.opencl.large.sizes import (
+    FLOAT_TYPES,
+    IMAGE_FIELDS,
+    output_arguments,
+    output_options,
+    sizes_of,
+)
 from convserve.engine.opencl.large.tensor_tiling import (
     GENERAL_WARPS,
     WARPS,
@@ -22,8 +28,6 @@ from convserve.engine.opencl.launch import (
     OUTPUT,
     WEIGHT,
     Launch,
-    epilogue_arguments,
-    packed,
 )
 from convserve.engine.opencl.traits import Target
 from convserve.engine.problems import Convolve
@@ -31,6 +35,8 @@ from convserve.engine.tensors import round_up
 from convserve.model.checks import Array
 
 _REFINEMENTS = 16
+# The driver reports 48 KiB, yet builds what the hardware has: at least this, since Ampere.
+_MOST_LOCAL_BYTES = 99 << 10
 _MOST_TAPS = 128  # they are unrolled
 _MOST_FAN_IN = 1 << 15  # the instruction truncates its sums, so their error grows with each term
 
@@ -70,7 +76,9 @@ def _general_variants(problem: Convolve, device: Target) -> Iterator[Variant]:
     for warps in GENERAL_WARPS:
         columns = 1 if sizes_of(problem).pointwise and not any(problem.pads) else 16
         depths = (Variant(warps, columns, chunks) for chunks in chunk_counts(problem, warps))
-        if fitting := next((it for it in depths if Tiling(problem, it).fits(device.traits)), None):
+        if fitting := next(
+            (it for it in depths if Tiling(problem, it).fits(device.traits.local_bytes)), None
+        ):
             yield fitting
 
 
@@ -103,7 +111,7 @@ class TensorCore(Algorithm[Convolve, Variant, Target]):
                 for chunks in chunk_counts(problem, warps)
                 for ahead in (3, 2)
             )
-            fitting = (it for it in shapes if Tiling(problem, it).fits(device.traits))
+            fitting = (it for it in shapes if Tiling(problem, it).fits(_MOST_LOCAL_BYTES))
             choices += likeliest(fitting, cost, 1)
         return likeliest(choices, cost, _REFINEMENTS)
 
@@ -126,7 +134,8 @@ class TensorCore(Algorithm[Convolve, Variant, Target]):
         words, scales = _operands(filters, problem.precision == "fp16")
         words = words.reshape(sizes.groups * outputs, sizes.taps, -1, 4)
         bias = np.pad(bias.reshape(sizes.groups, -1), [(0, 0), (0, outputs - sizes.outputs)])
-        return [_in_lane_order(words, pair_taps=variant.chunks == 1), bias, scales]
+        finish = np.stack([bias.reshape(-1, 16), scales.reshape(-1, 16)], axis=1)
+        return [_in_lane_order(words, pair_taps=variant.chunks == 1), finish]
 
     def growth(self, problem: Convolve, variant: Variant, device: Target) -> float:
         sizes = sizes_of(problem)
@@ -135,15 +144,14 @@ class TensorCore(Algorithm[Convolve, Variant, Target]):
 
     def plan(self, problem: Convolve, variant: Variant, device: Target) -> Recipe:
         tiling, warps = Tiling(problem, variant), variant.warps
-        sizes, image_rows = tiling.sizes, tiling.patch.image_rows
-        buffers = INPUT, WEIGHT, packed(2), OUTPUT
+        sizes, variable = tiling.sizes, () if variant.fixed else IMAGE_FIELDS
+        arguments = *sizes.arguments(variable), *output_arguments(problem, device.traits)
         launch = Launch(
             file="large/tensor_core",
             options={
                 **output_options(problem, device.traits),
-                **sizes.options(() if variant.fixed else IMAGE_FIELDS),
+                **sizes.options(variable),
                 **tiling.patch.options(tiling.neighbours),
-                "IMAGE_ROWS": image_rows if variant.fixed else "image_rows",
                 "HALF": int(problem.precision == "fp16"),
                 "KERNEL_Y": sizes.kernel_y,
                 "KERNEL_X": sizes.kernel_x,
@@ -155,10 +163,11 @@ class TensorCore(Algorithm[Convolve, Variant, Target]):
                 "CHUNKS": variant.chunks,
                 "STAGES": tiling.stages,
                 "AHEAD": tiling.ahead,
+                "FETCH_STEPS": tiling.fetch_steps,
                 "SHARERS": tiling.sharers,
             },
             registers=tiling.register_limit,
-            arguments=(*buffers, *sizes, image_rows, *epilogue_arguments(problem)),
+            arguments=(INPUT, WEIGHT, OUTPUT, *arguments),
             grid=(tiling.groups * warps.items,),
             local=(warps.items,),
             stage="gemm",

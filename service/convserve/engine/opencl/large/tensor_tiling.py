@@ -7,10 +7,10 @@ from typing import NamedTuple
 from convserve.engine.opencl.large.patch import Patch
 from convserve.engine.opencl.large.sizes import sizes_of
 from convserve.engine.opencl.large.timing import Work, register_limit
-from convserve.engine.opencl.traits import Traits
 from convserve.engine.problems import Convolve
 from convserve.engine.tensors import ceil_div
 
+_TURN_SLOTS = 136  # in which a warp turns its results
 _CYCLES_PER_PRODUCT = 1.7  # of one matrix instruction, on a whole compute unit
 
 
@@ -120,10 +120,17 @@ class Tiling:
         return self.sharers if self.channels_last else 1
 
     @property
+    def fetch_steps(self) -> int:
+        """With little arithmetic for each load, one burst of them holds up the weights."""
+        crowded = self.sizes.taps == 1 or self.variant.chunks == 1
+        return max(1, self.steps // 2) if crowded and not self.wide_loads else 1
+
+    @property
     def local_bytes(self) -> int:
         warps = self.variant.warps
         slots = min(self.stages, 2) * self.stage_chunks * self.patch.plane_slots(self.neighbours)
-        return 16 * max(slots, 2 * warps.blocks * warps.items if warps.slices > 1 else 0)
+        joining = 2 * warps.blocks * warps.items if warps.slices > 1 else 0
+        return 16 * max(slots, joining, warps.items // 32 * _TURN_SLOTS)
 
     @cached_property
     def registers(self) -> int:
@@ -134,14 +141,14 @@ class Tiling:
             words = words * self.problem.src.itemsize // 4
         fetched = chunks * words + 2 * chunks * self.sharers // self.stage_chunks
         summed = warps.blocks * (8 * warps.rows + 4 * self.ahead + 2) + warps.rows
-        return 34 + (summed + fetched if self.stages > 1 else max(summed, fetched))
+        return 30 + (summed + fetched if self.stages > 1 else max(summed, fetched))
 
     @property
     def register_limit(self) -> int:
         return register_limit(self.variant.warps.items, self.registers)
 
-    def fits(self, traits: Traits) -> bool:
-        return self.registers <= 255 and self.local_bytes <= traits.local_bytes
+    def fits(self, local_bytes: int) -> bool:
+        return self.registers <= 255 and self.local_bytes <= local_bytes
 
     @property
     def groups(self) -> int:

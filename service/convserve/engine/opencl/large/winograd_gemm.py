@@ -10,7 +10,7 @@ from convserve.engine.opencl.large import gemm
 from convserve.engine.opencl.large.gemm import Gemm, Tile
 from convserve.engine.opencl.large.sizes import (
     Sizes,
-    longest_sum,
+    output_arguments,
     output_options,
     planar,
     sizes_of,
@@ -18,11 +18,11 @@ from convserve.engine.opencl.large.sizes import (
 )
 from convserve.engine.opencl.large.timing import Work, likeliest
 from convserve.engine.opencl.launch import (
+    BIAS,
     INPUT,
     OUTPUT,
     WEIGHT,
     Launch,
-    epilogue_arguments,
     scratch,
 )
 from convserve.engine.opencl.traits import Target, Traits
@@ -31,6 +31,8 @@ from convserve.engine.tensors import ceil_div, round_up
 from convserve.model.checks import Array, Pair
 
 _MOST_POINTS = 8  # along one axis; more would need the points +-3, which lose two digits
+# The transforms magnify a sum's error: F(6, 3) over 512 terms comes within a sixth of the limit.
+_LONGEST_SUM = 256
 _ITEMS = 128
 _REFINEMENTS = 8
 _MOST_ELEMENTS = 2**31 - _ITEMS  # kernels index with an int
@@ -39,7 +41,9 @@ _PRODUCT_OPTIONS = {
     **dict.fromkeys(("SRC_LAYOUT", "DST_LAYOUT"), "NCHW"),
     **dict.fromkeys(("SRC_TYPE", "DST_TYPE"), "FLOAT32"),
     "RESIDUAL": "0",
+    "KNOWN_ACTIVATION": "0, 0, 0",
     "PARTIAL": "1",
+    "SPLITS": "1",
 }
 
 
@@ -131,7 +135,9 @@ class WinogradGemm(Algorithm[Convolve, Variant, Target]):
         points = product.groups // problem.groups
         weight_bytes = 4 * product.groups * product.inputs * product.outputs
         workspace = _workspace(product)
-        stages = [Gemm(product, variant.tile, True).work(sum(workspace) + weight_bytes)]
+        stages = [
+            Gemm(product, variant.tile, True, _LONGEST_SUM).work(sum(workspace) + weight_bytes)
+        ]
         for nbytes, tensor in zip(workspace, (problem.reads[0], problem.writes), strict=True):
             groups = ceil_div(nbytes, 4 * points * _ITEMS)
             busy, waiting = 20 * points, 1500 + 40 * points
@@ -157,7 +163,9 @@ class WinogradGemm(Algorithm[Convolve, Variant, Target]):
     def plan(self, problem: Convolve, variant: Variant, device: Target) -> Recipe:
         sizes, product = sizes_of(problem), _product_sizes(problem, variant.outputs)
         options = _transform_options(problem, variant, device.traits)
-        epilogue = epilogue_arguments(problem)
+        epilogue = output_arguments(problem, device.traits)
+        variable = variable_sizes(variant.fixed, device.traits)
+        values = sizes.arguments(variable)
         rows, columns = _points(problem, variant.outputs)
         source, destination = (
             Launch(
@@ -171,16 +179,14 @@ class WinogradGemm(Algorithm[Convolve, Variant, Target]):
                 operations=channels * product.pixels * rows * columns * (rows + columns),
             )
             for end, channels, arguments in (
-                ("source", problem.in_channels, (INPUT, scratch(0), *sizes)),
-                ("destination", problem.out_channels, (scratch(1), OUTPUT, *sizes, *epilogue)),
+                ("source", problem.in_channels, (INPUT, *values, scratch(0))),
+                ("destination", problem.out_channels, (scratch(1), OUTPUT, *values, *epilogue)),
             )
         )
         counts = "height", "out_height", "groups", "inputs", "outputs"
-        variable = tuple(it for it in variable_sizes(variant.fixed, device.traits) if it in counts)
-        multiply = Gemm(product, variant.tile, aligned=True).launch(
+        variable = tuple(it for it in variable if it in counts)
+        multiply = Gemm(product, variant.tile, True, _LONGEST_SUM).launch(
             {**_PRODUCT_OPTIONS, **product.options(variable)},
-            (scratch(0), WEIGHT, scratch(1), *product, 1, *epilogue),
-            # The transforms magnify the sum's error.
-            longest_sum(problem) // 8,
+            (scratch(0), WEIGHT, scratch(1), *product.arguments(variable), BIAS),
         )
         return Recipe((source, multiply, destination), _workspace(product))
