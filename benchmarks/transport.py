@@ -88,7 +88,7 @@ def resnet18(folder: Path) -> tuple[Path, np.ndarray]:
 
     from tests.support.networks import NETWORKS
 
-    onnx.save(NETWORKS["resnet18"](), folder / "resnet18.onnx")
+    onnx.save(NETWORKS["resnet18"](("batch", 3, 224, 224)), folder / "resnet18.onnx")
     x = np.random.default_rng(0).standard_normal((1, 3, 224, 224), np.float32)
     return folder / "resnet18.onnx", x
 

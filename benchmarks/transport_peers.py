@@ -89,7 +89,7 @@ def _onnxruntime_handler(model: str, threads: str):
     (wanted,) = session.get_inputs()
 
     def infer(request, context):
-        x = np.frombuffer(request, np.float32).reshape(wanted.shape)
+        x = np.frombuffer(request, np.float32).reshape(-1, *wanted.shape[1:])
         return session.run(None, {wanted.name: x})[0].tobytes()
 
     return infer

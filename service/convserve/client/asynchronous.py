@@ -105,7 +105,8 @@ class AsyncClient(Session):
 
     async def _perform(self, step: Rpc | float) -> object:
         if isinstance(step, float):
-            return await asyncio.sleep(step)
+            await asyncio.sleep(step)
+            return None
         call = self._begin(step.method, step.request, step.timeout)
         try:
             if step.on_reply is None:

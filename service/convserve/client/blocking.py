@@ -109,7 +109,8 @@ class Client(Session):
 
     def _perform(self, step: Rpc | float) -> object:
         if isinstance(step, float):
-            return time.sleep(step)
+            time.sleep(step)
+            return None
         try:
             result = self._begin(step.method, step.request, step.timeout)
         except grpc.RpcError as failed:

@@ -1,8 +1,11 @@
 """The client's methods that run a layer once."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from convserve.client import records
@@ -10,7 +13,7 @@ from convserve.client.exchange import Crop, Exchange, Inputs, Options, Out, Widt
 from convserve.client.records import Reply
 from convserve.client.regions import Regions
 from convserve.client.session import Deadline, Rpc, Session, Steps, ask, retrying
-from convserve.errors import FailedPrecondition, InvalidArgument
+from convserve.errors import FailedPrecondition, InvalidArgument, Unavailable
 from convserve.model.checks import Array
 from convserve.v1 import service_pb2 as pb
 from convserve.wire import payloads, tensors
@@ -19,7 +22,7 @@ from convserve.wire.failures import DestinationTooSmall
 
 Result = tuple[pb.RunResponse, dict[str, Array]]
 
-_MOST_PREFIXES = 256
+_MOST_DESCRIPTIONS = 256
 _FIRST_ROOM = 1 << 20  # for outputs in scratch, until the server says what they need
 
 
@@ -51,14 +54,18 @@ def run(
         name, layout, device, dtype, out, crop, frame_width, weight, bias, version, algorithm
     )
     deadline = self._deadline(timeout)
-    plain = self._regions is out is crop is frame_width is weight is bias is None
+    plain = crop is None and frame_width is None and weight is None and bias is None
     if plain and tensors.travels_as_it_is(x):
-        return retrying(partial(_send_plain, self._prefixes, x, options, deadline), deadline)
+        if self._regions is None and out is None:
+            return retrying(partial(_send_plain, self, x, options, deadline), deadline)
+        if self._regions is not None and isinstance(out, np.ndarray):
+            return _run_in_place(self, x, out, options, deadline)
     return _only_outputs(_call(self, x, options, deadline))
 
 
 def run_detailed(
     self: Session,
+    /,
     name: str,
     x: Inputs,
     *,
@@ -95,22 +102,49 @@ def _only_outputs(call: Steps[Result]) -> Steps[Any]:
     return records.lone_or_named(outputs)
 
 
-def _send_plain(
-    prefixes: dict[tuple[object, ...], bytes], x: Array, options: Options, deadline: Deadline
-) -> Steps[Any]:
+def _described(session: Session, key: tuple[object, ...], describe: Callable[[], bytes]) -> bytes:
     """Checking and describing a call takes as long as a small layer, so it is done once."""
-    key = options, x.shape, x.dtype
     try:
-        request = b"".join((prefixes[key], x))
+        return session._descriptions[key]
     except (KeyError, TypeError):  # an argument that cannot be hashed fails the checks
-        request = Exchange(x, options).encode()
-        if len(prefixes) >= _MOST_PREFIXES:
-            prefixes.clear()
-        prefixes[key] = request[: -x.nbytes]
+        description = describe()
+    if len(session._descriptions) >= _MOST_DESCRIPTIONS:
+        session._descriptions.clear()
+    session._descriptions[key] = description
+    return description
+
+
+def _send_plain(session: Session, x: Array, options: Options, deadline: Deadline) -> Steps[Any]:
+    key = options, x.shape, x.dtype
+    before = _described(session, key, lambda: Exchange(x, options).encode()[: -x.nbytes])
+    request = b"".join((before, x.data))
     data = yield Rpc("Run", request, deadline.left())
     response, payload = payloads.parse_response(pb.RunResponse, data, RESPONSE_PLACES)
     outputs = {it.name: output_view(it, payload(it.data)).copy() for it in response.outputs}
     return records.lone_or_named(outputs)
+
+
+def _run_in_place(
+    session: Session, x: Array, out: Array, options: Options, deadline: Deadline
+) -> Steps[Any]:
+    """The short way, if both arrays lie in shared memory. The long way explains any mismatch."""
+    regions = yield from reachable_regions(session, deadline)
+    assert regions is not None
+
+    def describe() -> bytes:
+        exchange = Exchange(x, options)
+        exchange.share_in_place(regions)
+        return exchange.encode()
+
+    with suppress(Unavailable, DestinationTooSmall):
+        spans = regions.span_of(x), regions.span_of(out)
+        if all(spans) and out.flags.writeable:
+            key = options._replace(out=None), x.shape, x.dtype, out.dtype, spans
+            data = yield Rpc("Run", _described(session, key, describe), deadline.left())
+            outputs = pb.RunResponse.FromString(data).outputs
+            if len(outputs) == 1 and tuple(outputs[0].shape) == out.shape:
+                return out
+    return (yield from _only_outputs(_call_shared(session, x, options, deadline)))
 
 
 def _send(exchange: Exchange, deadline: Deadline) -> Steps[Result]:

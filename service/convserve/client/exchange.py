@@ -71,10 +71,10 @@ class Exchange:
         """Refers to the arrays that already lie in shared memory."""
         for _, tensor, array in self._tensors:
             if span := regions.span_of(array):
-                tensor.shared.CopyFrom(span)
+                tensor.shared.CopyFrom(span.encode())
         for name, array in self._out.items():
             if span := regions.span_of(array):
-                self._request.destinations.add(name=name, span=span)
+                self._request.destinations.add(name=name, span=span.encode())
                 self._in_place.add(name)
 
     def share_the_rest(self, regions: Regions, room: int) -> Region | None:
@@ -86,9 +86,10 @@ class Exchange:
         self._scratch = scratch = regions.borrow(end + room)
         for (tensor, array), offset in zip(rest, offsets, strict=True):
             np.copyto(np.ndarray(array.shape, array.dtype, scratch, offset), array)
-            tensor.shared.CopyFrom(regions.span(scratch, offset, array.nbytes))
+            tensor.shared.CopyFrom(regions.span(scratch, offset, array.nbytes).encode())
         if not self.writes_in_place:
-            self._request.destinations.add(span=regions.span(scratch, end, len(scratch) - end))
+            rest_of_it = regions.span(scratch, end, len(scratch) - end)
+            self._request.destinations.add(span=rest_of_it.encode())
         return scratch
 
     @property

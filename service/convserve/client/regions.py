@@ -17,8 +17,9 @@ from numpy.typing import DTypeLike
 from convserve.errors import FailedPrecondition, ResourceExhausted, Unavailable, shown
 from convserve.model import checks
 from convserve.model.checks import Array
-from convserve.v1.tensor_pb2 import Attachment, Span
+from convserve.v1.tensor_pb2 import Attachment
 from convserve.wire import tensors
+from convserve.wire.calls import Span
 from convserve.wire.failures import decode_failure
 
 _ATTACH_SECONDS = 10.0
@@ -47,7 +48,7 @@ class Region(mmap.mmap):
         except (OSError, OverflowError) as error:
             raise ResourceExhausted(f"cannot make {size} bytes of shared memory: {error}") from None
         region._memfd = memfd
-        region._address = np.frombuffer(region, np.uint8).ctypes.data
+        region._address = _address_of(np.frombuffer(region, np.uint8))
         return region
 
     def __del__(self) -> None:
@@ -56,7 +57,7 @@ class Region(mmap.mmap):
             os.close(self._memfd)
 
     def offset_of(self, array: Array) -> int:
-        return int(array.ctypes.data) - self._address
+        return _address_of(array) - self._address
 
     def attach(self, path: str) -> str:
         """The region's id. It is attached again if the server has gone since."""
@@ -82,6 +83,11 @@ class Region(mmap.mmap):
         if self._link is not None:
             self._link.close()
             self._link = None
+
+
+def _address_of(array: Array) -> int:
+    address: int = array.__array_interface__["data"][0]
+    return address
 
 
 def _hand_over(link: socket.socket, path: str, memfd: int) -> str:
@@ -120,19 +126,20 @@ class Regions:
         kind = tensors.checked_dtype("dtype", dtype)
         return np.ndarray(lengths, kind, self._create(math.prod(lengths) * kind.itemsize))
 
-    def span_of(self, array: Array) -> Span | None:
+    def span_of(self, array: object) -> Span | None:
         """Where the array lies, if the server can use it in place."""
+        if not tensors.travels_as_it_is(array) or not array.flags.aligned:
+            return None
         owner: object = array
         while isinstance(owner, np.ndarray):
             owner = owner.base
-        in_place = array.flags.c_contiguous and array.flags.aligned
-        if not (in_place and isinstance(owner, Region) and owner in self._mine):
+        if not (isinstance(owner, Region) and owner in self._mine):
             return None
         return self.span(owner, owner.offset_of(array), array.nbytes)
 
     def span(self, region: Region, offset: int, length: int) -> Span:
         with self._lock:
-            return Span(region=region.attach(self.path), offset=offset, length=length)
+            return Span(region.attach(self.path), offset, length)
 
     def borrow(self, size: int) -> Region:
         """Scratch for one call. After a failure the server may still write to it: drop it."""

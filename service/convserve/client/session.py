@@ -84,7 +84,7 @@ class Session:
         self._channel: Any = None
         self._methods: dict[str, Any] = {}
         self._closed = False
-        self._prefixes: dict[tuple[object, ...], bytes] = {}
+        self._descriptions: dict[tuple[object, ...], bytes] = {}
         keep_freed_memory()
         self._connecting = threading.Lock()
 

@@ -1,6 +1,6 @@
 """Where one call's tensors lie: in its messages, or in spans of shared memory."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -9,9 +9,7 @@ from convserve.engine.tensors import Tensor
 from convserve.errors import FailedPrecondition, InvalidArgument, invalid, shown
 from convserve.model.checks import Array
 from convserve.server.shared_memory import SharedMemory
-from convserve.v1.service_pb2 import Destination
-from convserve.v1.tensor_pb2 import Span
-from convserve.wire.calls import packed_offsets
+from convserve.wire.calls import Span, packed_offsets
 from convserve.wire.failures import DestinationTooSmall
 
 
@@ -24,7 +22,7 @@ class _Use(NamedTuple):
 
 
 class CallMemory:
-    def __init__(self, memory: SharedMemory, destinations: Sequence[Destination]) -> None:
+    def __init__(self, memory: SharedMemory, destinations: Mapping[str, Span]) -> None:
         self.spans: dict[str, Span] = {}  # of the outputs that lie in shared memory
         self._memory = memory
         self._destinations = destinations
@@ -54,16 +52,16 @@ class CallMemory:
         return view
 
     def _place(self, outputs: Mapping[str, Tensor]) -> dict[str, memoryview]:
-        spans = {destination.name: destination.span for destination in self._destinations}
-        if len(spans) < len(self._destinations) or not spans.keys() <= {"", *outputs}:
-            given = [destination.name for destination in self._destinations]
-            expected = f"each at most once, and empty or one of {shown(list(outputs))}"
-            raise invalid("the list of the destinations' names", given, expected)
         placed: dict[str, memoryview] = {}
-        for name, span in spans.items():
-            names = [name] if name else [it for it in outputs if it not in spans]
-            field = f"the destination of {shown(names)}"
-            placed |= self._fill(field, span, {it: outputs[it] for it in names}) if names else {}
+        for name, span in self._destinations.items():
+            if name in outputs:
+                placed |= self._fill(f"the destination {shown(name)}", span, {name: outputs[name]})
+            elif name:
+                raise invalid(
+                    "a destination's name", name, f"none or one of {shown(list(outputs))}"
+                )
+            elif rest := {key: it for key, it in outputs.items() if key not in self._destinations}:
+                placed |= self._fill("the destination", span, rest)
         self._check_overlap()
         return placed
 
@@ -77,7 +75,7 @@ class CallMemory:
             raise error
         placed = {}
         for name, offset, size in zip(outputs, offsets, sizes, strict=True):
-            self.spans[name] = Span(region=span.region, offset=span.offset + offset, length=size)
+            self.spans[name] = Span(span.region, span.offset + offset, size)
             placed[name] = view[offset : offset + size]
         return placed
 

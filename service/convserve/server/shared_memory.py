@@ -15,7 +15,8 @@ from convserve.errors import Error, FailedPrecondition, InvalidArgument, Resourc
 from convserve.scheduling.tasks import Tasks
 from convserve.server.listeners import claim_socket
 from convserve.server.settings import Settings
-from convserve.v1.tensor_pb2 import Attachment, Span
+from convserve.v1.tensor_pb2 import Attachment
+from convserve.wire.calls import Span
 from convserve.wire.failures import encode_failure
 
 log = logging.getLogger(__name__)

@@ -3,7 +3,7 @@
 import itertools
 import math
 import struct
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -14,7 +14,8 @@ from convserve.model import checks
 from convserve.model.checks import Array, Shape
 from convserve.model.image import FrameMapping
 from convserve.v1 import service_pb2 as pb
-from convserve.v1.tensor_pb2 import Box, Span, Tensor
+from convserve.v1 import tensor_pb2
+from convserve.v1.tensor_pb2 import Box, Tensor
 from convserve.wire import payloads, tensors
 from convserve.wire.enums import LAYOUTS
 from convserve.wire.payloads import HEADER_BYTES, Buffer, Payload, Places
@@ -39,6 +40,22 @@ _PACKING = 64
 _MOST_REMEMBERED = 256
 _PHASES = struct.Struct("<" + "Bd" * 6)
 _PHASES_HEADER = payloads.header(pb.RunResponse.PHASES_FIELD_NUMBER, _PHASES.size)
+
+
+class Span(NamedTuple):
+    """The message of that name, quicker to read and usable as a key."""
+
+    region: str
+    offset: int
+    length: int
+
+    @classmethod
+    def decode(cls, message: tensor_pb2.Span) -> "Span":
+        return cls(message.region, message.offset, message.length)
+
+    def encode(self) -> tensor_pb2.Span:
+        return tensor_pb2.Span(region=self.region, offset=self.offset, length=self.length)
+
 
 # From a field's name, its span and the size of one value to the bytes.
 ReadShared = Callable[[str, Span, int], Buffer]
@@ -69,7 +86,7 @@ class Request(NamedTuple):
     inputs: Mapping[str, Source]
     weight: Source | None
     bias: Source | None
-    destinations: Sequence[pb.Destination]
+    destinations: Mapping[str, Span]
     layout: str
     options: Mapping[str, Any]  # the rest, as the runner's keyword arguments
 
@@ -89,12 +106,15 @@ def decode_request(request: pb.RunRequest) -> Request:
     layouts = {LAYOUTS.word("layout", it.layout) for it in request.inputs if it.layout} or {"nchw"}
     if len(layouts) > 1:
         raise invalid("the list of the inputs' layouts", sorted(layouts), "the same for all")
+    destinations = {it.name: Span.decode(it.span) for it in request.destinations}
+    if len(destinations) < len(request.destinations):
+        raise InvalidArgument("two destinations have the same name.")
     return Request(
         request.name,
         inputs,
         _source("weight", request.weight) if request.HasField("weight") else None,
         _source("bias", request.bias) if request.HasField("bias") else None,
-        list(request.destinations),
+        destinations,
         layouts.pop(),
         {
             "version": request.version,
@@ -113,7 +133,7 @@ def _source(field: str, tensor: Tensor) -> Source:
         field,
         tensors.checked_shape(field, tensor.shape),
         tensors.call_dtype(f"{field}.dtype", tensor.dtype),
-        tensor.shared if tensor.HasField("shared") else tensor.data,
+        Span.decode(tensor.shared) if tensor.HasField("shared") else tensor.data,
     )
 
 
@@ -162,8 +182,7 @@ def encode_outputs(
     pieces: list[Any] = []
     for name, array in outputs.items():
         span = spans.get(name)
-        place = span.SerializeToString() if span else None
-        before = _before_output(name, array.shape, array.dtype, layout, place, at % ALIGNMENT)
+        before = _before_output(name, array.shape, array.dtype, layout, span, at % ALIGNMENT)
         pieces += (before,) if span else (before, array)
         at += len(before) + (0 if span else array.nbytes)
     payloads.check_length(at)
@@ -172,14 +191,14 @@ def encode_outputs(
 
 @lru_cache(_MOST_REMEMBERED)
 def _before_output(
-    name: str, shape: Shape, dtype: np.dtype[Any], layout: str, span: bytes | None, at: int
+    name: str, shape: Shape, dtype: np.dtype[Any], layout: str, span: Span | None, at: int
 ) -> bytes:
     tensor = Tensor(
         name=name,
         shape=shape,
         dtype=tensors.DTYPE_NUMBERS[dtype],
         layout=LAYOUTS.number("layout", layout),
-        shared=None if span is None else Span.FromString(span),
+        shared=span.encode() if span else None,
     )
     nbytes = math.prod(shape) * dtype.itemsize
     return tensors.before_data(pb.RunResponse.OUTPUTS_FIELD_NUMBER, tensor, nbytes, at)

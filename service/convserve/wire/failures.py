@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import grpc
 from google.protobuf.message import DecodeError
-from google.rpc import error_details_pb2, status_pb2
+from google.rpc import error_details_pb2, status_pb2  # type: ignore[import-untyped]
 
 from convserve.errors import Code, Error, error_for
 from convserve.v1.tensor_pb2 import Failure

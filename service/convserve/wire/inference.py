@@ -27,7 +27,7 @@ _MESSAGES: dict[str, Any] = GetMessages(_FILES.file, _POOL)
 SERVICE = _POOL.FindServiceByName("inference.GRPCInferenceService")
 
 # Each datatype's dtype, and its field of InferTensorContents.
-_DATATYPES = {
+_DATATYPES: dict[str, tuple[np.dtype[Any], str | None]] = {
     "FP32": (np.dtype("float32"), "fp32_contents"),
     "FP16": (np.dtype("float16"), None),
     "UINT8": (np.dtype("uint8"), "uint_contents"),
