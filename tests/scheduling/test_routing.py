@@ -1,10 +1,14 @@
 import asyncio
 import time
+from functools import partial
 
 import pytest
 
+from convserve.engine.devices import default_cache_dir
 from convserve.errors import DeviceFault, FailedPrecondition, InvalidArgument
+from convserve.scheduling.survey import open_surveyed
 from convserve.server.liveness import Liveness
+from tests.support.devices import open_test_device
 from tests.support.filters import assert_result, small_input, small_layer
 from tests.support.puppets import Hold, on_loop, rig, until
 
@@ -119,6 +123,24 @@ async def test_a_fault_moves_calls_to_the_cpu_until_a_probe_passes(tmp_path, cap
         await until_on_gpu(box, "free")
         assert_result((await box.run("tied", X)).outputs["output"], small_layer(), X)
         assert station.faults == 1 and gpu.openings >= 3
+
+
+@on_loop
+async def test_a_real_driver_is_opened_afresh_after_a_fault(tmp_path, opencl, monkeypatch):
+    info = open_test_device("opencl").info
+    async with rig(tmp_path) as box:
+        box.core.add_device(info, partial(open_surveyed, info, default_cache_dir()), routed=False)
+        await box.register("edges", small_layer(), policy=opencl)
+        await box.run("edges", X)
+        station = box.station(opencl)
+        spoilt = station.pool.device
+        (execution,) = box.core.plans.entries()[0].placements[station].executions.values()
+        with monkeypatch.context() as patch, pytest.raises(DeviceFault):
+            patch.setattr(type(execution), "run", fault)
+            await box.run("edges", X)
+        await until(lambda: station.pool)
+        assert station.pool.device is not spoilt
+        assert_result((await box.run("edges", X)).outputs["output"], small_layer(), X)
 
 
 @on_loop

@@ -44,6 +44,7 @@ def test_every_setting_has_a_flag_a_variable_and_a_line_in_the_docs():
 
 def test_flags_and_variables_give_the_same_settings(parse):
     assert parse() == Settings()
+    assert parse("--data-dir=~/layers").data_dir == Path.home() / "layers"
     expected = Settings(
         listen=("[::1]:1", "unix:/run/c.sock"),
         cpu_cores=frozenset({0, 4, 5}),
@@ -77,6 +78,7 @@ def test_flags_and_variables_give_the_same_settings(parse):
         "--memory-budget 0",
         "--max-message-bytes 2G",
         "--max-operations many",
+        "--max-operations inf",
         "--cpu-cores 5-4",
         "--socket-mode 999",
         "--tune-share 50",

@@ -131,6 +131,16 @@ def test_without_opencl_it_says_why_and_can_be_told_not_to_start(tmp_path):
     assert devices.notes[0] in refusal(tmp_path, env={**env, "CONVSERVE_REQUIRE_DEVICE": "gpu"})
 
 
+def test_the_operator_can_put_any_opencl_runtime_in_the_rotation(tmp_path, opencl):
+    flags = "--devices", "opencl", "--require-device", opencl
+    with running_server(tmp_path, *flags) as server, server.client() as client:
+        client.register("edges", small_layer(), policy="prefer-gpu")
+        assert client.run_detailed("edges", X).device == "cpu"
+        eventually(lambda: client.run_detailed("edges", X).device == opencl)
+        assert_result(client.run("edges", X), small_layer(), X)
+        assert server.metrics().total("convserve_kernel_duration_seconds_sum", device=opencl) > 0
+
+
 def test_a_full_disk_fails_that_registration_alone(tmp_path):
     with running_server(tmp_path, *CPU, "--no-metrics") as server, server.client() as client:
         client.register("edges", small_layer())

@@ -123,11 +123,18 @@ class Rig:
         return len(self.station(device).pool.waiting())
 
 
-@asynccontextmanager
-async def rig(folder, **settings):
+def on_puppet_cpu(build, folder, **settings):
+    """A Core or a Server, and its CPU's strings."""
     cpu = Strings("cpu")
     with mock.patch("convserve.server.core.open_cpu", lambda *asked: cpu.open(asked[-1])):
-        core = Core(Settings(data_dir=folder / "data", cache_dir=folder / "cache", **settings))
+        return build(
+            Settings(data_dir=folder / "data", cache_dir=folder / "cache", **settings)
+        ), cpu
+
+
+@asynccontextmanager
+async def rig(folder, **settings):
+    core, cpu = on_puppet_cpu(Core, folder, **settings)
     core.store.create()
     core.router.surveyed.set()
     await core.router.cpu.open()

@@ -31,6 +31,15 @@ def eventually(condition, what="the condition"):
     return value
 
 
+def http_get(address, path):
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    try:
+        with direct.open(f"http://{address}{path}", timeout=PATIENCE) as page:
+            return page.status, page.read().decode()
+    except urllib.error.HTTPError as error:
+        return error.code, error.read().decode()
+
+
 class Samples:
     """One scrape."""
 
@@ -93,12 +102,7 @@ class ServerProcess:
 
     def get(self, path):
         """The status and body of a page on the metrics port."""
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        try:
-            with direct.open(f"http://{self.metrics_address}{path}", timeout=PATIENCE) as page:
-                return page.status, page.read().decode()
-        except urllib.error.HTTPError as error:
-            return error.code, error.read().decode()
+        return http_get(self.metrics_address, path)
 
     def metrics(self):
         return Samples(self.get("/metrics")[1])

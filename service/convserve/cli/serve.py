@@ -24,7 +24,9 @@ def _size(text: str) -> int:
 
 
 def _count(text: str) -> int:
-    return int(float(text)) if float(text) < 1e30 else 10**30
+    if not re.fullmatch(r"[0-9]+(\.[0-9]+)?(e\+?[0-9]{1,2})?", text.strip(), re.IGNORECASE):
+        raise typer.BadParameter(f"{text!r} is not a number such as 5000000 or 2e12.")
+    return int(Decimal(text))
 
 
 def _cores(text: str) -> frozenset[int]:
@@ -182,7 +184,8 @@ def serve(
     given = {name: value for name, value in locals().items() if value not in (None, [])}
     del given["log_level"]
     lists = {name: tuple(value) for name, value in given.items() if isinstance(value, list)}
-    _run(Settings(**{**given, **lists}), log_level)
+    paths = {name: value.expanduser() for name, value in given.items() if isinstance(value, Path)}
+    _run(Settings(**{**given, **lists, **paths}), log_level)
 
 
 def _run(settings: Settings, log_level: str) -> None:

@@ -49,8 +49,11 @@ class Placement:
         self.total_seconds += seconds
         if timings.kernels:
             self.kernel_seconds = timings.kernels
-        if self.runs < SETTLED_RUNS:
+        if self.runs == 1:
             self.seconds, self.compute_seconds = seconds, timings.compute
+        elif self.runs <= SETTLED_RUNS:
+            self.seconds = min(self.seconds, seconds)
+            self.compute_seconds = min(self.compute_seconds, timings.compute)
         else:
             self.seconds = _blend(self.seconds, seconds)
             self.compute_seconds = _blend(self.compute_seconds, timings.compute)

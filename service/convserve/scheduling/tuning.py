@@ -92,7 +92,7 @@ class Tuning:
             worked = monotonic() - resumed
             self.seconds[station.name] += worked
             tell(loop, progress, done, total)
-            if stop.wait(worked * (1 - share) / share):
+            if stop.wait(min(worked * (1 - share) / share, threading.TIMEOUT_MAX)):
                 raise Cancelled("tuning was stopped.")
             resumed = monotonic()
 

@@ -1,12 +1,13 @@
 """Which of the box's OpenCL devices a server uses."""
 
 import logging
+import re
 from collections.abc import Sequence
 from functools import partial
 
 from convserve.engine.device import DeviceInfo
 from convserve.engine.devices import checked_device_name
-from convserve.errors import FailedPrecondition, InvalidArgument, invalid
+from convserve.errors import FailedPrecondition, invalid
 from convserve.scheduling.survey import Survey, open_surveyed, survey
 from convserve.server.core import Core
 from convserve.server.settings import Settings
@@ -17,11 +18,9 @@ log = logging.getLogger(__name__)
 def check_device_names(settings: Settings) -> None:
     for name in settings.devices:
         checked_device_name(name)
-    for name in set(settings.require_device) - {"gpu"}:
-        try:
-            checked_device_name(name.replace("auto", "?"))
-        except InvalidArgument:
-            raise invalid("--require-device", name, "gpu, cpu, opencl or opencl:N") from None
+    for name in settings.require_device:
+        if not re.fullmatch(r"gpu|cpu|opencl(:[0-9]+)?", name):
+            raise invalid("--require-device", name, "gpu, cpu, opencl or opencl:N")
 
 
 async def add_opencl_devices(core: Core) -> None:
