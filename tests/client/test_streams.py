@@ -8,7 +8,7 @@ import pytest
 import convserve as cs
 from convserve import errors
 from convserve.client import Frame
-from tests.support.server import PATIENCE, eventually
+from tests.support.server import PATIENCE, eventually, running_server
 
 
 def frame(value):
@@ -110,3 +110,22 @@ def test_frames_and_results_in_shared_memory(server):
         results = list(client.stream("identity", (Frame(x[n], out=y[n]) for n in range(10))))
     assert np.array_equal(x, y)
     assert all(np.shares_memory(it.output, y) for it in results)
+
+
+def test_a_refusal_that_arrives_during_a_write_keeps_its_status(tmp_path):
+    (tmp_path / "tokens").write_text("run " + "a" * 32)
+    large = np.ones((1, 1, 1500, 1500), np.float32)
+    layer = cs.Conv2d(large)
+
+    async def be_refused(address):
+        async with cs.AsyncClient(address) as client:
+            for _ in range(10):
+                with pytest.raises(errors.Unauthenticated):
+                    await anext(client.stream("any", itertools.repeat(large)))
+                with pytest.raises(errors.Unauthenticated):
+                    await client.register("any", layer)
+
+    with running_server(
+        tmp_path, "--devices", "cpu", "--token-file", tmp_path / "tokens"
+    ) as server:
+        asyncio.run(be_refused(server.address))

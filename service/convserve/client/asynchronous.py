@@ -1,16 +1,21 @@
-"""The client whose methods are awaited."""
+"""The client whose methods are awaited.
+
+Calls that stream their requests use gRPC's blocking API on a thread. grpc.aio reports INTERNAL
+in place of the server's status whenever that arrives during a write.
+"""
 
 import asyncio
 import functools
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Coroutine, Iterable
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
+from queue import SimpleQueue
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 import grpc
 
 from convserve.client import calls, layers
 from convserve.client.exchange import Inputs
-from convserve.client.session import Deadline, Rpc, Session, Steps
+from convserve.client.session import Deadline, Rpc, Session, Steps, replies_of
 from convserve.client.streams import Conversation, Frame, FrameResult, converse
 from convserve.errors import Error
 from convserve.wire.failures import error_of
@@ -53,41 +58,38 @@ class AsyncClient(Session):
     ) -> AsyncIterator[FrameResult]:
         """As `Client.stream`, for `async for`. `frames` may be asynchronous too."""
         deadline = Deadline(timeout)
-        outgoing: asyncio.Queue[bytes | None] = asyncio.Queue()
-        steps = converse(self, name, keep, options, outgoing.put_nowait, deadline)
-        conversation = await self._drive(steps)
+        outgoing: SimpleQueue[bytes | None] = SimpleQueue()
+        conversation = await self._drive(
+            converse(self, name, keep, options, outgoing.put, deadline)
+        )
         room = asyncio.Semaphore(conversation.window - 1)
-        call = self._begin("RunStream", None, deadline.left())
-        helpers = asyncio.gather(_write(call, outgoing), _draw(frames, conversation, room))
+        call = self._start(grpc, "RunStream", iter(outgoing.get, None), deadline.left())
+        drawing = asyncio.create_task(_draw(frames, conversation, room))
+        # A thread of its own, since idle streams would use up the loop's.
+        loop, reader, replies = asyncio.get_running_loop(), ThreadPoolExecutor(1), replies_of(call)
         try:
-            async for reply in call:
+            while (reply := await loop.run_in_executor(reader, next, replies, None)) is not None:
                 result = conversation.decode(reply)
                 room.release()
                 yield result
-        except grpc.RpcError as failed:
-            raise error_of(failed) from None
         finally:
             call.cancel()
-            helpers.cancel()
-            await asyncio.gather(helpers, return_exceptions=True)
+            drawing.cancel()
+            outgoing.put(None)
+            reader.shutdown(wait=False)
         conversation.finish()
 
     async def close(self) -> None:
         """Cancels the calls in flight and releases shared memory."""
-        self._release()
-        if self._channel is not None:
-            await self._channel.close()
+        self._close_blocking_parts()
+        if grpc.aio in self._channels:
+            await self._channels[grpc.aio].close()
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
-
-    def _begin(self, method: str, request: object, timeout: float | None) -> Any:
-        if method not in self._methods:
-            self._connect(grpc.aio)
-        return self._start(method, request, timeout)
 
     async def _drive(self, steps: Steps[T]) -> T:
         try:
@@ -107,8 +109,11 @@ class AsyncClient(Session):
         if isinstance(step, float):
             await asyncio.sleep(step)
             return None
-        call = self._begin(step.method, step.request, step.timeout)
+        uploads = not isinstance(step.request, bytes)
+        call = self._start(grpc if uploads else grpc.aio, step.method, step.request, step.timeout)
         try:
+            if uploads:
+                return await asyncio.to_thread(call.result)
             if step.on_reply is None:
                 return await call
             async for reply in call:
@@ -134,11 +139,3 @@ async def _draw(frames: Frames, conversation: Conversation, room: asyncio.Semaph
         async for frame in _each(frames):
             conversation.offer(frame)
             await (room.acquire() if conversation.keeps_all else asyncio.sleep(0))
-
-
-async def _write(call: Any, outgoing: asyncio.Queue[bytes | None]) -> None:
-    """A failed write means that the call has ended, and the reader is told why."""
-    with suppress(grpc.RpcError, asyncio.InvalidStateError):
-        while (request := await outgoing.get()) is not None:
-            await call.write(request)
-        await call.done_writing()

@@ -11,7 +11,7 @@ import grpc
 
 from convserve.client import calls, layers
 from convserve.client.exchange import Inputs
-from convserve.client.session import Deadline, Rpc, Session, Steps
+from convserve.client.session import Deadline, Rpc, Session, Steps, replies_of
 from convserve.client.streams import Conversation, Frame, FrameResult, converse
 from convserve.errors import Error
 from convserve.wire.failures import error_of
@@ -60,10 +60,10 @@ class Client(Session):
         outgoing: SimpleQueue[bytes | None] = SimpleQueue()
         conversation = self._drive(converse(self, name, keep, options, outgoing.put, deadline))
         room = threading.Semaphore(conversation.window - 1)
-        call = self._begin("RunStream", iter(outgoing.get, None), deadline.left())
+        call = self._start(grpc, "RunStream", iter(outgoing.get, None), deadline.left())
         threading.Thread(target=_draw, args=(frames, conversation, room), daemon=True).start()
         try:
-            for reply in _replies(call):
+            for reply in replies_of(call):
                 result = conversation.decode(reply)
                 room.release()
                 yield result
@@ -76,22 +76,13 @@ class Client(Session):
 
     def close(self) -> None:
         """Cancels the calls in flight and releases shared memory."""
-        with self._connecting:
-            self._release()
-        if self._channel is not None:
-            self._channel.close()
+        self._close_blocking_parts()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-    def _begin(self, method: str, request: object, timeout: float | None) -> Any:
-        if method not in self._methods:
-            with self._connecting:
-                self._connect(grpc)
-        return self._start(method, request, timeout)
 
     def _drive(self, steps: Steps[T]) -> T:
         try:
@@ -111,23 +102,16 @@ class Client(Session):
         if isinstance(step, float):
             time.sleep(step)
             return None
+        method, request, timeout, on_reply = step
         try:
-            result = self._begin(step.method, step.request, step.timeout)
+            started = self._start(grpc, method, request, timeout)
+            if on_reply is None:
+                return started if isinstance(request, bytes) else started.result()
         except grpc.RpcError as failed:
             raise error_of(failed) from None
-        if step.on_reply is not None:
-            for reply in _replies(result):
-                step.on_reply(reply)
-        return result
-
-
-def _replies(call: Any) -> Iterator[bytes]:
-    try:
-        yield from call
-    except grpc.RpcError as failed:
-        raise error_of(failed) from None
-    finally:
-        call.cancel()
+        for reply in replies_of(started):
+            on_reply(reply)
+        return None
 
 
 def _draw(

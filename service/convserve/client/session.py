@@ -10,15 +10,23 @@ import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
+import grpc
 from google.protobuf.message import Message
 from numpy.typing import DTypeLike
 
 from convserve.client.endpoint import FilePath, endpoint_of, tls_credentials, token_metadata
 from convserve.client.regions import Regions
-from convserve.errors import FailedPrecondition, InvalidArgument, Unavailable, invalid
+from convserve.errors import (
+    DeadlineExceeded,
+    FailedPrecondition,
+    InvalidArgument,
+    Unavailable,
+    invalid,
+)
 from convserve.model import checks
 from convserve.model.checks import Array
 from convserve.v1 import service_pb2 as pb
+from convserve.wire.failures import error_of
 from convserve.wire.heap import keep_freed_memory
 
 T = TypeVar("T")
@@ -81,12 +89,12 @@ class Session:
             if not isinstance(address, str) and len(address) > 1:
                 raise InvalidArgument("shared_memory needs one address: a region has one server.")
             self._regions = Regions("" if shared_memory is True else os.fspath(shared_memory))
-        self._channel: Any = None
+        self._channels: dict[Any, Any] = {}
         self._methods: dict[str, Any] = {}
         self._closed = False
         self._descriptions: dict[tuple[object, ...], bytes] = {}
         keep_freed_memory()
-        self._connecting = threading.Lock()
+        self._lock = threading.Lock()
 
     def empty(self, shape: int | Sequence[int], dtype: DTypeLike = "float32") -> Array:
         """An array in shared memory. As an input or as `out`, it and its slices are not copied."""
@@ -94,28 +102,49 @@ class Session:
             raise FailedPrecondition("empty() needs a client made with shared_memory=True.")
         return self._regions.empty(shape, dtype)
 
-    def _connect(self, api: Any) -> None:
-        if self._closed or self._channel is not None:
-            return
-        self._channel = self._endpoint.open(api)
-        for method in _SERVICE.methods:
-            sides = (method.client_streaming, method.server_streaming)
-            kind = "_".join("stream" if streams else "unary" for streams in sides)
-            path = f"/{_SERVICE.full_name}/{method.name}"
-            self._methods[method.name] = getattr(self._channel, kind)(path, _registered_method=True)
+    def _start(self, api: Any, method: str, request: object, timeout: float | None) -> Any:
+        """A call through `api`, which is `grpc` or `grpc.aio`. An upload gives a future."""
+        if timeout == 0:  # gRPC rounds a deadline up, and a small call may fit into that
+            raise DeadlineExceeded("the deadline had passed before the call was sent.")
+        start = self._methods.get(method) or self._bind(api, method)
+        return start(request, timeout=timeout, metadata=self._metadata)
 
-    def _start(self, method: str, request: object, timeout: float | None) -> Any:
-        if self._closed:
-            raise FailedPrecondition("the client is closed.")
-        return self._methods[method](request, timeout=timeout, metadata=self._metadata)
+    def _bind(self, api: Any, method: str) -> Any:
+        described = _SERVICE.methods_by_name[method]
+        sides = (described.client_streaming, described.server_streaming)
+        kind = "_".join("stream" if streams else "unary" for streams in sides)
+        with self._lock:
+            if self._closed:
+                raise FailedPrecondition("the client is closed.")
+            if api not in self._channels:
+                self._channels[api] = self._endpoint.open(api)
+            path = f"/{_SERVICE.full_name}/{method}"
+            start = getattr(self._channels[api], kind)(path, _registered_method=True)
+            return self._methods.setdefault(
+                method, start.future if kind == "stream_unary" else start
+            )
 
-    def _release(self) -> None:
-        self._closed = True
+    def _close_blocking_parts(self) -> None:
+        with self._lock:
+            self._closed = True
+            self._methods.clear()
+        if grpc in self._channels:
+            self._channels[grpc].close()
         if self._regions is not None:
             self._regions.close()
 
     def _deadline(self, timeout: float | None) -> Deadline:
         return Deadline(self._timeout if timeout is None else timeout)
+
+
+def replies_of(call: Any) -> Iterator[bytes]:
+    """Of a blocking call that streams them. Leaving early cancels it."""
+    try:
+        yield from call
+    except grpc.RpcError as failed:
+        raise error_of(failed) from None
+    finally:
+        call.cancel()
 
 
 def retrying(attempt: Callable[[], Steps[T]], deadline: Deadline) -> Steps[T]:
