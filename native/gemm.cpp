@@ -13,7 +13,7 @@ namespace convserve::CONVSERVE_ISA {
 namespace {
 
 // Depth blocks are summed in sections of this many, so that no running sum is long.
-constexpr Int kSectionBlocks = 128;
+constexpr Int kSectionBlocks = 64;
 
 class Block {
  public:
@@ -30,7 +30,7 @@ class Block {
   }
 
   void run() {
-    const Int step = depth_block(depth_), section = step * kSectionBlocks;
+    const Int step = depth_block(depth_, a_.deepest_block), section = step * kSectionBlocks;
     float* later_sums = sums_ + pixels_.count * a_.sum_stride;
     for (Int first = 0; first < depth_; first += section) {
       for (Int k = first; k < min(depth_, first + section); k += step) {

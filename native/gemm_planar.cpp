@@ -16,7 +16,7 @@ struct Arguments {
   const float* weight;
   const float* bias;
   Epilogue epilogue;
-  Int blocks, chunks, stride;
+  Int blocks, chunks, deepest_block, stride;
 };
 
 // One tap's pixels in a row, for several channels.
@@ -85,11 +85,11 @@ class Block {
         pixels_.count % kHalfPanel ? pixels_.count / kPanel * kPanel : pixels_.count;
     direct_ = a_.epilogue.is_plain() ? fitting : 0;
     windows_ = task.scratch;
-    sums_ = windows_ + min(depth_, kDepthBlock) * a_.stride;
+    sums_ = windows_ + min(depth_, a_.deepest_block) * a_.stride;
   }
 
   void run() {
-    const Int step = depth_block(depth_);
+    const Int step = depth_block(depth_, a_.deepest_block);
     for (Int k = 0; k < depth_; k += step) {
       const Span depth{k, min(step, depth_ - k)};
       with_items(a_.src.data, a_.src.dtype,

@@ -22,7 +22,7 @@ class Block {
 
   void run() const {
     start_with_bias();
-    const Int step = depth_block(g_.channels);
+    const Int step = depth_block(g_.channels, a_.deepest_block);
     for (Int tap = 0; tap < g_.y.taps * g_.x.taps; ++tap) {
       for (Int channel = 0; channel < g_.channels; channel += step) {
         const Int count = min(step, g_.channels - channel);

@@ -12,11 +12,8 @@ inline constexpr int kTileRows = kLaneFma ? 5 : kRegisters == 32 ? 8 : 6;
 inline constexpr int kPanel = kTileVectors * kLanes;
 inline constexpr int kHalfPanel = kPanel / 2;
 
-// A panel this deep stays in L1, and a sum this long keeps fp32-strict's accuracy.
-inline constexpr Int kDepthBlock = 256;
-
-// Equal blocks, none deeper than `most`.
-inline Int depth_block(Int depth, Int most = kDepthBlock) {
+// Equal blocks, none deeper than `most`, which is a multiple of 16.
+inline Int depth_block(Int depth, Int most) {
   return round_up(ceil_div(depth, ceil_div(depth, most)), 16);
 }
 

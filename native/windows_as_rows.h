@@ -13,6 +13,7 @@ struct GemmArguments {
   const float* bias;
   Epilogue epilogue;
   Int blocks, chunks;
+  Int deepest_block;
   Int window_stride;  // 0 to read the input in place
   Int sum_stride;     // 0 to sum in the output
 };

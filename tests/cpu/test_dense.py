@@ -128,6 +128,16 @@ def test_a_million_equal_terms_meet_the_strict_bound():
         assert trial.check(candidate).error <= 0.7 * TOLERANCES["fp32-strict"].share_of_scale
 
 
+@pytest.mark.parametrize("channels", [256, 6144])
+def test_terms_too_small_for_a_running_sum_meet_the_strict_bound(channels):
+    problem = conv_problem((1, channels, 1, 3), 1, (1, 1), "fp32-strict")
+    weight = np.full(problem.weight_shape, 0.99 * 2.0**-24)
+    weight[0, 0] = 1
+    trial = trial_on(cpu(), problem, np.ones(problem.input_shape), weight)
+    for candidate in one_each(dense(cpu(), problem)):
+        assert trial.check(candidate).error <= TOLERANCES["fp32-strict"].share_of_scale
+
+
 @pytest.mark.parametrize("spread", [0.0, 0.1], ids=["equal", "similar"])
 @pytest.mark.parametrize(("kernel", "stride"), [((3, 3), 1), ((3, 3), 2), ((5, 5), 1), ((1, 7), 1)])
 def test_winograd_meets_the_contract_when_all_channels_are_alike(kernel, stride, spread):

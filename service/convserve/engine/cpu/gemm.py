@@ -25,7 +25,9 @@ from convserve.engine.problems import Convolve
 from convserve.engine.tensors import Form, ceil_div, round_up
 from convserve.model.checks import Array
 
-_SECTION_DEPTH = 120 * DEPTH_BLOCK  # past this the kernel may sum in sections, in scratch
+_SECTION_BLOCKS = 64  # as in native/gemm.cpp; more blocks are summed in sections, in scratch
+# A term is rounded at most 96 + 64 times in a section, and 160 / 2^24 is under the bound of 1e-5.
+_STRICT_DEPTH_BLOCK = 96
 _NHWC = Form("nhwc")
 
 TASK_CYCLES = 200
@@ -55,6 +57,14 @@ def flattened(problem: Convolve) -> Convolve:
         inputs=((*problem.input_shape[:2], *row),),
         output_shape=(*problem.output_shape[:2], *row),
     )
+
+
+def deepest_block(problem: Convolve) -> int:
+    return _STRICT_DEPTH_BLOCK if problem.precision == "fp32-strict" else DEPTH_BLOCK
+
+
+def is_one_section(problem: Convolve) -> bool:
+    return problem.fan_in <= _SECTION_BLOCKS * deepest_block(problem)
 
 
 def has_plain_epilogue(problem: Convolve) -> bool:
@@ -97,8 +107,8 @@ def _share_along(size: int, outputs: int, taps: int, stride: int, dilation: int,
 def _goes_by_tap(problem: Convolve) -> bool:
     """Whether skipping the zero padding pays. It changes the bits, so no variant decides it."""
     channels = problem.weight_shape[1]
-    blocks = math.prod(problem.kernel) * ceil_div(channels, DEPTH_BLOCK)
-    if problem.padding_mode != "zeros" or blocks > _SECTION_DEPTH // DEPTH_BLOCK:
+    blocks = math.prod(problem.kernel) * ceil_div(channels, deepest_block(problem))
+    if problem.padding_mode != "zeros" or blocks > _SECTION_BLOCKS:
         return False
     return _share_inside(problem) * (1.02 + 8 / channels) < 1
 
@@ -130,14 +140,16 @@ class Split(NamedTuple):
             and problem.dst == _NHWC
             and has_plain_epilogue(problem)
             and outputs % (panel // 2) == 0
-            and problem.fan_in <= _SECTION_DEPTH
+            and is_one_section(problem)
         )
         return cls(
             blocks,
             chunks,
             ceil_div(pixels, blocks),
             min(widest, outputs),
-            0 if reads_in_place else odd_lines(min(problem.fan_in, DEPTH_BLOCK) + device.lanes),
+            0
+            if reads_in_place
+            else odd_lines(min(problem.fan_in, deepest_block(problem)) + device.lanes),
             0 if sums_in_place else odd_lines(widest),
             by_tap,
         )
@@ -202,7 +214,7 @@ class Gemm(Algorithm[Convolve, Blocking, CpuDevice]):
     def plan(self, problem: Convolve, variant: Blocking, device: CpuDevice) -> Recipe:
         problem, split = flattened(problem), Split.of(problem, variant, device)
         constants = shared if problem.call_weights else packed
-        sum_buffers = 1 + (problem.fan_in > _SECTION_DEPTH)
+        sum_buffers = 1 if is_one_section(problem) else 2
         floats = split.window_stride + sum_buffers * split.sum_stride
         if split.by_tap:
             floats += Tile.of(device).panel + 1
@@ -216,13 +228,14 @@ class Gemm(Algorithm[Convolve, Blocking, CpuDevice]):
                 *arguments.epilogue(problem),
                 split.blocks,
                 split.chunks,
+                deepest_block(problem),
                 split.window_stride,
                 split.sum_stride,
             ),
             tasks=problem.groups * split.blocks * split.chunks,
             scratch=split.pixels * floats * FLOAT,
             stage="gemm",
-            operations=problem.operations,
+            operations=round(problem.operations * (_share_inside(problem) if split.by_tap else 1)),
             detail=f"{split.pixels}x{split.outputs}x{problem.fan_in} a task",
         )
         if not problem.call_weights:

@@ -7,13 +7,18 @@ from typing import NamedTuple
 from convserve.engine.algorithm import Algorithm, Recipe
 from convserve.engine.cpu import arguments, cost
 from convserve.engine.cpu.device import CpuDevice
-from convserve.engine.cpu.gemm import TASK_CYCLES, Blocking, flattened, has_plain_epilogue
+from convserve.engine.cpu.gemm import (
+    TASK_CYCLES,
+    Blocking,
+    deepest_block,
+    flattened,
+    has_plain_epilogue,
+    is_one_section,
+)
 from convserve.engine.cpu.launch import INPUT, Launch, packed, recipe
 from convserve.engine.cpu.tiling import DEPTH_BLOCK, FLOAT, Tile, even_parts, odd_lines
 from convserve.engine.problems import Convolve
 from convserve.engine.tensors import ceil_div
-
-_DEEPEST = 128 * DEPTH_BLOCK  # one running sum of more blocks would lose accuracy
 
 _COPY_CYCLES = 3.0
 _RUN_CYCLES = 4.0
@@ -47,7 +52,7 @@ class PlanarGemm(Algorithm[Convolve, Blocking, CpuDevice]):
     solves = Convolve
 
     def usable(self, problem: Convolve, device: CpuDevice) -> bool:
-        return problem.src.layout == problem.dst.layout == "nchw" and problem.fan_in <= _DEEPEST
+        return problem.src.layout == problem.dst.layout == "nchw" and is_one_section(problem)
 
     def variants(self, problem: Convolve, device: CpuDevice) -> Sequence[Blocking]:
         sizes = Blocking(64, 512), Blocking(128, 256), Blocking(256, 128)
@@ -88,10 +93,11 @@ class PlanarGemm(Algorithm[Convolve, Blocking, CpuDevice]):
                 *arguments.epilogue(problem),
                 split.blocks,
                 split.chunks,
+                deepest_block(problem),
                 stride,
             ),
             tasks=split.tasks,
-            scratch=(min(problem.fan_in, DEPTH_BLOCK) + split.outputs) * stride * FLOAT,
+            scratch=(min(problem.fan_in, deepest_block(problem)) + split.outputs) * stride * FLOAT,
             stage="gemm",
             operations=problem.operations,
             detail=f"{split.outputs}x{split.pixels}x{problem.fan_in} a task",

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from convserve.engine.cpu.device import CpuDevice
 from convserve.engine.tensors import Form, ceil_div, round_up
 
-DEPTH_BLOCK = 256
+DEPTH_BLOCK = 256  # a panel this deep stays in L1
 FLOAT = 4  # bytes
 LINE = 16  # floats in a cache line
 
