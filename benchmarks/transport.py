@@ -25,6 +25,7 @@ from tests.support.server import ServerProcess, running_server
 Timer = Callable[[float], float]  # from seconds to spend to a call's median time
 
 CALLERS = 16
+SERVERS_EACH = 3
 SCRAPE_SECONDS = 1.0  # Prometheus's default is 60
 
 
@@ -187,22 +188,29 @@ def scraped(server: ServerProcess, seconds: float):
         thread.join()
 
 
+def _metrics_row(case: str, seconds: float, layer: object, x: np.ndarray, turn: float) -> Row:
+    """Means, since a scrape delays only a few calls; of several servers, since processes differ."""
+    with Bench(seconds) as bench:
+        groups = {}
+        for number, flag in enumerate(("--metrics", "--no-metrics") * SERVERS_EACH):
+            server = bench.server(flag)
+            call = partial(bench.client(server, layer, x).run, "layer", x)
+            call()
+            groups[f"{flag} {number}"] = [call]
+            if flag == "--metrics":
+                bench.enter_context(scraped(server, SCRAPE_SECONDS))
+        means = [statistics.fmean(it.seconds) for it in bench.take_turns(groups, turn).values()]
+    on, off = statistics.fmean(means[::2]), statistics.fmean(means[1::2])
+    case = f"{case}, metrics scraped each second"
+    return Row(case, _ms(on), f"metrics off {_ms(off)}", on / off, "< 1.03")
+
+
 def metrics(bench: Bench) -> list[Row]:
-    """Means, not medians, since a scrape delays only a few calls."""
     model, picture = resnet18(bench.folder)
-    layers = {"tiny layer": (*tiny_layer(), 0.02), "ResNet-18": (cs.from_onnx(model), picture, 0.1)}
-    rows = []
-    for case, (layer, x, turn) in layers.items():
-        servers = {"on": bench.server(), "off": bench.server("--no-metrics")}
-        clients = {name: bench.client(server, layer, x) for name, server in servers.items()}
-        groups = {name: [lambda it=it, x=x: it.run("layer", x)] for name, it in clients.items()}
-        with scraped(servers["on"], SCRAPE_SECONDS):
-            on, off = (
-                statistics.fmean(it.seconds) for it in bench.take_turns(groups, turn).values()
-            )
-        case = f"{case}, metrics scraped each second"
-        rows.append(Row(case, _ms(on), f"metrics off {_ms(off)}", on / off, "< 1.03"))
-    return rows
+    return [
+        _metrics_row("tiny layer", bench.seconds, *tiny_layer(), turn=0.02),
+        _metrics_row("ResNet-18", bench.seconds, cs.from_onnx(model), picture, turn=0.1),
+    ]
 
 
 CASES = {case.__name__: case for case in (tiny, tcp, shared, callers, metrics)}

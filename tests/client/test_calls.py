@@ -4,13 +4,16 @@ import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pytest
 
 import convserve as cs
 from convserve import errors
+from tests.server.test_security import issue
 from tests.support.filters import assert_result, small_input, small_layer, whole_numbers
+from tests.support.server import running_server
 from tests.support.sharing import CAMERA, LAYER
 
 DTYPES = ["float32", "float16", "uint8", "uint16"]
@@ -203,3 +206,16 @@ def test_a_client_loads_no_engine(server):
         assert cs.Client({server.address!r}).run("identity", [[[[2]]]]) == 2
         print([it for it in sys.modules if it.startswith(("convserve.engine", "pyopencl"))])"""
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
+
+
+def test_lists_of_addresses_with_tls_and_of_sockets(tmp_path):
+    issue(tmp_path, "server", issue(tmp_path, "authority"))
+    tls = "--tls-cert", tmp_path / "server.pem", "--tls-key", tmp_path / "server.key"
+    with TemporaryDirectory() as short:
+        listen = "--listen", "127.0.0.1:0", "--listen", f"unix:{short}/a"
+        with running_server(tmp_path, "--devices", "cpu", *listen, *tls) as server:
+            named = [server.address.replace("127.0.0.1", "localhost"), server.address]
+            with cs.Client(named, ca_file=tmp_path / "authority.pem") as client:
+                assert client.list() == []
+            with cs.Client([f"unix:{short}/absent", f"unix://{short}/a"]) as client:
+                assert client.list() == []

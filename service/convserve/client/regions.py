@@ -24,6 +24,7 @@ from convserve.wire.failures import decode_failure
 
 _ATTACH_SECONDS = 10.0
 _SCRATCH_STEP = 1 << 20
+_MOST_IDLE = 32  # or one burst of calls would keep all the server's regions
 
 
 class Region(mmap.mmap):
@@ -149,7 +150,8 @@ class Regions:
         return self._create(size + -size % _SCRATCH_STEP)
 
     def give_back(self, region: Region) -> None:
-        self._idle.append(region)
+        if len(self._idle) < _MOST_IDLE:
+            self._idle.append(region)
 
     def close(self) -> None:
         with self._lock:
