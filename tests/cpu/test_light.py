@@ -1,7 +1,5 @@
 """The depthwise, separable, direct and grouped kernels, where small random layers do not reach."""
 
-import ctypes
-import mmap
 import random
 from dataclasses import replace
 
@@ -11,12 +9,13 @@ import pytest
 import convserve as cs
 from convserve.engine import samples
 from convserve.engine.resource import Constants
-from convserve.engine.tensors import WIRE_DTYPES, Form, round_up
+from convserve.engine.tensors import WIRE_DTYPES, Form
 from convserve.engine.trial import Trial, candidates
 from convserve.model.conv import PADDING_MODES
 from convserve.model.precision import TOLERANCES
 from tests.support.cases import ACTIVATIONS, SMALL, conv_problem
 from tests.support.devices import device_names, open_test_device, prepare_on
+from tests.support.walls import against_a_wall
 
 NAMES = ("depthwise", "separable", "direct", "grouped", "direct_winograd")
 NCHW, NHWC = Form("nchw"), Form("nhwc")
@@ -28,18 +27,6 @@ def light_candidates(device, problem):
     found = [it for name in NAMES for it in candidates(device, problem, name)]
     assert found, problem
     return found
-
-
-def against_a_wall(array, side):
-    """A copy that starts or ends at a page which may not be touched."""
-    page, size = mmap.PAGESIZE, round_up(array.nbytes, mmap.PAGESIZE)
-    memory = np.frombuffer(mmap.mmap(-1, size + 2 * page), np.uint8)
-    for wall in (memory[:page], memory[-page:]):
-        assert ctypes.CDLL(None).mprotect(wall.ctypes, ctypes.c_size_t(page), 0) == 0
-    start = page if side == "start" else page + size - array.nbytes
-    copy = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
-    copy[...] = array
-    return copy
 
 
 def assert_right_and_in_bounds(device, problem, select=list):
