@@ -28,9 +28,11 @@ test_intel() {
   [[ -e $library ]] || "$python" -m pip install --quiet intel-opencl-rt intel-cmplr-lib-rt
   only_runtime intel "$library"
   "$python" -m convserve devices | grep "fp16 subgroups"
+  export CONVSERVE_CACHE_DIR=$work/cache
   "$python" -m pytest --quiet tests/opencl
+  # A subgroup kernel takes this runtime seconds to build, and each random layer would need its own.
   CONVSERVE_TEST_ALGORITHMS=subgroup,subgroup_winograd \
-    "$python" -m pytest --quiet tests/engine/test_conformance.py
+    "$python" -m pytest --quiet tests/engine/test_conformance.py -k 'not random'
   CONVSERVE_TEST_ALGORITHMS=direct,pointwise,depthwise,winograd \
     "$python" -m pytest --quiet tests/engine/test_conformance.py -k 'fp16 and (long or equal)'
 }

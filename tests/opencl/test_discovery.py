@@ -25,6 +25,7 @@ print(json.dumps([[(it.info.name, it.info.is_gpu) for it in found.devices], foun
 def discovered(folder):
     """In a process of its own, since the loader reads its folder once."""
     environment = {**os.environ, "OCL_ICD_VENDORS": str(folder)}
+    environment.pop("OCL_ICD_FILENAMES", None)  # more drivers, as NVIDIA's containers name theirs
     devices, notes = json.loads(
         subprocess.check_output([sys.executable, "-c", LIST], env=environment)
     )

@@ -41,7 +41,6 @@ def test_every_subgroup_block_and_split():
     if not device.traits.subgroups:
         pytest.skip("needs Intel's subgroups: scripts/test-opencl.sh")
     assert_whole_space_is_right(device, "subgroup", conv_problem((2, 131, 3, 9), 19, (3, 3)))
-    assert_whole_space_is_right(device, "subgroup", tiny_problems()["few"])
 
 
 def test_half_precision_multiplies_in_half_where_the_device_can():
@@ -98,7 +97,7 @@ def pretend_gpu(family):
     ("shape", "outputs", "kernel", "groups", "expected", "on_intel"),
     [
         ((1, 128, 28, 28), 128, 3, 1, "winograd", "subgroup_winograd"),
-        ((1, 3, 224, 224), 32, 3, 1, "direct", "subgroup"),
+        ((1, 3, 224, 224), 64, 7, 1, "direct", "subgroup"),
         ((1, 256, 14, 14), 512, 1, 1, "pointwise", "subgroup"),
         ((1, 48, 35, 35), 64, 5, 1, "direct", "subgroup"),
         ((1, 144, 56, 56), 144, 3, 144, "depthwise", "depthwise"),

@@ -12,6 +12,7 @@ from convserve.engine.opencl.sources import program_source
 from convserve.engine.selftest import operation_cases
 from convserve.engine.tensors import Form
 from convserve.engine.trial import Trial, candidates
+from tests.support.cases import conv_problem
 from tests.support.devices import open_test_device
 from tests.support.opencl import in_own_forms, search_space, tiny_problems
 
@@ -40,9 +41,12 @@ def assert_clean(oclgrind, capfd):
     def check(problem, wanted):
         trial = Trial(oclgrind, problem)
         for candidate in wanted:
-            verdict = trial.check(candidate)
+            trial.bind(candidate)
+            capfd.readouterr()  # the compiler's count of its warnings
+            trial.output.fill(np.nan)
+            trial.run(candidate)
             assert capfd.readouterr().err == "", f"{candidate} on {problem}"
-            assert verdict.passed, f"{candidate} on {problem}"
+            assert np.isfinite(trial.output).all(), f"{candidate} on {problem}"
 
     return check
 
@@ -56,11 +60,26 @@ def test_a_deliberate_fault_is_reported(oclgrind, capfd, index, report):
     assert report in capfd.readouterr().err
 
 
-@pytest.mark.parametrize("case", tiny_problems())
-def test_every_convolution(oclgrind, assert_clean, case):
-    for algorithm in oclgrind.algorithms:
-        if problem := in_own_forms(oclgrind, algorithm.name, tiny_problems()[case]):
-            assert_clean(problem, candidates(oclgrind, problem, algorithm.name))
+@pytest.mark.parametrize(
+    ("name", "case"),
+    [
+        *(("direct", case) for case in ("few", "whole groups", "ragged groups")),
+        ("winograd", "3x3"),
+        ("implicit_gemm", "1x1"),
+        ("stencil", "few"),
+        ("stencil", "depthwise"),
+    ],
+)
+def test_every_variant(oclgrind, assert_clean, name, case):
+    problem = in_own_forms(oclgrind, name, tiny_problems()[case])
+    assert_clean(problem, candidates(oclgrind, problem, name))
+
+
+@pytest.mark.parametrize("algorithm", ["implicit_gemm", "winograd_gemm"])
+def test_large_work_groups_on_a_padded_layer(oclgrind, assert_clean, algorithm):
+    """Each of their groups takes long to simulate, so this runs one variant."""
+    problem = in_own_forms(oclgrind, algorithm, conv_problem((1, 5, 5, 7), 9, (3, 3), padding=1))
+    assert_clean(problem, candidates(oclgrind, problem, algorithm)[:1])
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,7 @@ def _tiny(shape, out_channels, kernel, **more):
 def tiny_problems(precision="fp32"):
     """Ragged along every axis, for every tile."""
     return {
-        "3x3": _tiny((2, 19, 5, 7), 9, (3, 3), precision=precision, padding=(1, 0, 1, 2)),
+        "3x3": _tiny((2, 7, 5, 7), 9, (3, 3), precision=precision, padding=(1, 0, 1, 2)),
         "1x1": _tiny((2, 67, 5, 5), 19, (1, 1), precision=precision, stride=2),
         "few": _tiny(
             (1, 3, 9, 11),

@@ -63,7 +63,7 @@ def cases() -> dict[str, Problem]:
         "5x5 reflected": _layer(32, 48, 29, (5, 5), padding_mode="reflect"),
         "2x2": _layer(32, 48, 29, (2, 2)),
         "4x4": _layer(32, 48, 29, (4, 4)),
-        "7x7": _layer(16, 24, 29, (7, 7)),
+        "1x7": _layer(32, 48, 29, (1, 7)),
         "3x3 stride 2": _layer(32, 48, 57, (3, 3), 2),
         "7x7 stride 2": _layer(3, 35, 113, (7, 7), 2),
         "3x3 grouped": _layer(64, 64, 29, (3, 3), groups=8),

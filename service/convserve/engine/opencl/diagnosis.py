@@ -34,9 +34,11 @@ def _node_notes(dev: Path) -> list[str]:
             f"There is no GPU device node in {dev} (dri/renderD*, mali0, kgsl-3d0 or nvidia0). "
             "A container has one only if it is passed in."
         ]
-    return [
-        f"User {os.getuid()} has no permission to open {node}; add it to group {node.stat().st_gid}."
-        if not os.access(node, os.R_OK | os.W_OK)
-        else f"{node} can be opened, so what is missing is an OpenCL driver for it."
-        for node in nodes
-    ]
+    return list(map(_access_note, nodes))
+
+
+def _access_note(node: Path) -> str:
+    if os.access(node, os.R_OK | os.W_OK):
+        return f"{node} can be opened, so what is missing is an OpenCL driver for it."
+    user, group = os.getuid(), node.stat().st_gid
+    return f"User {user} has no permission to open {node}; add it to group {group}."

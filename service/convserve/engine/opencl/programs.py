@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from typing import cast
 
 import pyopencl as cl
 from pyopencl import _cl  # cl.Program adds pyopencl's include path, environment and warnings
@@ -16,7 +17,8 @@ from convserve.engine.opencl.sources import program_source
 from convserve.errors import DeviceFault
 
 # Nothing that assumes finite values or reorders sums: the accuracy contract rules those out.
-_FLAGS = b"-cl-std=CL1.2"
+# No warnings, since some compilers print them on the process's own stderr.
+_FLAGS = b"-cl-std=CL1.2 -w"
 _LONGEST_LOG = 4000
 _MOST_BUILDS_AT_ONCE = 8  # each compiler takes about 100 MB
 
@@ -88,5 +90,6 @@ class Programs:
             log = str(program.get_build_info(self._device, cl.program_build_info.LOG))
             raise DeviceFault(f"{file}.cl did not build: {error}\n{log[:_LONGEST_LOG]}") from error
         self.built.append(file)
-        self._binaries.store(key, program.get_info(cl.program_info.BINARIES)[0])
+        (binary,) = cast(list[bytes], program.get_info(cl.program_info.BINARIES))
+        self._binaries.store(key, binary)
         return program

@@ -1,6 +1,5 @@
 """Direct convolution on register tiles: the general form, the 1x1 form and the depthwise form."""
 
-import math
 from collections.abc import Sequence
 
 from convserve.engine.opencl.edge.shared import Buffers, access_cost
@@ -12,19 +11,27 @@ from convserve.engine.tensors import ceil_div
 
 _PIXELS = ((1, 1), (1, 2), (1, 4), (2, 1), (4, 1), (2, 2))
 _WEIGHT_LOAD = 4.0  # in multiply-adds; cheap, since neighbouring items load the same
+_GATHER = 24.0  # of four lanes' inputs
 _ADDRESS = 8.0  # of one input pixel, with its padding
 
 
-def _step_cost(problem: Convolve, tile: Tile) -> float:
-    """Of `multiply` and its loads."""
-    return tile.channels * (4 * tile.pixels + _WEIGHT_LOAD) + tile.pixels * access_cost(problem.src)
+def _multiply_cost(tile: Tile) -> float:
+    return tile.channels * (4 * tile.pixels + _WEIGHT_LOAD)
+
+
+def _row_loads(problem: Convolve, tile: Tile) -> int:
+    """Input pixels for one row of taps. Only a compiled-in window shares them between taps."""
+    taps = problem.kernel[1]
+    reach = (tile.columns - 1) * problem.stride[1] + (taps - 1) * problem.dilation[1] + 1
+    return tile.rows * (min(taps * tile.columns, reach) if tile.fixed else taps * tile.columns)
 
 
 class Direct(Tiled):
     """Takes every problem."""
 
     name = "direct"
-    likely_shapes = (8, 1, 4), (4, 1, 2)
+    common_kernels = ((3, 3),)
+    likely_shapes = (8, 1, 4), (4, 1, 4), (4, 1, 1)
 
     def usable(self, problem: Convolve, device: Target) -> bool:
         return True
@@ -42,12 +49,13 @@ class Direct(Tiled):
         return [(count, *pixels) for count in channels for pixels in _PIXELS]
 
     def item_cost(self, problem: Convolve, tile: Tile) -> float:
-        inputs = problem.weight_shape[1]
+        (_, inputs, rows, columns), loads = problem.weight_shape, _row_loads(problem, tile)
         if self.lanewise(problem):
-            tap = inputs * (_WEIGHT_LOAD + tile.pixels * 28)
+            row = inputs * (columns * (_WEIGHT_LOAD + 4 * tile.pixels) + loads * _GATHER)
         else:
-            tap = ceil_div(inputs, 4) * (_step_cost(problem, tile) + 4 * tile.pixels)
-        return math.prod(problem.kernel) * (tap + tile.pixels * _ADDRESS)
+            load = access_cost(problem.src) + 4  # with its choice of zero
+            row = ceil_div(inputs, 4) * (columns * _multiply_cost(tile) + loads * load)
+        return rows * (row + loads * _ADDRESS)
 
     def launch(self, problem: Convolve, tile: Tile, buffers: Buffers) -> Launch:
         if self.lanewise(problem):
@@ -58,7 +66,7 @@ class Direct(Tiled):
 class Pointwise(Tiled):
     name = "pointwise"
     layout = "nc4hw4"
-    likely_shapes = (8, 1, 4), (4, 1, 2)
+    likely_shapes = (8, 1, 4), (4, 1, 4), (4, 1, 1)
 
     def usable(self, problem: Convolve, device: Target) -> bool:
         return problem.kernel == (1, 1) and problem.groups == 1 and not any(problem.pads)
@@ -74,7 +82,8 @@ class Pointwise(Tiled):
         return images * ceil_div(height * width, tile.columns)
 
     def item_cost(self, problem: Convolve, tile: Tile) -> float:
-        return ceil_div(problem.in_channels, 4) * _step_cost(problem, tile)
+        step = _multiply_cost(tile) + tile.pixels * access_cost(problem.src)
+        return ceil_div(problem.in_channels, 4) * step
 
     def launch(self, problem: Convolve, tile: Tile, buffers: Buffers) -> Launch:
         return self.banked_launch(problem, tile, buffers, banked=False)
@@ -88,7 +97,8 @@ class Pointwise(Tiled):
 
 class Depthwise(Tiled):
     name = "depthwise"
-    likely_shapes = ((4, 1, 4),)
+    common_kernels = (3, 3), (5, 5), (7, 7)
+    likely_shapes = (4, 2, 4), (4, 1, 2)
 
     def usable(self, problem: Convolve, device: Target) -> bool:
         return problem.groups == problem.in_channels == problem.out_channels
@@ -99,19 +109,10 @@ class Depthwise(Tiled):
     def shapes(self, problem: Convolve) -> Sequence[Shape]:
         return [(4, *pixels) for pixels in (*_PIXELS, (2, 4))]
 
-    def variants(self, problem: Convolve, device: Target) -> Sequence[Tile]:
-        # Loads are all its cost, and only a compiled-in window shares them between taps.
-        common = problem.kernel in ((3, 3), (5, 5), (7, 7))
-        return [it._replace(fixed=common) for it in super().variants(problem, device)]
-
     def item_cost(self, problem: Convolve, tile: Tile) -> float:
         rows, columns = problem.kernel
-        loads = columns * tile.columns
-        if tile.fixed:
-            reach = (tile.columns - 1) * problem.stride[1] + (columns - 1) * problem.dilation[1] + 1
-            loads = min(loads, reach)
-        load = access_cost(problem.src) + _ADDRESS
-        return rows * (columns * (_WEIGHT_LOAD + 4 * tile.pixels) + tile.rows * loads * load)
+        loads = _row_loads(problem, tile) * (access_cost(problem.src) + _ADDRESS)
+        return rows * (columns * (_WEIGHT_LOAD + 4 * tile.pixels) + loads)
 
     def launch(self, problem: Convolve, tile: Tile, buffers: Buffers) -> Launch:
         return self.describe("depthwise", problem, tile, buffers, GATHER=0)

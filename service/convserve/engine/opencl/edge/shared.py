@@ -1,4 +1,4 @@
-"""What this family shares: the arguments of edge/geometry.cl, the options of edge/sums.cl, costs."""
+"""The arguments of edge/geometry.cl, the options of edge/sums.cl, and this family's costs."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol, TypeVar

@@ -94,7 +94,7 @@ class Subgroup(Algorithm[Convolve, Block, Target]):
     def cost(self, problem: Convolve, variant: Block, device: Target) -> float:
         traits, columns = device.traits, variant.columns
         # A block read is one message for the whole subgroup; a gather also works out addresses.
-        fetch = 40 + 14 * columns if _few(problem) else 2 * columns
+        fetch = 40.0 + 14 * columns if _few(problem) else 2.0 * columns
         work = ceil_div(_steps(problem), variant.split) * (_LANES * columns + 16 + fetch)
         if variant.half:
             work *= 1.5 if traits.family == "cpu" else 0.65

@@ -23,7 +23,7 @@ from convserve.engine.opencl.launch import (
 from convserve.engine.opencl.traits import Target
 from convserve.engine.problems import Convolve
 from convserve.engine.tensors import ceil_div, round_up
-from convserve.model.checks import Array
+from convserve.model.checks import Array, Pair
 
 Shape = tuple[int, int, int]  # channels, rows, columns
 _WORK_SIZES = ((32, 8), (64, 4), (64, 64), (128, 16), (256, 32))  # items, strip
@@ -47,6 +47,7 @@ class Tile(NamedTuple):
 class Tiled(Algorithm[Convolve, Tile, Target]):
     solves = Convolve
     likely_shapes: ClassVar[tuple[Shape, ...]]  # the rest are tried only by the tuner
+    common_kernels: ClassVar[tuple[Pair, ...]] = ()  # worth a program of their own from the start
 
     @abstractmethod
     def shapes(self, problem: Convolve) -> Sequence[Shape]:
@@ -71,10 +72,11 @@ class Tiled(Algorithm[Convolve, Tile, Target]):
 
     def variants(self, problem: Convolve, device: Target) -> Sequence[Tile]:
         half, right = self.takes_half(problem, device), self.shapes(problem)
-        return [Tile(*shape, half) for shape in self.likely_shapes if shape in right]
+        fixed = problem.kernel in self.common_kernels and problem.padding_mode == "zeros"
+        return [Tile(*shape, half, fixed) for shape in self.likely_shapes if shape in right]
 
     def refinements(self, problem: Convolve, variant: Tile, device: Target) -> Sequence[Tile]:
-        fixed = problem.kernel[1] <= _WIDEST_UNROLLED
+        fixed = 1 < problem.kernel[1] <= _WIDEST_UNROLLED
         shapes = (Tile(*it, variant.half, fixed, *variant[-2:]) for it in self.shapes(problem))
         found = sorted(shapes, key=lambda it: self.cost(problem, it, device))
         found += [

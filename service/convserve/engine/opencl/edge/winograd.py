@@ -171,7 +171,7 @@ class Winograd(Algorithm[Convolve, Variant, Target]):
             )
             buffers, epilogue = (scratch(1), OUTPUT), epilogue_arguments(problem)
         size, tiles = len(matrices.source), product.input_shape[3]
-        # Neighbouring items take neighbouring memory: tiles in blocks of 4, channels in blocks of 16.
+        # Neighbouring items take neighbouring memory: tiles, or with wide blocks channels.
         strip = shared.even_strip(
             tiles, shared.STRIP if CHANNEL_BLOCKS[self._gemm.layout] == 4 else 1
         )
