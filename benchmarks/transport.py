@@ -228,7 +228,7 @@ def main() -> None:
     for name in arguments.cases:
         with Bench(arguments.seconds) as bench:
             for row in CASES[name](bench):
-                print_row(row._replace(ratio=f"{row.ratio:.2f}"))
+                print_row(row._replace(ratio=f"{row.ratio:.3f}"))
                 rows.append(row._asdict())
     write_json(arguments.json, rows)
 

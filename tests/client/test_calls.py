@@ -219,3 +219,26 @@ def test_lists_of_addresses_with_tls_and_of_sockets(tmp_path):
                 assert client.list() == []
             with cs.Client([f"unix:{short}/absent", f"unix://{short}/a"]) as client:
                 assert client.list() == []
+
+
+def test_closing_during_calls_gives_errors_of_ours(server):
+    def call_until_closed(client):
+        with pytest.raises(cs.Error):
+            while True:
+                client.run("layer", small_input())
+
+    for _ in range(5):
+        with ThreadPoolExecutor(4) as pool, server.client() as client:
+            callers = [pool.submit(call_until_closed, client) for _ in range(4)]
+            client.list()
+        for caller in callers:
+            caller.result()
+
+    async def close_early():
+        async with cs.AsyncClient(server.address) as client:
+            dropped, cut = (asyncio.create_task(client.list()) for _ in range(2))
+            await asyncio.sleep(0)
+            dropped.cancel()
+        return await asyncio.gather(dropped, cut, return_exceptions=True)
+
+    assert list(map(type, asyncio.run(close_early()))) == [asyncio.CancelledError, errors.Cancelled]

@@ -17,7 +17,7 @@ from convserve.client import calls, layers
 from convserve.client.exchange import Inputs
 from convserve.client.session import Deadline, Rpc, Session, Steps, replies_of
 from convserve.client.streams import Conversation, Frame, FrameResult, converse
-from convserve.errors import Error
+from convserve.errors import Cancelled, Error
 from convserve.wire.failures import error_of
 
 P = ParamSpec("P")
@@ -120,6 +120,11 @@ class AsyncClient(Session):
                 step.on_reply(reply)
         except grpc.RpcError as failed:
             raise error_of(failed) from None
+        except asyncio.CancelledError:
+            task = asyncio.current_task()
+            if task is not None and not task.cancelling():
+                raise Cancelled("the client was closed during the call.") from None
+            raise
         finally:
             call.cancel()
         return None

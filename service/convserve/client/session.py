@@ -107,15 +107,22 @@ class Session:
         if timeout == 0:  # gRPC rounds a deadline up, and a small call may fit into that
             raise DeadlineExceeded("the deadline had passed before the call was sent.")
         start = self._methods.get(method) or self._bind(api, method)
-        return start(request, timeout=timeout, metadata=self._metadata)
+        try:
+            return start(request, timeout=timeout, metadata=self._metadata)
+        except ValueError:  # gRPC's word for a channel that another thread has just closed
+            self._check_open()
+            raise
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise FailedPrecondition("the client is closed.")
 
     def _bind(self, api: Any, method: str) -> Any:
         described = _SERVICE.methods_by_name[method]
         sides = (described.client_streaming, described.server_streaming)
         kind = "_".join("stream" if streams else "unary" for streams in sides)
         with self._lock:
-            if self._closed:
-                raise FailedPrecondition("the client is closed.")
+            self._check_open()
             if api not in self._channels:
                 self._channels[api] = self._endpoint.open(api)
             path = f"/{_SERVICE.full_name}/{method}"
