@@ -44,6 +44,14 @@ def test_tuning_takes_weights_of_any_size(size):
     )
 
 
+@pytest.mark.parametrize("size", [1e-8, 1e6])
+def test_fp16_takes_weights_that_half_cannot_hold(device, size):
+    x, weight = image() * (1e3 if size < 1 else 1e-4), WEIGHT * size
+    y = prepare_on(device, cs.Conv2d(weight, padding=1), "fp16")(x)
+    scale = np.abs(x).max() * np.abs(weight).sum((1, 2, 3)).max()
+    assert np.abs(y - correlated(x, weight, 0 * BIAS)).max() < 5e-3 * scale
+
+
 def test_padding_far_larger_than_the_image_costs_nothing():
     x, far = image(3, 3), 10**8
     y = cs.prepare(cs.Conv2d(WEIGHT, BIAS, stride=far, padding=far), tune="fast")(x)

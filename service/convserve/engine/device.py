@@ -59,6 +59,10 @@ class Execution(ABC):
         The caller keeps that run's arrays alive.
         """
 
+    def rehearse(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
+        """Makes `replay` repeat a call with these arrays. It need not fill `outputs`."""
+        self.run(inputs, outputs)
+
     def clone(self, lane: "Lane") -> "Execution":
         """The same Plan, and so the same weights, on another worker."""
         return lane.bind(self.plan)

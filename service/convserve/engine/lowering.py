@@ -177,6 +177,13 @@ class _Lowering:
         tables = Constants((op, before), 12 * sum(after), lambda: resize_tables(op, before, after))
         self._emit(name, problems.Resize, [source], constants=tables, bilinear=op.mode != "nearest")
 
+    def _precision_for(self, op: ops.Conv2d | ops.ConvTranspose2d) -> str:
+        """Half cannot hold very small or large weights, and those of a call could be either."""
+        if self._precision != "fp16":
+            return self._precision
+        fits = not self._call_weights and 2**-10 <= op.largest_weight <= 2**14
+        return "fp16" if fits else "fp32"
+
     def _convolution(self, name: str, op: ops.Conv2d, source: str) -> None:
         _, _, height, width = self._shapes[source]
         pads = op.pads((height, width))
@@ -199,7 +206,7 @@ class _Lowering:
             padding_mode=op.padding_mode if any(pads) else "zeros",
             groups=op.groups,
             activation=_activation(op.activation),
-            precision=self._precision,
+            precision=self._precision_for(op),
             call_weights=self._call_weights,
             separable=not self._call_weights and is_separable(op),
         )
@@ -227,7 +234,7 @@ class _Lowering:
             constants=Constants((*key, "products"), op.weight.nbytes, pointwise),
             kernel=(1, 1),
             groups=op.groups,
-            precision=self._precision,
+            precision=self._precision_for(op),
         )
         self._emit(
             name,

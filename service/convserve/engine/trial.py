@@ -97,7 +97,9 @@ class Trial:
             reads = [InputRef(position) for position in range(len(inputs))]
             step = make_step(self.device, self._task, candidate, reads, OutputRef(0), arena)
             self.device.compile(step.launches)
-            plan = Plan(inputs, (self.problem.writes,), (step,), arena.nbytes, 0.0)
+            # An arena that never shrinks leaves the inputs where the device already has them.
+            nbytes = max(arena.nbytes, self._latest[1].plan.arena_bytes if self._latest else 0)
+            plan = Plan(inputs, (self.problem.writes,), (step,), nbytes, 0.0)
             self._latest = candidate, self._lane.bind(plan)
         return self._latest[1]
 
@@ -116,7 +118,7 @@ class Trial:
     def time(self, candidate: Candidate, samples: int = 3, cutoff: float = math.inf) -> float:
         """The best of a few samples, in seconds. It stops early if slower than `cutoff`."""
         execution = self.bind(candidate)
-        self.run(candidate)
+        execution.rehearse(self._inputs, [self.output])
         best = execution.replay(1)
         count = max(1, min(200, round(_TIMED_SECONDS / max(best, 1e-9))))
         for _ in range(samples):

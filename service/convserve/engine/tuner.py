@@ -32,6 +32,7 @@ class Effort(NamedTuple):
 EFFORTS = {"fast": Effort(3, 3, 1, 3.0), "full": Effort(None, None, 3, 40.0)}
 _FINALISTS, _FINAL_ROUNDS = 4, 3
 _CLOSE = 1.25  # a first timing can be off by this much on a busy box
+_WITHIN_REACH = 1.7  # compiling sizes in can gain this much on a GPU
 _BUILD_BATCH = 16
 
 
@@ -115,7 +116,7 @@ class _Search:
         if self._pinned:
             self._pin_bits()
         self._time_all(self._likeliest())
-        for parent in self._close_to_best()[: self._effort.refined]:
+        for parent in self._worth_refining():
             neighbours = refinements(self._device, self._problem, parent)
             self.parents.update((it, parent) for it in neighbours if it not in self._ranked)
             self._time_all(neighbours)
@@ -152,6 +153,17 @@ class _Search:
     def _close_to_best(self) -> list[Candidate]:
         order = sorted(self._seconds, key=self._seconds.__getitem__)
         return [it for it in order if self._seconds[it] <= _CLOSE * self._seconds[order[0]]]
+
+    def _worth_refining(self) -> list[Candidate]:
+        """The fastest few and, at full effort, the best of each algorithm that could catch up."""
+        parents = self._close_to_best()[: self._effort.refined]
+        if self._effort.algorithms is None:
+            order = sorted(self._seconds, key=self._seconds.__getitem__)
+            for it in order:
+                refined = any(it.algorithm is parent.algorithm for parent in parents)
+                if not refined and self._seconds[it] <= _WITHIN_REACH * self._seconds[order[0]]:
+                    parents.append(it)
+        return parents
 
     def _time_all(self, wanted: Sequence[Candidate]) -> None:
         fresh = [it for it in dict.fromkeys(wanted) if it not in self._tried]

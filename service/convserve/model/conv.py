@@ -76,6 +76,14 @@ class _Filters(Op):
             digest.update(b"" if array is None else array.data)
         return digest.hexdigest()
 
+    def float_weight(self) -> FloatArray:
+        return self.weight
+
+    @cached_property
+    def largest_weight(self) -> float:
+        weight = self.float_weight()
+        return float(max(weight.max(), -weight.min()))
+
     def __repr__(self) -> str:
         return (
             f"{type(self).__name__}(weight={self.weight.dtype}{list(self.weight.shape)}, "
