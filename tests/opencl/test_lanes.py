@@ -36,10 +36,12 @@ class Ledger:
         self.used -= nbytes
 
 
-@pytest.fixture(params=["shared", "pinned"])
+@pytest.fixture(params=["shared", "intel", "nvidia"])
 def cl_device(request):
     """Any runtime can be driven as a discrete card is, through pinned memory and by polling."""
-    discrete = {"shares_host_memory": False, "family": "intel"} if request.param == "pinned" else {}
+    discrete = (
+        {"shares_host_memory": False, "family": request.param} if request.param != "shared" else {}
+    )
     return open_opencl(default_cache_dir(), Ledger(), **discrete)
 
 
@@ -112,7 +114,9 @@ def test_sizes_past_the_kernels_indices_and_the_drivers_buffers_are_refused(cl_d
     step = replace(plan.steps[0], workspace=(ArenaRef(0, 1 << 33),))
     with pytest.raises(ResourceExhausted, match="at most 2147483647"):
         cl_device.open_lane().bind(replace(plan, steps=(step,)))
-    huge = replace(plan, arena_bytes=1 << 50)
+    step = replace(step, workspace=tuple(ArenaRef(i << 50, 1 << 31) for i in range(2)))
+    cl_device._largest_buffer = 1 << 30
+    huge = replace(plan, steps=(step,), arena_bytes=1 << 51)
     with pytest.raises(ResourceExhausted, match="the largest buffer"):
         cl_device.open_lane().bind(huge)
 

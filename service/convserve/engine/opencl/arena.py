@@ -1,7 +1,7 @@
-"""A lane's memory: one buffer on the device and, for a discrete card, pinned host memory."""
+"""A lane's memory: buffers on the device and, for a discrete card, pinned host memory."""
 
 import weakref
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyopencl as cl
@@ -16,12 +16,13 @@ class Arena:
     """Its size is fixed. It goes back to the budget when the last reference to it is dropped."""
 
     def __init__(
-        self, device: "OpenClDevice", queue: cl.CommandQueue, size: int, pinned_size: int
+        self, device: "OpenClDevice", queue: cl.CommandQueue, sizes: list[int], pinned_size: int
     ) -> None:
-        device.check_size(size, "the call's tensors and scratch memory")
-        device.budget.reserve(size + pinned_size)
-        self._release = weakref.finalize(self, device.budget.release, size + pinned_size)
-        self.size, self.pinned_size = size, pinned_size
+        device.check_size(max(sizes), "the call's tensors and scratch memory")
+        self.sizes, self.pinned_size = sizes, pinned_size
+        self.nbytes = sum(sizes) + pinned_size
+        device.budget.reserve(self.nbytes)
+        self._release = weakref.finalize(self, device.budget.release, self.nbytes)
         self.pinned_address = 0
         self._queue = queue
         try:
@@ -33,18 +34,20 @@ class Arena:
     def _allocate(self, device: "OpenClDevice") -> None:
         host_visible = cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR
         flags = host_visible if device.traits.shares_host_memory else cl.mem_flags.READ_WRITE
-        self._buffer = cl.Buffer(device.context, flags, self.size)
+        self.buffers = [cl.Buffer(device.context, flags, size) for size in self.sizes]
         if self.pinned_size:
             pinned = cl.Buffer(device.context, host_visible, self.pinned_size)
             access = cl.map_flags.READ | cl.map_flags.WRITE
-            self._pinned, _ = cl.enqueue_map_buffer(
-                self._queue, pinned, access, 0, self.pinned_size, np.uint8
-            )
+            # pyopencl's stub leaves out the event that comes with the array.
+            map_buffer: Any = cl.enqueue_map_buffer
+            self._pinned, _ = map_buffer(self._queue, pinned, access, 0, self.pinned_size, np.uint8)
             self.pinned_address = self._pinned.ctypes.data
 
     def region(self, ref: ArenaRef) -> cl.Buffer:
-        return self._buffer.get_sub_region(ref.offset, max(ref.nbytes, 1))
+        return self.buffers[0].get_sub_region(ref.offset, max(ref.nbytes, 1))
 
     def poison(self) -> None:
         # All ones is a NaN as a float and as a half.
-        cl.enqueue_fill_buffer(self._queue, self._buffer, np.uint8(255), 0, self.size).wait()
+        ones = np.full(1, 0xFF, np.uint8)
+        for buffer, size in zip(self.buffers, self.sizes, strict=True):
+            cl.enqueue_fill_buffer(self._queue, buffer, ones, 0, size).wait()

@@ -3,15 +3,16 @@
 import math
 import struct
 from collections import defaultdict
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import pyopencl as cl
 
 from convserve.engine.opencl import _replay
 from convserve.engine.opencl.arena import Arena
 from convserve.engine.opencl.launch import Launch, Slot
+from convserve.engine.opencl.layout import Layout
 from convserve.engine.opencl.traits import Traits
-from convserve.engine.plan import ArenaRef, ConstantRef, InputRef, Plan, Ref, Step
+from convserve.engine.plan import ArenaRef, ConstantRef, InputRef, Plan, Step
 from convserve.engine.tensors import round_up
 from convserve.errors import ResourceExhausted
 
@@ -22,15 +23,6 @@ _LARGEST_INT = 2**31 - 1
 # Below this, copying an array is quicker than making a buffer of it.
 _SMALLEST_BORROWED = 64 << 10
 _CACHE_LINE = 64
-
-
-def port_regions(plan: Plan, alignment: int) -> list[ArenaRef]:
-    """Where the call's inputs, then its outputs, lie in the arena: after the scratch memory."""
-    regions, end = [], plan.arena_bytes
-    for tensor in (*plan.inputs, *plan.outputs):
-        regions.append(ArenaRef(round_up(end, alignment), tensor.nbytes))
-        end = regions[-1].offset + tensor.nbytes
-    return regions
 
 
 def check_indices(plan: Plan) -> None:
@@ -54,7 +46,7 @@ def _borrow_alignment(traits: Traits, nbytes: int) -> int:
         return 0
     if traits.family == "cpu":
         return 16
-    # Intel's driver takes whole cache lines in place. Mali's and Adreno's would copy behind our back.
+    # Intel's driver takes whole cache lines in place. Mali's and Adreno's would copy anyway.
     whole_lines = traits.family == "intel" and nbytes % _CACHE_LINE == 0
     return _CACHE_LINE if whole_lines and traits.shares_host_memory else 0
 
@@ -62,10 +54,12 @@ def _borrow_alignment(traits: Traits, nbytes: int) -> int:
 class Binding:
     """Keeps alive every handle that `replay` was given."""
 
-    def __init__(self, device: "OpenClDevice", plan: Plan, arena: Arena) -> None:
+    def __init__(self, device: "OpenClDevice", plan: Plan, layout: Layout, arena: Arena) -> None:
         self._device, self._plan, self._arena = device, plan, arena
-        self._ports = port_regions(plan, device.alignment)
-        self._regions: dict[ArenaRef, cl.Buffer] = {}
+        self._ports = layout.ports
+        self._regions: dict[ArenaRef, cl.Buffer] = {
+            ref: arena.buffers[at] for ref, at in layout.homes.items()
+        }
         self._kernels: list[cl.Kernel] = []
         self._uses: dict[ArenaRef, list[tuple[int, int]]] = defaultdict(list)
         launches = [self._bind(step, it) for step in plan.steps for it in step.launches]
@@ -114,16 +108,13 @@ class Binding:
         return local
 
     def _buffer(self, step: Step, slot: Slot, argument: int) -> cl.Buffer:
-        ref: Ref
         if slot.kind == "packed":
             assert step.resource is not None
-            buffer: cl.Buffer = step.resource.buffers[slot.position]
-            return buffer
+            return cast(cl.Buffer, step.resource.buffers[slot.position])
         refs = {"read": step.reads, "write": (step.writes,), "scratch": step.workspace}
         ref = refs[slot.kind][slot.position]
         if isinstance(ref, ConstantRef):
-            buffer = ref.resource.buffers[0]
-            return buffer
+            return cast(cl.Buffer, ref.resource.buffers[0])
         if not isinstance(ref, ArenaRef):
             first = 0 if isinstance(ref, InputRef) else len(self._plan.inputs)
             ref = self._ports[first + ref.position]

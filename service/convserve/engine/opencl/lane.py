@@ -1,22 +1,35 @@
 """A worker's queues and arena, and the Executions bound to them."""
 
+import operator
 import weakref
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from itertools import zip_longest
+from typing import TYPE_CHECKING, NamedTuple
 
 import pyopencl as cl
 
 from convserve.engine.device import Execution, Lane, Timings
 from convserve.engine.opencl._replay import Replay
 from convserve.engine.opencl.arena import Arena
-from convserve.engine.opencl.binding import Binding, check_indices, port_regions
+from convserve.engine.opencl.binding import Binding, check_indices
 from convserve.engine.opencl.faults import driver_errors
+from convserve.engine.opencl.layout import Layout, layout_of
 from convserve.engine.plan import Plan
 from convserve.errors import FailedPrecondition
 from convserve.model.checks import Array
 
 if TYPE_CHECKING:
     from convserve.engine.opencl.device import OpenClDevice
+
+
+class _Call(NamedTuple):
+    start: int  # where in the arena its arrays lie
+    arrays: list[weakref.ref[Array]]
+
+    def same_as(self, other: "_Call | None") -> bool:
+        if other is None or (other.start, len(other.arrays)) != (self.start, len(self.arrays)):
+            return False
+        return all(map(operator.is_, self.arrays, other.arrays))
 
 
 class OpenClLane(Lane):
@@ -28,7 +41,7 @@ class OpenClLane(Lane):
         # A queue that profiles launches more slowly, even when no event is asked for.
         profiling = cl.command_queue_properties.PROFILING_ENABLE
         self.timed_queue = cl.CommandQueue(device.context, properties=profiling)
-        self.contents: object = None  # whose inputs the arena holds
+        self.contents: _Call | None = None  # whose inputs the arena holds
         self._arena: Arena | None = None
         self._bindings: weakref.WeakKeyDictionary[Execution, Binding] = weakref.WeakKeyDictionary()
 
@@ -42,20 +55,20 @@ class OpenClLane(Lane):
     def replay_of(self, execution: Execution) -> Replay:
         binding = self._bindings.get(execution)
         if binding is None:
-            binding = Binding(self.device, execution.plan, self._arena_for(execution.plan))
+            layout = layout_of(execution.plan, self.device.traits, self.device.alignment)
+            binding = Binding(self.device, execution.plan, layout, self._arena_for(layout))
             self._bindings[execution] = binding
         return binding.replay
 
-    def _arena_for(self, plan: Plan) -> Arena:
-        ports = port_regions(plan, self.device.alignment)
-        size = ports[-1].offset + ports[-1].nbytes
-        pinned = 0 if self.device.traits.shares_host_memory else size - ports[0].offset
+    def _arena_for(self, layout: Layout) -> Arena:
+        sizes, pinned = layout.sizes, layout.pinned_size
         if self._arena is not None:
-            if size <= self._arena.size and pinned <= self._arena.pinned_size:
+            sizes = list(map(max, zip_longest(sizes, self._arena.sizes, fillvalue=0)))
+            pinned = max(pinned, self._arena.pinned_size)
+            if (sizes, pinned) == (self._arena.sizes, self._arena.pinned_size):
                 return self._arena
-            size, pinned = max(size, self._arena.size), max(pinned, self._arena.pinned_size)
             self.trim()  # first, so that the two are never held together
-        self._arena = Arena(self.device, self.queue, size, pinned)
+        self._arena = Arena(self.device, self.queue, sizes, pinned)
         return self._arena
 
     def poison(self) -> None:
@@ -70,8 +83,7 @@ class OpenClLane(Lane):
 
     @property
     def nbytes(self) -> int:
-        arena = self._arena
-        return 0 if arena is None else arena.size + arena.pinned_size
+        return 0 if self._arena is None else self._arena.nbytes
 
 
 class OpenClExecution(Execution):
@@ -80,7 +92,7 @@ class OpenClExecution(Execution):
     def __init__(self, plan: Plan, lane: OpenClLane) -> None:
         super().__init__(plan, lane)
         # Weak, or an idle Execution would pin a request's memory, or a client's shared region.
-        self._last: list[weakref.ref[Array]] = []
+        self._last = _Call(0, [])
 
     def run(
         self, inputs: Sequence[Array], outputs: Sequence[Array], timed: bool = False
@@ -89,15 +101,19 @@ class OpenClExecution(Execution):
         queue = lane.timed_queue if timed else lane.queue
         with driver_errors(lane.device.info.name):
             replay = lane.replay_of(self)
-            lane.contents = self._last = [weakref.ref(it) for it in (*inputs, *outputs)]
+            self.rehearse(inputs, outputs)
+            lane.contents = self._last
             return Timings(*replay.run(queue.int_ptr, inputs, outputs, timed))
+
+    def rehearse(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
+        self._last = _Call(self.plan.arena_bytes, [weakref.ref(it) for it in (*inputs, *outputs)])
 
     def replay(self, count: int) -> float:
         lane, split = self.lane, len(self.plan.inputs)
-        arrays = [array for ref in self._last if (array := ref()) is not None]
+        arrays = [array for ref in self._last.arrays if (array := ref()) is not None]
         if len(arrays) < split + len(self.plan.outputs):
             raise FailedPrecondition("replay needs an earlier run whose arrays are still alive.")
         with driver_errors(lane.device.info.name):
             replay = lane.replay_of(self)
-            refill, lane.contents = lane.contents is not self._last, self._last
+            refill, lane.contents = not self._last.same_as(lane.contents), self._last
             return replay.repeat(lane.queue.int_ptr, arrays[:split], arrays[split:], count, refill)
