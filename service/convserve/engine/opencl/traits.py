@@ -80,7 +80,7 @@ _UNITS: dict[Family, _Unit] = {
     "mali": _Unit(48, 512, 20, 25e-6),
     "adreno": _Unit(192, 1024, 25, 25e-6),
     "intel": _Unit(8, 112, 12, 10e-6),
-    "nvidia": _Unit(128, 1024, 25, 3e-6),
+    "nvidia": _Unit(128, 1024, 25, 6e-6),
     "amd": _Unit(64, 1024, 30, 5e-6),
     "cpu": _Unit(4, 64, 2, 20e-6),
     "other": _Unit(32, 512, 15, 25e-6),

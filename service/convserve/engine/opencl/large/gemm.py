@@ -45,7 +45,6 @@ GENERAL_TILES = (
 )
 _SHAPES = (
     (128, 128, 8, 8),
-    (128, 128, 16, 8),
     (64, 256, 8, 8),
     (64, 128, 8, 8),
     (128, 64, 8, 8),
@@ -67,7 +66,7 @@ def all_tiles(sizes: Sizes, traits: Traits) -> Iterator[Tile]:
         for depth in (4,) if sizes.inputs <= 4 else (8, 16):
             for slices in (1, 2, 4, 8):
                 tile = Tile(*shape, depth, slices)
-                if 64 <= tile.items <= (256 if shape[2] > 8 else 512) and tile.fits(traits):
+                if 64 <= tile.items <= 512 and tile.fits(traits):
                     yield tile
 
 
@@ -123,12 +122,11 @@ class Gemm(NamedTuple):
     def work(self, moved_bytes: float) -> Work:
         tile = self.tile
         products = tile.channels * tile.pixels / 128
-        local_reads = products * (1 / tile.item_channels + 1 / tile.item_pixels)
-        fetches = (tile.pixels / self.load_width + tile.channels / 4) / 10
-        unit = tile.depth * (products + local_reads + fetches) + tile.items / tile.slices / 4
-        busy = tile.slices * (self.units * unit + products * (8 if self.aligned else 16))
+        fetches = tile.pixels / self.load_width + tile.channels / 4
+        unit = tile.depth * (1.7 * products + 0.043 * fetches) + 0.13 * tile.items / tile.slices
+        busy = tile.slices * (self.units * unit + products * (19 if self.aligned else 25))
         one_item = tile.depth * tile.item_channels * tile.item_pixels
-        waiting = 2500 + self.units * (400 + one_item)
+        waiting = 8000 + self.units * (690 + 0.82 * one_item)
         return Work(self.groups, tile.items, self.registers, busy, waiting, moved_bytes)
 
     def launch(self, options: Options, arguments: tuple[Argument, ...]) -> Launch:

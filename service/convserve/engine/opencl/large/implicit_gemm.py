@@ -27,7 +27,7 @@ from convserve.engine.opencl.traits import Target
 from convserve.engine.problems import Convolve
 from convserve.model.checks import Array
 
-_REFINEMENTS = 16
+_REFINEMENTS = 12
 _MOST_SPLITS = 32
 
 
@@ -74,7 +74,7 @@ class ImplicitGemm(Algorithm[Convolve, Variant, Target]):
         seconds = _gemm(problem, variant).work(moved).seconds(device.traits)
         if variant.splits > 1:
             elements = math.prod(problem.output_shape)
-            joining = Work(elements // 256 + 1, 256, 32, 100, 1000, 4 * elements * variant.splits)
+            joining = Work(elements // 256 + 1, 256, 32, 100, 3000, 4 * elements * variant.splits)
             seconds += joining.seconds(device.traits)
         return seconds
 

@@ -1,5 +1,6 @@
 """Direct convolution on NCHW planes, for depthwise, grouped and few-channel layers."""
 
+import math
 from collections.abc import Sequence
 from itertools import product
 from typing import NamedTuple
@@ -118,11 +119,11 @@ class Stencil(Algorithm[Convolve, Block, Target]):
         apart = variant.columns * sizes.stride_x
         loads = bands * window * (1 + apart) / geometry.load_width
         stores = variant.sums * variant.columns / geometry.store_width
-        requests = loads + stores + sizes.inputs * sizes.taps * variant.channels / 2
-        instructions = 60 + variant.sums * (problem.fan_in + 6) + bands * window
-        busy = max(instructions, requests * _ITEMS / 32)
+        requests = 2.7 * loads + 13 * stores + 5 * sizes.inputs * sizes.taps * variant.channels
+        instructions = 11 + variant.sums * (problem.fan_in + 7.6)
+        busy = math.hypot(instructions, requests)
+        waiting = 1900 + 820 * bands + 4.4 * instructions
         registers = min(255, 24 + variant.sums + window // 2)
-        waiting = 1000 + 500 * bands + instructions
         groups = ceil_div(geometry.items, _ITEMS)
         work = Work(groups, _ITEMS, registers, busy, waiting, problem.moved_bytes)
         return work.seconds(device.traits)

@@ -34,7 +34,7 @@ from convserve.engine.problems import Convolve
 from convserve.engine.tensors import round_up
 from convserve.model.checks import Array
 
-_REFINEMENTS = 16
+_REFINEMENTS = 20
 # The driver reports 48 KiB, yet builds what the hardware has: at least this, since Ampere.
 _MOST_LOCAL_BYTES = 99 << 10
 _MOST_TAPS = 128  # they are unrolled
@@ -109,10 +109,10 @@ class TensorCore(Algorithm[Convolve, Variant, Target]):
                 Variant(warps, columns, chunks, ahead, fixed=True)
                 for columns in column_counts(problem, warps)
                 for chunks in chunk_counts(problem, warps)
-                for ahead in (3, 2)
+                for ahead in (2, 3 if sizes_of(problem).taps % 3 == 0 else 4)
             )
             fitting = (it for it in shapes if Tiling(problem, it).fits(_MOST_LOCAL_BYTES))
-            choices += likeliest(fitting, cost, 1)
+            choices += likeliest(fitting, cost, 2)
         return likeliest(choices, cost, _REFINEMENTS)
 
     def cost(self, problem: Convolve, variant: Variant, device: Target) -> float:

@@ -1,5 +1,6 @@
 """How kernels/large/tensor_core.cl may cut up a layer, and what each way needs and costs."""
 
+import math
 from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
@@ -11,7 +12,6 @@ from convserve.engine.problems import Convolve
 from convserve.engine.tensors import ceil_div
 
 _TURN_SLOTS = 136  # in which a warp turns its results
-_CYCLES_PER_PRODUCT = 1.7  # of one matrix instruction, on a whole compute unit
 
 
 class Warps(NamedTuple):
@@ -43,6 +43,7 @@ class Variant(NamedTuple):
 
 
 GENERAL_WARPS = (
+    Warps(8, 2, 1, 4),
     Warps(4, 2, 1, 4),
     Warps(4, 2, 2, 2),
     Warps(2, 2, 4, 1),
@@ -56,7 +57,6 @@ WARPS = (
     Warps(4, 4, 4, 2),
     Warps(4, 4, 2, 4),
     Warps(4, 4, 1, 4),
-    Warps(8, 2, 1, 4),
     Warps(8, 2, 2, 2),
     Warps(7, 2, 1, 4),
     Warps(7, 2, 2, 2),
@@ -171,14 +171,17 @@ class Tiling:
     def work(self) -> Work:
         warps, problem = self.variant.warps, self.problem
         warp_steps = warps.items // 32 * self.steps
-        multiplying = warp_steps * 2 * warps.rows * warps.blocks * _CYCLES_PER_PRODUCT
-        reading = warp_steps * 4 * (warps.rows + warps.blocks) + self._fetch_requests()
-        weights = warps.channels * warps.slices * self.steps * 32 / 40
-        stage = (multiplying**3 + reading**3 + weights**3) ** (1 / 3)
-        outputs = warps.pixels * warps.channels
-        busy = self.stages * stage + outputs * warps.slices / 12
-        step = max(8 * warps.rows * warps.blocks, 300 / self.ahead)
-        waiting = 3000 + outputs * 20 / warps.items + self.stages * max(900, self.steps * step)
+        multiplying = 4.1 * warp_steps * warps.rows * warps.blocks
+        requests = self._fetch_requests()
+        reading = warp_steps * (2.5 * warps.rows + 3.1 * warps.blocks) + 1.35 * requests
+        weights = 0.47 * warps.channels * warps.slices * self.steps
+        storing = 0.094 * warps.slices
+        if problem.dst.layout == "nchw" and self.patch.tile_columns < self.sizes.out_width:
+            storing += 0.15 / min(32, self.patch.tile_columns)
+        stage = math.hypot(multiplying, reading, weights)
+        busy = self.stages * stage + storing * warps.pixels * warps.channels
+        step = 2 * warps.rows * warps.blocks + 133 / self.ahead
+        waiting = 2750 + self.stages * (780 + self.steps * step + 2.9 * requests)
         moved = problem.moved_bytes + problem.out_channels * problem.fan_in * 2
         return Work(self.groups, warps.items, self.register_limit, busy, waiting, moved)
 

@@ -1,4 +1,7 @@
-"""The part of the cost models that this family shares: work groups on compute units."""
+"""The part of the cost models that this family shares: work groups on compute units.
+
+The constants here and in each algorithm's model were fitted to timings on an H100.
+"""
 
 import math
 from collections.abc import Callable, Iterable
@@ -11,6 +14,7 @@ V = TypeVar("V")
 
 _LANES = 128  # a cycle is the time in which a compute unit does this many multiply-adds
 _REGISTERS, _ITEMS, _GROUPS = 65536, 2048, 32  # what a compute unit can hold
+_CACHE_GAIN = 1.15
 # Local memory is emulated on edge GPUs and CPUs, and neither has registers for these tiles.
 _SMALL_DEVICE_PENALTY = 20
 
@@ -30,7 +34,9 @@ class Work(NamedTuple):
         held = min(_REGISTERS // (self.registers * self.items), _ITEMS // self.items, _GROUPS)
         cycles = math.hypot(share * self.busy, ceil_div(share, max(held, 1)) * self.waiting)
         computing = cycles * 2 * _LANES * traits.compute_units / traits.flops
-        seconds = traits.launch_seconds + math.hypot(computing, self.moved_bytes / traits.bandwidth)
+        moving = self.moved_bytes / (_CACHE_GAIN * traits.bandwidth)
+        # The host queues the next launch while this one runs.
+        seconds = math.hypot(traits.launch_seconds, computing, moving)
         return seconds if traits.large else seconds * _SMALL_DEVICE_PENALTY
 
 

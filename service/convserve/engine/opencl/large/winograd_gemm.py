@@ -34,7 +34,7 @@ _MOST_POINTS = 8  # along one axis; more would need the points +-3, which lose t
 # The transforms magnify a sum's error: F(6, 3) over 512 terms comes within a sixth of the limit.
 _LONGEST_SUM = 256
 _ITEMS = 128
-_REFINEMENTS = 8
+_REFINEMENTS = 6
 _MOST_ELEMENTS = 2**31 - _ITEMS  # kernels index with an int
 # The GEMM's own output is plain sums.
 _PRODUCT_OPTIONS = {
