@@ -12,8 +12,8 @@ option(CONVSERVE_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
 
 set(flags_portable -O1)
 set(flags_portable16 -O1 -Wno-psabi)
-set(flags_avx2 -O2 -mavx2 -mfma -mf16c)
-set(flags_avx512 -O2 -mavx512f -mavx512vl -mavx512bw -mavx512dq -mfma -mf16c)
+set(flags_avx2 -O2 -mavx2 -mfma -mf16c -mprfchw)
+set(flags_avx512 -O2 -mavx512f -mavx512vl -mavx512bw -mavx512dq -mfma -mf16c -mprfchw)
 # Scheduling before register allocation hoists loads until GCC spills the GEMM tile.
 set(flags_neon -O2 $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns>)
 

@@ -55,6 +55,7 @@ class Block {
     if (!a_.sum_stride) {
       p.c_stride = g_.groups * g_.out_channels;
       const Int offset = pixels_.first * p.c_stride + outputs_.first;
+      p.claim = !accumulate;
       aim_at_output(p, a_.epilogue, offset, next == depth_);
     }
     for (Int column = 0; column < outputs_.count; column += kPanel) {

@@ -23,6 +23,9 @@ struct Tile {
   }
 
   CONVSERVE_INLINE void start(const Product& p, Int row) {
+    if (p.claim)
+      unroll<Rows>([&](auto r)
+                       CONVSERVE_LAMBDA { __builtin_prefetch(p.c + (row + r) * p.c_stride, 1); });
     if (p.column_bias) {
       each([&](Vec& it, int, int column) CONVSERVE_LAMBDA { it = load(p.column_bias + column); });
     } else if (p.row_bias) {

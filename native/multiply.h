@@ -30,6 +30,7 @@ struct Product {
   const float* column_bias = nullptr;
   const float* row_bias = nullptr;
   const float* residual = nullptr;  // laid out as C
+  bool claim = false;               // prefetches C for writing, since another core may hold it
   bool clip = false;
   float low = 0, high = 0;
   const float* upcoming = nullptr;  // a packed panel as deep as this one, to prefetch meanwhile
