@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 
 import numpy as np
 import onnx
@@ -86,14 +86,15 @@ def measure(
         output = process.ask("output").reshape(exact.shape)
         errors[process.engine] = float(np.abs(output - exact).max())
     seconds = contest.race(processes, rounds, seconds=0.02)
-    ours = processes[0]
+    ours, peak = processes[0], ceilings.flops()
     return {
         "layer": shape.id,
         "seconds": seconds,
         "errors": errors,
         "lead": seconds[contest.best_peer(seconds)] / seconds[OURS],
         "algorithm": ", ".join(ours.ask("profile")["algorithms"]),
-        "share_of_fma_peak": shape.operations / seconds[OURS] / ceilings.flops,
+        "fma_peak": peak,
+        "share_of_fma_peak": shape.operations / seconds[OURS] / peak,
         "share_of_bandwidth": (
             shape.moved_bytes / seconds[OURS] / ceilings.bandwidth(shape.moved_bytes)
         ),
@@ -119,13 +120,14 @@ def print_summary(rows: Sequence[dict], engines: Sequence[str]) -> None:
     print(
         f"\nLead over the best peer on each layer: {1 / relative_time(OURS):.2f} as a geometric "
         f"mean, {worst['lead']:.2f} at worst ({worst['layer']}). "
-        f"Untuned takes {relative_time(UNTUNED) / relative_time(OURS):.2f} times as long."
+        f"Untuned takes {relative_time(UNTUNED) / relative_time(OURS):.2f} times as long. "
+        f"FMA peak: {median(row['fma_peak'] for row in rows) / 1e9:.0f} GFLOP/s."
     )
 
 
 def run(shapes: Sequence[LayerShape], peers: Sequence[str], threads: int, rounds: int) -> dict:
     engines, ceilings, rows = [OURS, UNTUNED, *peers], Ceilings(threads), []
-    print(f"\n{threads} thread(s), ms; FMA peak {ceilings.flops / 1e9:.0f} GFLOP/s\n")
+    print(f"\n{threads} thread(s), ms\n")
     print_header(["layer", "algorithm", *engines, "lead", "of ceiling"], labels=2)
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -134,7 +136,7 @@ def run(shapes: Sequence[LayerShape], peers: Sequence[str], threads: int, rounds
             rows.append(measure(shape, processes, ceilings, folder, rounds))
             print_layer(rows[-1])
     print_summary(rows, engines)
-    return {"threads": threads, "fma_peak": ceilings.flops, "layers": rows}
+    return {"threads": threads, "layers": rows}
 
 
 def main() -> None:

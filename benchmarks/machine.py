@@ -13,8 +13,8 @@ import numpy as np
 
 from benchmarks.timing import median_seconds
 
-_STEPS = 4_000_000
-_STREAMED_BYTES = 1 << 27  # per timing, so that starting the threads does not show
+_STEPS = 2_000_000
+_STREAMED_BYTES = 1 << 26  # per timing, so that starting the threads does not show
 
 
 def describe() -> str:
@@ -34,7 +34,6 @@ class Ceilings:
             subprocess.run([os.environ.get("CC", "cc"), *flags, source, "-o", library], check=True)
             self._library = ctypes.CDLL(library)
         self._library.multiply_add.restype = ctypes.c_double
-        self.flops = self._measure_flops()
 
     def _on_all_threads(self, work: Callable[[int], object]) -> float:
         with ThreadPoolExecutor(self._threads) as pool:
@@ -43,7 +42,7 @@ class Ceilings:
                 for _ in range(4)
             )
 
-    def _measure_flops(self) -> float:
+    def flops(self) -> float:
         states = np.zeros((self._threads, 1024), np.float32)
 
         def work(thread: int) -> float:
