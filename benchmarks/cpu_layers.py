@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from statistics import geometric_mean, median
+from statistics import geometric_mean
 
 import numpy as np
 import onnx
@@ -121,7 +121,7 @@ def print_summary(rows: Sequence[dict], engines: Sequence[str]) -> None:
         f"\nLead over the best peer on each layer: {1 / relative_time(OURS):.2f} as a geometric "
         f"mean, {worst['lead']:.2f} at worst ({worst['layer']}). "
         f"Untuned takes {relative_time(UNTUNED) / relative_time(OURS):.2f} times as long. "
-        f"FMA peak: {median(row['fma_peak'] for row in rows) / 1e9:.0f} GFLOP/s."
+        f"FMA peak: {rows[-1]['fma_peak'] / 1e9:.0f} GFLOP/s."
     )
 
 

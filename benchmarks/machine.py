@@ -34,6 +34,8 @@ class Ceilings:
             subprocess.run([os.environ.get("CC", "cc"), *flags, source, "-o", library], check=True)
             self._library = ctypes.CDLL(library)
         self._library.multiply_add.restype = ctypes.c_double
+        self._flops = 0.0
+        self.flops()
 
     def _on_all_threads(self, work: Callable[[int], object]) -> float:
         with ThreadPoolExecutor(self._threads) as pool:
@@ -43,12 +45,14 @@ class Ceilings:
             )
 
     def flops(self) -> float:
+        """The best of all measurements so far, since any one may fall into a slow spell."""
         states = np.zeros((self._threads, 1024), np.float32)
 
         def work(thread: int) -> float:
             return self._library.multiply_add(ctypes.c_long(_STEPS), states[thread].ctypes)
 
-        return self._threads * work(0) / self._on_all_threads(work)
+        self._flops = max(self._flops, self._threads * work(0) / self._on_all_threads(work))
+        return self._flops
 
     def bandwidth(self, nbytes: int) -> float:
         """Bytes read plus written a second, by a copy whose two buffers take `nbytes` in all."""

@@ -129,6 +129,20 @@ def test_a_huge_filter_of_equal_terms_keeps_to_strict(cpu):
         assert trial.check(candidate).error <= 0.7 * TOLERANCES["fp32-strict"].share_of_scale
 
 
+@pytest.mark.parametrize(("kernel", "channels"), [((3, 1), 170), ((4, 1), 128), ((5, 1), 102)])
+def test_winograd_on_channels_that_all_round_the_same_way(cpu, kernel, channels):
+    numbers = np.random.default_rng(0)
+    problem = conv_problem((1, channels, 24, 64), 16, kernel)
+    filters = numbers.uniform(-1, 1, (16, 1, *kernel))
+    filters /= channels * np.abs(filters).sum((2, 3), keepdims=True)
+    arrays = [np.tile(filters, (1, channels, 1, 1)).astype("f"), np.zeros(16, "f")]
+    plane = numbers.choice([-1, 1], (24, 64)) * numbers.uniform(0.9, 1, (24, 64))
+    x = np.tile(plane, (1, channels, 1, 1)).astype("f")
+    trial = Trial(open_test_device(cpu), problem, Constants(object(), 0, arrays.copy), [x])
+    found = candidates(trial.device, problem, "direct_winograd")
+    assert max(trial.check(it).error for it in found) <= TOLERANCES["fp32"].share_of_scale
+
+
 def test_a_gaussian_takes_two_passes_unless_strict(cpu):
     bell = np.exp(-np.square(np.arange(-7, 8)) / 18)
     layer = cs.Conv2d(np.tile(np.outer(bell, bell) / bell.sum() ** 2, (3, 1, 1, 1)), groups=3)

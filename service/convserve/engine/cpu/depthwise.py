@@ -36,6 +36,9 @@ class Depthwise(Algorithm[Convolve, Bands, CpuDevice]):
         stencil, (weight, bias) = Stencil(problem, variant, device), constants
         return [stencil.spread(weight, bias) if stencil.is_spread else weight, bias]
 
+    def growth(self, problem: Convolve, variant: Bands, device: CpuDevice) -> float:
+        return Stencil(problem, variant, device).growth
+
     def plan(self, problem: Convolve, variant: Bands, device: CpuDevice) -> Recipe:
         return Stencil(problem, variant, device).recipe("depthwise")
 

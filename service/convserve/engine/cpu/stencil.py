@@ -10,6 +10,7 @@ from convserve.engine.algorithm import Recipe
 from convserve.engine.cpu import arguments, boxes, cost
 from convserve.engine.cpu.boxes import Box
 from convserve.engine.cpu.device import CpuDevice
+from convserve.engine.cpu.gemm import has_plain_epilogue
 from convserve.engine.cpu.launch import INPUT, Launch, packed, recipe
 from convserve.engine.problems import Convolve
 from convserve.engine.tensors import ceil_div, round_up
@@ -23,7 +24,7 @@ _CHANNEL_BLOCK = 64
 
 
 class Bands(NamedTuple):
-    loop: str  # short bands suit rows that fall into the same cache sets
+    loop: str  # "tall" or "short" bands of rows, or the "walk" of a 3x3 filter down its columns
     channels: int = 0  # of an nhwc pixel to take at a time; 0 to take one plane at a time
     staged: bool = False  # copy the input even if it could be read in place
 
@@ -95,10 +96,7 @@ class Stencil:
             self._pixel > 1 or problem.dst.layout == "nchw" or problem.out_channels == 1
         )
         self._writes_in_place = (
-            self._writes_runs
-            and problem.dst.dtype == "float32"
-            and problem.activation.kind in ("none", "clip")
-            and not problem.residual
+            self._writes_runs and has_plain_epilogue(problem) and not problem.residual
         )
         # An nhwc pixel's weights would take as long to lay out as to use.
         self.is_spread = self._pixel > 1 and not (problem.call_weights or separable)
@@ -162,8 +160,12 @@ class Stencil:
         height = self._unrolled_height(self._problem.kernel, self._problem.stride)
         return (height, self._period) if self.is_spread else None
 
+    @property
+    def growth(self) -> float:
+        return self._period / self._pixel if self.is_spread else 1.0
+
     def recipe(self, stage: str) -> Recipe:
-        problem, box = self._problem, self._box
+        problem, way, box = self._problem, self._way, self._box
         weight, bias = (
             arguments.call_weights(problem) if problem.call_weights else (packed(0), packed(1))
         )
@@ -176,11 +178,7 @@ class Stencil:
                 *(weight, packed(2) if self._separable else None, bias, int(self.is_spread)),
                 *arguments.epilogue(problem),
                 *(self._pixel, *box, self._planes_per_task),
-                *(
-                    _LOOPS.index(self._way.loop),
-                    max(self._way.channels, 1),
-                    int(self._reads_in_place),
-                ),
+                *(_LOOPS.index(way.loop), max(way.channels, 1), int(self._reads_in_place)),
             ),
             tasks=self._tasks,
             stage=stage,
@@ -208,19 +206,16 @@ class Stencil:
             cycles += self._depth * under.rows * (10 + under.columns * self._pixel * pace)
         _, _, height, width = problem.output_shape
         cycles *= self._planes * height * width / (box.rows * box.columns)
-        cycles += self._tasks * boxes.TASK_CYCLES + problem.moved_bytes / (
-            32 if self._way.loop == "walk" else 48
-        )
+        bytes_per_cycle = 32 if self._way.loop == "walk" else 48
+        cycles += self._tasks * boxes.TASK_CYCLES + problem.moved_bytes / bytes_per_cycle
         return cost.seconds(self._device, cycles, self._tasks)
 
     def _pass_cycles(self, rows: int, kernel: tuple[int, int], stride: tuple[int, int]) -> float:
         """Of one filter on one box."""
         lanes, pixel, columns = self._device.lanes, self._pixel, self._box.columns
         if self._way.loop == "walk":
-            return (
-                ceil_div(columns, lanes) * (rows + 2) * (3 + 3 * stride[0]) * (1 + (columns > 256))
-                + 130
-            )
+            slowdown = 2 if columns > 256 else 1  # long rows do not fit L1 a band at a time
+            return ceil_div(columns, lanes) * (rows + 2) * (3 + 3 * stride[0]) * slowdown + 130
         spread = 2 if pixel == 1 and stride[1] == 2 else 1
         if stride[1] == spread and self._way.channels in (0, pixel):
             vectors = ceil_div(columns * pixel, lanes)
