@@ -146,7 +146,7 @@ def longest_sum(weight: Array, cuts: Cuts) -> int:
 def _repeats_across_channels(weight: Array) -> bool:
     """Equal kernels can make equal terms, whose rounding errors add up in place of cancelling."""
     kernels = weight.reshape(*weight.shape[:2], -1)
-    mixer = np.random.default_rng(0).uniform(1, 2, kernels.shape[2]).astype(np.float32)
+    mixer = 1 + np.random.default_rng(0).random(kernels.shape[2:], np.float32)
     marks = np.sort(np.abs(np.einsum("oct,t->oc", kernels, mixer)))
     later = marks[:, _HARMLESS_REPEATS:]
     repeated = np.where(later == marks[:, :-_HARMLESS_REPEATS], later, 0)
@@ -186,4 +186,4 @@ def _axis_matrix(cut: Cut) -> Array:
     """[phase, point, place in the filter]."""
     starts, spacing = np.arange(cut.phases) * cut.phase_step, np.arange(cut.taps) * cut.stride
     picks = np.add.outer(starts, spacing)[..., None] == np.arange(cut.length)
-    return as_floats(matrices(cut.outputs, cut.taps).weight) @ picks
+    return np.asarray(as_floats(matrices(cut.outputs, cut.taps).weight) @ picks)
