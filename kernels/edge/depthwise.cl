@@ -11,7 +11,8 @@ INLINE part_t load_lanes(global const src_t* src, Geometry g, int image, int4 ch
 #if GATHER
 #define LANE(channel) \
   LOAD(SRC_TYPE, src, src_at(image, channel, max(pixel, 0), g.in_channels, g.height * g.width))
-  const float4 value = (float4)(LANE(channels.x), LANE(channels.y), LANE(channels.z), LANE(channels.w));
+  const float4 value =
+      (float4)(LANE(channels.x), LANE(channels.y), LANE(channels.z), LANE(channels.w));
   return pixel < 0 ? (float4)0.0f : value;
 #else
   return load_padded(src, g, image, channels.x, pixel);
@@ -37,7 +38,7 @@ kernel void depthwise(global const src_t* restrict src, global const weight_t* r
       for (int channel = 0; channel < depth; ++channel, weight += 4) {
         const part_t w = load_weights(weight, 0);
         UNROLL for (int p = 0; p < PIXELS; ++p) {
-          const int pixel = pixel_under(g, corner.y + p / COLUMNS, corner.x + p % COLUMNS, tap_y, tap_x);
+          const int pixel = tile_pixel_under(g, corner, p, tap_y, tap_x);
           sums.part[p] += w * load_lanes(src, g, corner.image, first + channel, pixel);
         }
         end_step(&sums);

@@ -12,12 +12,12 @@ kernel void direct(global const src_t* restrict src, global const weight_t* rest
   const Place place = place_of(get_global_id(0), strip, slab_count(g));
   const Corner corner = corner_of(g, place.tile, ROWS, COLUMNS);
   if (corner.image >= g.images) return;
-  const int depth = ceil_div(g.in_channels / g.groups, 4);
+  const int depth = ceil_div(g.in_channels / g.groups, 4), taps = g.kernel_height * g.kernel_width;
   const int group = 4 * real_block(g, place.slab * BLOCKS) / (g.out_channels / g.groups);
 
   int filters[BLOCKS];
   UNROLL for (int b = 0; b < BLOCKS; ++b)
-    filters[b] = real_block(g, place.slab * BLOCKS + b) * g.kernel_height * g.kernel_width * depth * 16;
+    filters[b] = real_block(g, place.slab * BLOCKS + b) * taps * depth * 16;
   Sums sums;
   clear_sums(&sums);
   for (int tap_y = 0; tap_y < g.kernel_height; ++tap_y) {
@@ -32,10 +32,11 @@ kernel void direct(global const src_t* restrict src, global const weight_t* rest
 #endif
         part_t x[PIXELS];
         UNROLL for (int p = 0; p < PIXELS; ++p) {
-          const int pixel = pixel_under(g, corner.y + p / COLUMNS, corner.x + p % COLUMNS, tap_y, tap_x);
+          const int pixel = tile_pixel_under(g, corner, p, tap_y, tap_x);
           x[p] = load_padded(src, g, corner.image, 4 * (group * depth + block), pixel);
         }
-        multiply(&sums, x, weight, filters, ((tap_y * g.kernel_width + tap_x) * depth + block) * 16);
+        const int tap = tap_y * g.kernel_width + tap_x;
+        multiply(&sums, x, weight, filters, (tap * depth + block) * 16);
       }
   }
   finish_tile(&sums, dst, g, corner, place.slab, EPILOGUE);

@@ -23,8 +23,9 @@ typedef struct {
 #define WINDOW kernel_height, kernel_width, stride_y, stride_x, dilation_y, dilation_x, padding_mode
 #endif
 
-#define GEOMETRY \
-  {images, in_channels, height, width, out_channels, out_height, out_width, groups, top, left, WINDOW}
+#define GEOMETRY                                                                               \
+  {images, in_channels, height, width, out_channels, out_height, out_width, groups, top, left, \
+   WINDOW}
 
 // The input pixel under a tap of an output pixel, or a negative number where the value is zero.
 INLINE int pixel_under(Geometry g, int y, int x, int tap_y, int tap_x) {

@@ -1,5 +1,5 @@
-// Direct convolution for Intel GPUs. A subgroup makes COLUMNS pixels of 16 output channels, one to a
-// lane. In a step each lane fetches one of 16 terms of the sum, and shuffles hand it to the others.
+// Direct convolution for Intel GPUs. A subgroup makes COLUMNS pixels of 16 output channels, one to
+// a lane. In a step each lane fetches one of 16 terms of the sum, and shuffles hand it to the rest.
 //
 // weight     [bank][output block][step][term][lane]; with HALF, [...][step][term / 2][lane][2]
 // bank_step  elements between one image's weights and the next one's; 0 if they share them
@@ -91,7 +91,8 @@ subgroup(global const src_t* restrict src, global const real* restrict weight,
 
   Sums sums;
   clear_sums(&sums);
-  if (wanted) add_share(&sums, src, weight + corner.image * bank_step, g, corner, place.slab, share);
+  if (wanted)
+    add_share(&sums, src, weight + corner.image * bank_step, g, corner, place.slab, share);
 
 #if SPLIT > 1
   local float shares[SUBGROUPS][COLUMNS][LANES];

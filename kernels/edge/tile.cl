@@ -34,6 +34,10 @@ INLINE part_t load_padded(global const src_t* src, Geometry g, int image, int ch
   return pixel < 0 ? (part_t)0 : value;
 }
 
+INLINE int tile_pixel_under(Geometry g, Corner corner, int p, int tap_y, int tap_x) {
+  return pixel_under(g, corner.y + p / COLUMNS, corner.x + p % COLUMNS, tap_y, tap_x);
+}
+
 INLINE int slab_count(Geometry g) {
   return ceil_div(stored_channels(DST_LAYOUT, g.out_channels), 4 * BLOCKS);
 }

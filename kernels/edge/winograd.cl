@@ -1,14 +1,20 @@
-// One of Winograd's two transforms, for any square F(m, r). A work item takes four channels of a tile.
+// One of Winograd's transforms, for any square F(m, r). A work item takes four channels of a tile.
 //
 // The transformed tensor is the GEMM's: an image for each point, and a pixel for each tile.
 // grid     see place_of
-// options  OUTPUTS, POINTS: a tile's size along one axis, after and before
-//          SOURCE: 1 for the source transform, 0 for the destination transform
+// options  POINTS, OUTPUTS: an input tile's and an output tile's size along one axis
+//          SOURCE: 1 for the source transform, which ignores the epilogue; 0 for the destination
 //          COMBINE(in, out): statements that set each out(i) from the in(j), along one axis
 #include "common/epilogue.cl"
 #include "edge/geometry.cl"
 
 #define MADE (SOURCE ? POINTS : OUTPUTS)
+
+typedef struct {
+  Corner corner;
+  int index, count;       // among all images' tiles
+  int channel, channels;  // the first of four, which may all be spare lanes
+} Tile;
 
 // Values lie `step` apart, in and out.
 INLINE void combine(const float4* values, float4* results, int step) {
@@ -17,68 +23,51 @@ INLINE void combine(const float4* values, float4* results, int step) {
   COMBINE(IN, OUT)
 }
 
-INLINE int tile_count(Geometry g) {
-  return g.images * ceil_div(g.out_height, OUTPUTS) * ceil_div(g.out_width, OUTPUTS);
-}
-
+INLINE float4 fetch(global const src_t* src, Geometry g, Tile tile, int y, int x) {
+  const int channel = min(tile.channel, (tile.channels - 1) & -4);
 #if SOURCE
-
-kernel void source_transform(global const src_t* restrict src, global dst_t* restrict dst,
-                             int strip, GEOMETRY_PARAMETERS) {
-  const Geometry g = GEOMETRY;
-  const int blocks = ceil_div(stored_channels(DST_LAYOUT, g.in_channels), 4);
-  const Place place = place_of(get_global_id(0), strip, blocks);
-  const Corner corner = corner_of(g, place.tile, OUTPUTS, OUTPUTS);
-  if (corner.image >= g.images) return;
-  const int channel = 4 * place.slab, last = (g.in_channels - 1) & -4;
-
-  float4 rows[POINTS * MADE], results[MADE * MADE];
-  UNROLL for (int y = 0; y < POINTS; ++y) {
-    float4 row[POINTS];
-    UNROLL for (int x = 0; x < POINTS; ++x) {
-      const int pixel = pixel_under(g, corner.y + y, corner.x + x, 0, 0);
-      const float4 value = load_src_channels(src, corner.image, min(channel, last), max(pixel, 0),
-                                             g.in_channels, g.height * g.width);
-      row[x] = pixel < 0 ? (float4)0.0f : value;
-    }
-    combine(row, rows + y * MADE, 1);
-  }
-  UNROLL for (int x = 0; x < MADE; ++x) {
-    combine(rows + x, results + x, MADE);
-    UNROLL for (int y = 0; y < MADE; ++y)
-      store_dst_channels(results[y * MADE + x], dst, y * POINTS + x, channel, place.tile, g.in_channels,
-                         tile_count(g));
-  }
-}
-
+  const int pixel = pixel_under(g, tile.corner.y, tile.corner.x, y, x);
+  const float4 value = load_src_channels(src, tile.corner.image, channel, max(pixel, 0),
+                                         tile.channels, g.height * g.width);
+  return pixel < 0 ? (float4)0.0f : value;
 #else
+  return load_src_channels(src, y * POINTS + x, channel, tile.index, tile.channels, tile.count);
+#endif
+}
 
-kernel void destination_transform(global const src_t* restrict src, global dst_t* restrict dst,
-                                  int strip, GEOMETRY_PARAMETERS, EPILOGUE_PARAMETERS) {
+INLINE void put(float4 value, global dst_t* dst, Geometry g, Tile tile, int y, int x,
+                EPILOGUE_PARAMETERS) {
+#if SOURCE
+  const int point = y * POINTS + x;
+  store_dst_channels(value, dst, point, tile.channel, tile.index, tile.channels, tile.count);
+#else
+  y += tile.corner.y;
+  x += tile.corner.x;
+  if (y < g.out_height && x < g.out_width)
+    finish_channels(value, dst, tile.corner.image, tile.channel, y * g.out_width + x, tile.channels,
+                    g.out_height * g.out_width, EPILOGUE);
+#endif
+}
+
+kernel void winograd(global const src_t* restrict src, global dst_t* restrict dst, int strip,
+                     GEOMETRY_PARAMETERS, EPILOGUE_PARAMETERS) {
   const Geometry g = GEOMETRY;
-  const int blocks = ceil_div(stored_channels(DST_LAYOUT, g.out_channels), 4);
+  const int channels = SOURCE ? g.in_channels : g.out_channels;
+  const int count = g.images * ceil_div(g.out_height, OUTPUTS) * ceil_div(g.out_width, OUTPUTS);
+  const int blocks = ceil_div(stored_channels(DST_LAYOUT, channels), 4);
   const Place place = place_of(get_global_id(0), strip, blocks);
+  if (place.tile >= count) return;
   const Corner corner = corner_of(g, place.tile, OUTPUTS, OUTPUTS);
-  if (corner.image >= g.images) return;
-  const int channel = 4 * place.slab, last = (g.out_channels - 1) & -4;
+  const Tile tile = {corner, place.tile, count, 4 * place.slab, channels};
 
   float4 rows[POINTS * MADE], results[MADE * MADE];
   UNROLL for (int y = 0; y < POINTS; ++y) {
     float4 row[POINTS];
-    UNROLL for (int x = 0; x < POINTS; ++x)
-      row[x] = load_src_channels(src, y * POINTS + x, min(channel, last), place.tile,
-                                 g.out_channels, tile_count(g));
+    UNROLL for (int x = 0; x < POINTS; ++x) row[x] = fetch(src, g, tile, y, x);
     combine(row, rows + y * MADE, 1);
   }
   UNROLL for (int x = 0; x < MADE; ++x) {
     combine(rows + x, results + x, MADE);
-    UNROLL for (int y = 0; y < MADE; ++y) {
-      if (corner.y + y < g.out_height && corner.x + x < g.out_width)
-        finish_channels(results[y * MADE + x], dst, corner.image, channel,
-                        (corner.y + y) * g.out_width + corner.x + x, g.out_channels,
-                        g.out_height * g.out_width, EPILOGUE);
-    }
+    UNROLL for (int y = 0; y < MADE; ++y) put(results[y * MADE + x], dst, g, tile, y, x, EPILOGUE);
   }
 }
-
-#endif

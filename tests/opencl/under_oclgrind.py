@@ -43,10 +43,9 @@ def assert_clean(oclgrind, capfd):
         for candidate in wanted:
             trial.bind(candidate)
             capfd.readouterr()  # the compiler's count of its warnings
-            trial.output.fill(np.nan)
-            trial.run(candidate)
+            verdict = trial.check(candidate)
             assert capfd.readouterr().err == "", f"{candidate} on {problem}"
-            assert np.isfinite(trial.output).all(), f"{candidate} on {problem}"
+            assert verdict.passed, f"{candidate} on {problem}"
 
     return check
 

@@ -30,7 +30,7 @@ from convserve.model.checks import Array
 
 _TAPS = 3
 _OUTPUTS = (2, 4)
-_ZERO_BIAS = packed(2)
+_NO_EPILOGUE = packed(2), None, *activation_arguments(IDENTITY)  # with a bias of zeros
 _MOST_SCRATCH_BYTES = 1 << 30  # past it the transforms' traffic has long since eaten the gain
 _TRANSFORM_ITEMS = (32, 64, 128)
 
@@ -144,8 +144,7 @@ class Winograd(Algorithm[Convolve, Variant, Target]):
     def plan(self, problem: Convolve, variant: Variant, device: Target) -> Recipe:
         product = self._product(problem, variant.outputs)
         points, inputs, _, tiles = product.input_shape
-        plain_sums = _ZERO_BIAS, None, *activation_arguments(IDENTITY)
-        buffers = Buffers(scratch(0), WEIGHT, scratch(1), plain_sums)
+        buffers = Buffers(scratch(0), WEIGHT, scratch(1), _NO_EPILOGUE)
         gemm = replace(
             self._gemm.banked_launch(product, variant.gemm, buffers, banked=True),
             stage="gemm",
@@ -162,24 +161,23 @@ class Winograd(Algorithm[Convolve, Variant, Target]):
         if source:
             formed, channels = replace(problem, dst=product.src), problem.in_channels
             options, combine = form_options(formed), _combine(matrices.source, 1 / scale)
-            buffers, epilogue = (INPUT, scratch(0)), epilogue_arguments(problem)[:0]
+            buffers = INPUT, scratch(0)
         else:
             formed, channels = replace(problem, src=product.dst), problem.out_channels
             options, combine = (
                 shared.epilogue_options(formed),
                 _combine(matrices.destination, scale),
             )
-            buffers, epilogue = (scratch(1), OUTPUT), epilogue_arguments(problem)
+            buffers = scratch(1), OUTPUT
+        epilogue = _NO_EPILOGUE if source else epilogue_arguments(problem)
         size, tiles = len(matrices.source), product.input_shape[3]
         # Neighbouring items take neighbouring memory: tiles, or with wide blocks channels.
         strip = shared.even_strip(
             tiles, shared.STRIP if CHANNEL_BLOCKS[self._gemm.layout] == 4 else 1
         )
-        stage = "source_transform" if source else "destination_transform"
         made = size if source else variant.outputs
         return Launch(
             file="edge/winograd",
-            function=stage,
             options={
                 **options,
                 "SOURCE": source,
@@ -191,7 +189,7 @@ class Winograd(Algorithm[Convolve, Variant, Target]):
             arguments=(*buffers, strip, *shared.geometry(problem), *epilogue),
             grid=(round_up(tiles, strip) * shared.slab_count(formed.dst, channels, 4),),
             local=(variant.items,),
-            stage=stage,
+            stage="source_transform" if source else "destination_transform",
             operations=tiles * channels * (size + made) * combine.count("+"),
         )
 
