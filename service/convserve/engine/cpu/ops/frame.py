@@ -2,6 +2,7 @@
 
 from convserve.engine import problems
 from convserve.engine.algorithm import Recipe
+from convserve.engine.cpu.arguments import Arguments
 from convserve.engine.cpu.device import CpuDevice
 from convserve.engine.cpu.launch import INPUT, OUTPUT, Launch, read, recipe
 from convserve.engine.cpu.ops.base import Op
@@ -20,10 +21,11 @@ class Frame(Op[problems.Frame]):
     def plan(self, problem: problems.Frame, variant: None, device: CpuDevice) -> Recipe:
         format = problem.stage.format
         images, channels, height, width = problem.output_shape
-        sides = INPUT, *problem.input_shape[1:], read(1), OUTPUT, channels, height, width
+        source: Arguments = INPUT, *problem.input_shape[1:], read(1)
+        target: Arguments = OUTPUT, channels, height, width
         launch = Launch(
             kernel="frame_triples" if format in ("rgb", "bgr") else f"frame_{format}",
-            arguments=(*sides, _BAND, int(problem.reverses_colours), *problem.levels),
+            arguments=(*source, *target, _BAND, int(problem.reverses_colours), *problem.levels),
             tasks=images * ceil_div(height, _BAND),
             stage="compute",
             operations=problem.operations,

@@ -20,10 +20,10 @@ class _Spatial(Op[P]):
         self, kernel: str, problem: P, device: CpuDevice, arguments: Arguments, each: int = _SLICE
     ) -> Recipe:
         images, channels, height, width = problem.output_shape
-        pixels = INPUT, OUTPUT, *problem.input_shape[2:], height, width, channels, each
+        sizes = *problem.input_shape[2:], height, width, channels, each
         launch = Launch(
             kernel=kernel,
-            arguments=(*pixels, *arguments),
+            arguments=(INPUT, OUTPUT, *sizes, *arguments),
             tasks=images * height * ceil_div(channels, each),
             stage="compute",
             operations=problem.operations,
