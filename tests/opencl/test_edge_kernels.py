@@ -10,6 +10,7 @@ from convserve.engine.planner import Planner
 from convserve.engine.resource import Constants
 from convserve.engine.trial import Trial, candidates
 from convserve.engine.tuning_cache import TuningCache
+from convserve.model.precision import TOLERANCES
 from tests.support.cases import conv_problem
 from tests.support.devices import open_test_device
 from tests.support.opencl import in_own_forms, open_opencl, search_space, tiny_problems
@@ -76,6 +77,28 @@ def test_a_strict_sum_of_a_million_equal_terms_keeps_the_contract():
     constants = Constants(object(), weight.nbytes, lambda: [weight, np.zeros(1, np.float32)])
     trial = Trial(device, problem, constants, [np.full(problem.input_shape, 1.3, np.float32)])
     assert trial.check(candidates(device, problem, "direct")[-1]).error <= 1e-5 * 0.7 * 1.3
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize("channels", [64, 512])
+def test_winograd_meets_the_contract_when_all_channels_are_alike(channels, precision):
+    """Every term of a sum then rounds the same way, and the destination transform magnifies it."""
+    device, numbers = open_test_device("opencl"), np.random.default_rng(0)
+    problem = conv_problem((1, channels, 24, 24), 8, (3, 3), precision)
+    image = numbers.choice([-1, 1], (24, 24)) * numbers.uniform(0.9, 1, (24, 24))
+    x = np.broadcast_to(image, problem.input_shape).astype(np.float32)
+    weight = np.zeros(problem.weight_shape, np.float32)
+    for output, tap in enumerate(numbers.integers(0, 3, (8, 2))):
+        weight[output, :, *tap] = numbers.uniform(0.9, 1) / channels
+    constants = Constants(object(), weight.nbytes, lambda: [weight, np.zeros(8, np.float32)])
+    for name in "winograd", "subgroup_winograd":
+        if formed := in_own_forms(device, name, problem):
+            trial = Trial(device, formed, constants, [x])
+            for candidate in {
+                it.variant.outputs: it for it in candidates(device, formed, name)
+            }.values():
+                error = trial.check(candidate).error
+                assert error <= TOLERANCES[precision].share_of_scale, candidate
 
 
 def pretend_gpu(family):

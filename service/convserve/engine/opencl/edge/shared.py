@@ -16,10 +16,10 @@ V = TypeVar("V")
 
 STRIP = 16
 WIDEST_BLOCK = 16
-# The longest plain sums that keep the accuracy contract when every rounding goes the same way.
-_LONGEST_SUM = {"fp32-strict": 256, "fp32": 2560}
 _HALF_RUN = 16
 _FLOAT_RUN = 64
+# Plain sums this long keep the accuracy contract even when every rounding goes the same way.
+_LONGEST_SUM = {"fp32-strict": _FLOAT_RUN, "fp32": 2560}
 
 
 class Banked(Protocol[V]):

@@ -55,10 +55,10 @@ def _combine(matrix: cook_toom.Matrix, scale: Fraction) -> str:
 def _product(problem: Convolve, outputs: int, layout: str) -> Convolve:
     """The GEMMs as a pointwise layer with an image for each point and a pixel for each tile."""
     points, tiles = (outputs + _TAPS - 1) ** 2, shared.tile_count(problem, outputs, outputs)
-    # The destination transform magnifies errors: only F(2,3) can bear half precision, and float
-    # sums must be kept as exact as strict ones once they are long.
+    # The destination transform magnifies errors: only F(2,3) can bear half storage, and under
+    # fp32 F(4,3) needs sums as exact as strict ones, as does F(2,3) once they are long.
     half = problem.precision == "fp16" and outputs == 2
-    long = problem.in_channels > 512
+    exact = problem.precision == "fp32" and (outputs > 2 or problem.in_channels > 512)
     form = Form(layout, "float16" if half else "float32")
     return Convolve(
         inputs=((points, problem.in_channels, 1, tiles),),
@@ -66,7 +66,7 @@ def _product(problem: Convolve, outputs: int, layout: str) -> Convolve:
         src=form,
         dst=form,
         kernel=(1, 1),
-        precision="fp16" if half else "fp32-strict" if long else "fp32",
+        precision="fp16" if half else "fp32-strict" if exact else "fp32",
     )
 
 
@@ -88,8 +88,9 @@ class Winograd(Algorithm[Convolve, Variant, Target]):
         )
 
     def variants(self, problem: Convolve, device: Target) -> Sequence[Variant]:
+        # Half arithmetic's error, once magnified, is twice what the contract allows.
         return [
-            Variant(outputs, gemm)
+            Variant(outputs, gemm._replace(half=False))
             for outputs in self._tile_sizes(problem)
             for gemm in self._gemm.variants(self._product(problem, outputs), device)
         ]
