@@ -15,10 +15,15 @@ RUN --mount=type=cache,target=/var/cache/ccache \
     python3 -m venv /opt/pip \
  && python3 -m venv --without-pip /opt/convserve \
  && CMAKE_CXX_COMPILER_LAUNCHER=ccache CCACHE_DIR=/var/cache/ccache CCACHE_BASEDIR=/src \
-    /opt/pip/bin/pip --python /opt/convserve install --no-cache-dir \
-      --config-settings build-dir=build/native . \
- && find /opt/convserve -path '*/numpy/*' -name tests -prune -exec rm -r {} + \
- && strip /opt/convserve/lib/*/site-packages/uvloop/*.so
+    /opt/pip/bin/pip --python /opt/convserve install --no-cache-dir --no-compile \
+      --config-settings build-dir=build/native .
+# The demo proves the build, and leaves bytecode for just the libraries that a server imports.
+RUN cd /opt/convserve/lib/*/site-packages \
+ && find numpy -name tests -prune -exec rm -r {} + \
+ && find . \( -name '*.pyi' -o -name '*.pyx' -o -name '*.pxd' -o -name '*.a' \) -delete \
+ && strip uvloop/*.so \
+ && python3 -m compileall -q convserve pyopencl pytools \
+ && /opt/convserve/bin/convserve demo -o /tmp/demo.png
 
 FROM debian:${DEBIAN}-slim
 # Debian packages of an OpenCL driver, such as intel-opencl-icd.

@@ -17,6 +17,8 @@ from string import Template
 # What Debian's -slim images leave out.
 SLIM = ("usr/share/doc", "usr/share/info", "usr/share/locale", "usr/share/man")
 HOST_CERTIFICATES = "/run/host-certificates.pem"
+# Unless these are as on the host, its cached objects are of no use.
+CCACHE_KEYS = ("CONVSERVE_WERROR", "CXX", "LANG", "LC_ALL", "LC_CTYPE")
 
 
 @dataclass
@@ -50,8 +52,8 @@ class Image:
             steps.append(["mount", "-o", "remount,bind,ro", root])
         variables = [f"{name}={value}" for name, value in {**self.env, **env}.items()]
         enter = ["exec", "chroot", f"--userspec={self.user}", root, "env", "-i", "-C", self.workdir]
-        steps.append([*enter, *variables, *argv])
-        return ["unshare", "--mount", "sh", "-c", " && ".join(map(shlex.join, steps))]
+        script = " && ".join(map(shlex.join, [*steps, [*enter, *variables]]))
+        return ["unshare", "--mount", "sh", "-c", f'{script} "$@"', "sh", *argv]
 
     def path(self, inside: str) -> Path:
         return self.root / os.path.join(self.workdir, inside).lstrip("/")
@@ -113,8 +115,7 @@ class Builder:
             option, script = script.split(maxsplit=1)
             mounts[option.rpartition("=")[2]] = self.cache
         env = {"PIP_CERT": HOST_CERTIFICATES, "DEBIAN_FRONTEND": "noninteractive", **self.arguments}
-        # The host's compiler flags, or its cached objects would be of no use.
-        env["CONVSERVE_WERROR"] = os.environ.get("CONVSERVE_WERROR", "OFF")
+        env |= {name: os.environ[name] for name in CCACHE_KEYS if name in os.environ}
         command = self.image.command(["sh", "-c", script], env, mounts)
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
 
@@ -156,4 +157,9 @@ def bootstrap(release: str, root: Path) -> None:
     excluded = "".join(f"path-exclude /{folder}/*\n" for folder in SLIM)
     (partial / "etc/dpkg/dpkg.cfg.d/slim").write_text(f"{excluded}force-unsafe-io\n")
     (partial / "etc/apt/apt.conf.d/retries").write_text('Acquire::Retries "3";\n')
+    # The official image also takes security updates. With the host's headers, ccache hits too.
+    sources = Path("/etc/apt/sources.list.d/debian.sources")
+    if sources.exists() and release in sources.read_text():
+        shutil.copy(sources, partial / sources.relative_to("/"))
+        (partial / "etc/apt/sources.list").unlink()
     partial.rename(root)
