@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 import convserve as cs
-from convserve.errors import Cancelled, FailedPrecondition, NotFound, Unavailable
+from convserve.errors import NotFound, Unavailable
 from tests.support.server import eventually, running_server
 
 CHANNELS = 512  # a megabyte of weights, so that much of a registration is spent on its file
@@ -41,7 +41,7 @@ class Writer:
             self.unanswered = name, number
             try:
                 client.register(name, numbered_layer(number), replace=replace)
-            except (Unavailable, Cancelled, FailedPrecondition):  # the last two: the client closed
+            except Unavailable:
                 return
             self.acknowledged[name] = number
             self.count += 1
@@ -76,7 +76,7 @@ def kill_repeatedly(folder, kills, seed):
     for remaining in range(kills, -1, -1):
         with running_server(folder, "--devices", "cpu") as server:
             assert not server.events("store_file_damaged"), server.log()
-            with ThreadPoolExecutor(WRITERS) as threads, server.client() as client:
+            with server.client() as client, ThreadPoolExecutor(WRITERS) as threads:
                 for writer in writers:
                     writer.verify(client, tally)
                 assert len(client.list()) == sum(len(it.acknowledged) for it in writers)

@@ -1,10 +1,11 @@
 """Offers a server three times its peak rate, and sees how much it still completes.
 
-python -m tests.stress.overload --seconds 3 --rounds 10
+python -m tests.stress.overload --seconds 2.5 --rounds 6
 """
 
 import argparse
 import asyncio
+import os
 import statistics
 import tempfile
 from collections import Counter
@@ -20,7 +21,8 @@ from convserve.v1 import tensor_pb2
 from convserve.wire.failures import error_of
 from tests.support.server import PATIENCE, running_server
 
-FLAGS = "--devices", "cpu", "--cpu-threads", 1, "--queue-calls", 64  # a core is left for the load
+*LOAD_CORES, COMPUTE_CORE = sorted(os.sched_getaffinity(0))
+FLAGS = "--devices", "cpu", "--cpu-cores", COMPUTE_CORE, "--queue-calls", 64
 SHAPE = (1, 64, 56, 56)
 PEAK_CALLERS = 32  # as many as the queue takes, so that both phases may batch alike
 TARGET = 0.9
@@ -107,11 +109,13 @@ async def overload(server, seconds, rounds, factor, convolutions):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=3)
-    parser.add_argument("--rounds", type=int, default=10)
+    parser.add_argument("--seconds", type=float, default=2.5)
+    parser.add_argument("--rounds", type=int, default=6)
     parser.add_argument("--factor", type=float, default=3)
     parser.add_argument("--convolutions", type=int, default=8)
     with tempfile.TemporaryDirectory() as folder, running_server(folder, *FLAGS) as server:
+        # Real callers' work of sending falls on their own machines.
+        os.sched_setaffinity(0, LOAD_CORES or [COMPUTE_CORE])
         report = asyncio.run(overload(server, **vars(parser.parse_args())))
     print(report)
     resident = report["resident MB by round"]

@@ -19,20 +19,23 @@ from tests.support.filters import correlate, small_layer, whole_numbers
 from tests.support.server import running_server
 
 CALLERS, NAMES, VERSIONS, CHANNELS = 4, 4, 16, 2
-HOT_SHAPES, HOT_SHARE = 8, 0.7
+KINDS = "plain", "nhwc", "half", "weights"
+HOT_SHAPES = 8
+ROUNDS = 3  # through all the shapes; the other calls are at a few hot ones
 CHANGE_SHARE = 0.002
 SAMPLES = 20
 LEVEL = 1.05  # the last quarter's resident memory, to the second quarter's
 
 
 class Soak:
-    def __init__(self, server, client, shapes, seed):
+    def __init__(self, server, client, calls, shapes, seed):
         self.server, self.client = server, client
         self.tally, self.resident, self.used = Counter(), [], set()
         side = int((shapes / 2) ** 0.5) + 1
         every = itertools.product((1, 2), [CHANNELS], range(1, side + 1), range(1, side + 1))
         self.shapes = random.Random(seed).sample(list(every), shapes)
-        self.cold = itertools.cycle(self.shapes)
+        self.hot = list(zip(self.shapes[:HOT_SHAPES], itertools.cycle(KINDS)))
+        self.cold, self.cold_share = itertools.cycle(self.shapes), ROUNDS * shapes / calls
         self.layers = [small_layer(index, CHANNELS) for index in range(VERSIONS)]
         self.by_version = {
             client.register(f"layer{index % NAMES}", layer, replace=True).version: layer
@@ -61,10 +64,9 @@ class Soak:
 
     def call(self, name, chance):
         """False if the layer has been deleted."""
-        hot = chance.random() < HOT_SHARE
-        shape = chance.choice(self.shapes[:HOT_SHAPES]) if hot else next(self.cold)
+        cold = chance.random() < self.cold_share
+        shape, kind = (next(self.cold), chance.choice(KINDS)) if cold else chance.choice(self.hot)
         x = whole_numbers(shape, chance.getrandbits(32))
-        kind = "plain" if hot else chance.choice(["plain", "nhwc", "half", "weights"])
         own = chance.choice(self.layers) if kind == "weights" else None
         sent, options = {
             "nhwc": (x.transpose(0, 2, 3, 1), {"layout": "nhwc"}),
@@ -85,7 +87,7 @@ class Soak:
 
 def soak(server, calls, shapes, seed):
     with server.client() as client, ThreadPoolExecutor(CALLERS) as threads:
-        run = Soak(server, client, shapes, seed)
+        run = Soak(server, client, calls, shapes, seed)
         seeds, samples = range(seed, seed + CALLERS), [SAMPLES] + [0] * (CALLERS - 1)
         list(threads.map(run.caller, seeds, [calls // CALLERS] * CALLERS, samples))
     quarters = [statistics.median(it) for it in np.array_split(run.resident, 4)]

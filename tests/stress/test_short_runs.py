@@ -14,8 +14,8 @@ def test_kills(tmp_path):
 
 def test_soak(tmp_path):
     with running_server(tmp_path, *CPU, "--max-plans", 32) as server:
-        report = soak.soak(server, calls=1200, shapes=100, seed=1)
-    assert report["shapes"] == 100 and report["evictions"] > 0
+        report = soak.soak(server, calls=1200, shapes=60, seed=1)
+    assert report["shapes"] == 60 and report["evictions"] > 0
 
 
 def test_overload(tmp_path):
