@@ -69,7 +69,7 @@ class Builder:
 
     def build(self, dockerfile: Path) -> Image:
         ignored = Path(f"{dockerfile}.dockerignore").read_text().split()
-        self.ignored = {path for pattern in ignored for path in self.context.glob(pattern)}
+        self.ignored = [pattern.removeprefix("**/") for pattern in ignored]
         for keyword, rest in instructions(dockerfile):
             print(keyword, rest[:80], flush=True)
             self._apply(keyword, rest)
@@ -120,18 +120,18 @@ class Builder:
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
 
     def _copy(self, words: list[str]) -> None:
-        origin = self.context
+        origin, ignore = self.context, self._ignored_in
         if words[0].startswith("--from="):
-            origin = self.stages[words.pop(0).removeprefix("--from=")].root
+            origin, ignore = self.stages[words.pop(0).removeprefix("--from=")].root, None
         target = self.image.path(words.pop())
         for source in (origin / word.lstrip("/") for word in words):
             if source.is_dir():
-                shutil.copytree(source, target, symlinks=True, ignore=self._ignored_in)
+                shutil.copytree(source, target, symlinks=True, ignore=ignore)
             else:
                 shutil.copy(source, target)
 
     def _ignored_in(self, folder: str, names: list[str]) -> list[str]:
-        return [name for name in names if Path(folder, name) in self.ignored]
+        return [name for name in names if any(map(Path(folder, name).match, self.ignored))]
 
 
 def instructions(dockerfile: Path) -> Iterator[tuple[str, str]]:

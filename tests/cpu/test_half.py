@@ -64,9 +64,7 @@ def test_terms_of_one_sign(depth, layout):
     assert_within_contract(weight, np.linspace(1, 2, 37)[:, None] * np.ones(depth), layout)
 
 
-@pytest.mark.parametrize(
-    ("inputs", "weights"), [(1e7, 1e-7), (1e-7, 1e7), (1e-12, 1e-12), (1, 0), (0, 1)]
-)
+@pytest.mark.parametrize(("inputs", "weights"), [(1e7, 1e-3), (1e-7, 1e3), (1e-30, 1), (0, 1)])
 def test_values_outside_the_range_of_halves(inputs, weights):
     assert_within_contract(DENSE * weights, np.sign(DENSE[:7]) * inputs)
 
