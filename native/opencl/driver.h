@@ -60,6 +60,10 @@ inline constexpr Function<56, void*, Handle, uint32_t, uint64_t, size_t, size_t,
 inline constexpr Enqueue<58, Handle, void*> clEnqueueUnmapMemObject;
 inline constexpr Enqueue<59, Handle, uint32_t, const size_t*, const size_t*, const size_t*>
     clEnqueueNDRangeKernel;
+inline constexpr Function<107, void*, const char*> clGetExtensionFunctionAddressForPlatform;
+
+// clImportMemoryARM: context, flags, properties, memory, size and the error code.
+using ImportMemory = Handle (*)(Handle, uint64_t, const intptr_t*, void*, size_t, int32_t*);
 
 inline int32_t clWaitForEvent(Handle event) {
   return reinterpret_cast<int32_t (*)(uint32_t, const Handle*)>(event->functions[41])(1, &event);

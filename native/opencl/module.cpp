@@ -35,6 +35,11 @@ NB_MODULE(_replay, module) {
   nb::set_leak_warnings(false);  // a daemon worker may still hold an Execution at exit
   nb::exception<DriverError>(module, "DriverError");
 
+  module.def("extension_function", [](uintptr_t platform, const char* name) {
+    return reinterpret_cast<uintptr_t>(
+        clGetExtensionFunctionAddressForPlatform(handle(platform), name));
+  });
+
   nb::class_<Launch>(module, "Launch")
       .def("__init__",
            [](Launch* self, uintptr_t kernel, std::string name, Sizes grid, Sizes local) {
@@ -43,9 +48,13 @@ NB_MODULE(_replay, module) {
 
   nb::class_<Port>(module, "Port")
       .def("__init__", [](Port* self, uintptr_t buffer, size_t size, uintptr_t pinned,
-                          size_t borrow_alignment, decltype(Port::uses) uses) {
-        new (self) Port{handle(buffer), size, reinterpret_cast<std::byte*>(pinned),
-                        borrow_alignment, std::move(uses)};
+                          size_t borrow_alignment, uintptr_t importer, decltype(Port::uses) uses) {
+        new (self) Port{handle(buffer),
+                        size,
+                        reinterpret_cast<std::byte*>(pinned),
+                        borrow_alignment,
+                        reinterpret_cast<ImportMemory>(importer),
+                        std::move(uses)};
       });
 
   nb::class_<Replay>(module, "Replay")

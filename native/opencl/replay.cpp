@@ -73,6 +73,8 @@ class Replay::Call {
       const Port& port = replay_.ports_[index];
       const Bytes array = arrays_[index];
       if (borrowed_[index]) {
+        // Imported memory cannot be mapped, and its driver keeps the caches coherent.
+        if (port.importer) continue;
         pending_.push_back({publish(borrowed_[index].get(), port.size), {}, nullptr});
       } else if (!port.pinned) {
         pending_.push_back({read(port, 0, port.size, array.data()), {}, nullptr});
@@ -102,19 +104,27 @@ class Replay::Call {
     const std::byte* from;  // null if nothing is left to copy
   };
 
+  // Null if the array must be copied.
+  Handle borrow(const Port& port, void* data, bool is_input) const {
+    if (!port.borrow_alignment || reinterpret_cast<uintptr_t>(data) % port.borrow_alignment)
+      return nullptr;
+    const uint64_t access = is_input ? kMemReadOnly : kMemReadWrite;
+    int32_t code = 0;
+    // An import fails, for one, when another call has imported a part of the same page.
+    if (port.importer)
+      return port.importer(replay_.context_, access, nullptr, data, port.size, &code);
+    Handle buffer =
+        clCreateBuffer(replay_.context_, access | kMemUseHostPtr, port.size, data, &code);
+    check(code, "clCreateBuffer");
+    return buffer;
+  }
+
   // Points the kernels at the caller's array if the device can use it in place.
   void bind(size_t index) {
     const Port& port = replay_.ports_[index];
-    void* data = arrays_[index].data();
-    Handle buffer = port.buffer;
-    if (port.borrow_alignment && reinterpret_cast<uintptr_t>(data) % port.borrow_alignment == 0) {
-      const uint64_t access = index < replay_.input_count_ ? kMemReadOnly : kMemReadWrite;
-      int32_t code = 0;
-      buffer = clCreateBuffer(replay_.context_, access | kMemUseHostPtr, port.size, data, &code);
-      check(code, "clCreateBuffer");
-      borrowed_[index].reset(buffer);
-      replay_.displaced_[index] = true;
-    }
+    borrowed_[index].reset(borrow(port, arrays_[index].data(), index < replay_.input_count_));
+    Handle buffer = borrowed_[index] ? borrowed_[index].get() : port.buffer;
+    if (borrowed_[index]) replay_.displaced_[index] = true;
     if (!replay_.displaced_[index]) return;
     for (const auto& [launch, argument] : port.uses) {
       check(clSetKernelArg(replay_.launches_.at(launch).kernel, argument, sizeof buffer, &buffer),

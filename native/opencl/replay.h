@@ -26,6 +26,7 @@ struct Port {
   size_t size;
   std::byte* pinned;        // host memory to copy through; null where the device shares the host's
   size_t borrow_alignment;  // an array aligned to this is used in place; 0 for never
+  ImportMemory importer;    // how Mali takes an array in place; null on other devices
   std::vector<std::pair<size_t, uint32_t>> uses;  // launch and argument
 };
 

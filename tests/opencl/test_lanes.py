@@ -2,6 +2,7 @@
 
 import gc
 import threading
+from ctypes import CFUNCTYPE, c_char, c_size_t, c_uint64, c_void_p, cast, py_object, pythonapi
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +13,7 @@ import convserve as cs
 from convserve.engine.call import Signature
 from convserve.engine.devices import default_cache_dir
 from convserve.engine.lowering import lower
+from convserve.engine.opencl._replay import extension_function
 from convserve.engine.plan import ArenaRef
 from convserve.engine.planner import Planner
 from convserve.engine.tensors import aligned_bytes
@@ -68,6 +70,39 @@ def test_arrays_at_any_alignment_in_turn(cl_device, size):
     execution = cl_device.open_lane().bind(plan_for(cl_device, size))
     for seed, offset in enumerate((0, 4, 16, 4, 0)):
         run_and_check(execution, offset, seed=seed)
+
+
+def test_extension_functions_are_found_by_name():
+    platform = open_opencl(default_cache_dir()).handle.platform.int_ptr
+    assert extension_function(platform, "clIcdGetPlatformIDsKHR")
+    assert not extension_function(platform, "clNoSuchFunction")
+
+
+@pytest.mark.parametrize("granted", [True, False], ids=["granted", "refused"])
+def test_mali_imports_the_callers_arrays_or_else_copies_them(granted):
+    """A CPU runtime stands in for Arm's driver, as it too works on host memory where it lies."""
+    mali = {"family": "mali", "extensions": frozenset({"cl_arm_import_memory_host"})}
+    device, asked, buffers = open_opencl(default_cache_dir(), **mali), [], []
+    if device.info.is_gpu:
+        pytest.skip("a GPU's driver may keep a copy")
+
+    @CFUNCTYPE(c_void_p, c_void_p, c_uint64, c_void_p, c_void_p, c_size_t, c_void_p)
+    def import_memory(context, flags, properties, memory, size, code):
+        asked.append(memory)
+        if not granted:
+            return None
+        host = (c_char * size).from_address(memory)
+        buffers.append(cl.Buffer(device.context, flags | cl.mem_flags.USE_HOST_PTR, hostbuf=host))
+        buffers.append(cl.Buffer.from_int_ptr(buffers[-1].int_ptr, retain=True))
+        pythonapi.Py_IncRef(py_object(buffers[-1]))  # this reference is the caller's to release
+        return buffers[-1].int_ptr
+
+    device.import_function = cast(import_memory, c_void_p).value
+    execution = device.open_lane().bind(plan_for(device, 72))
+    x, y, _ = run_and_check(execution)
+    assert asked == [x.ctypes.data, y.ctypes.data]
+    run_and_check(execution, offset=16, seed=1)
+    assert len(asked) == 2
 
 
 def test_a_device_that_shares_memory_works_on_the_callers_arrays():

@@ -4,6 +4,8 @@ from convserve.model.checks import Array
 
 class DriverError(Exception): ...
 
+def extension_function(platform: int, name: str, /) -> int: ...
+
 class Launch:
     def __init__(
         self, kernel: int, name: str, grid: Sequence[int], local: Sequence[int], /
@@ -16,6 +18,7 @@ class Port:
         size: int,
         pinned: int,
         borrow_alignment: int,
+        import_function: int,
         uses: Sequence[tuple[int, int]],
         /,
     ) -> None: ...

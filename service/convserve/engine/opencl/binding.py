@@ -46,9 +46,9 @@ def _borrow_alignment(traits: Traits, nbytes: int) -> int:
         return 0
     if traits.family == "cpu":
         return 16
-    # Intel's driver takes whole cache lines in place. Mali's and Adreno's would copy anyway.
-    whole_lines = traits.family == "intel" and nbytes % _CACHE_LINE == 0
-    return _CACHE_LINE if whole_lines and traits.shares_host_memory else 0
+    # These two take whole cache lines in place. Other drivers would copy anyway.
+    able = traits.imports_host_memory or (traits.family == "intel" and traits.shares_host_memory)
+    return _CACHE_LINE if able and nbytes % _CACHE_LINE == 0 else 0
 
 
 class Binding:
@@ -78,6 +78,7 @@ class Binding:
             region.nbytes,
             pinned and pinned + region.offset - self._ports[0].offset,
             _borrow_alignment(self._device.traits, region.nbytes),
+            self._device.import_function,
             self._uses[region],
         )
 

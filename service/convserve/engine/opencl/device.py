@@ -9,6 +9,7 @@ import numpy as np
 import pyopencl as cl
 
 from convserve.engine.device import Device, DeviceInfo
+from convserve.engine.opencl._replay import extension_function
 from convserve.engine.opencl.algorithms import algorithms_for
 from convserve.engine.opencl.binaries import BinaryCache
 from convserve.engine.opencl.faults import driver_errors
@@ -43,6 +44,9 @@ class OpenClDevice(Device):
             self._identity = repr(
                 (info.description, info.driver, handle.version, handle.platform.version)
             )
+        self.import_function = 0
+        if traits.imports_host_memory:
+            self.import_function = extension_function(handle.platform.int_ptr, "clImportMemoryARM")
         binaries = BinaryCache(None if cache_dir is None else cache_dir / "programs")
         self.programs = Programs(self.context, self._identity, binaries)
 

@@ -29,6 +29,10 @@ class Traits:
         return "cl_khr_fp16" in self.extensions
 
     @property
+    def imports_host_memory(self) -> bool:
+        return "cl_arm_import_memory_host" in self.extensions
+
+    @property
     def subgroups(self) -> bool:
         return {"cl_intel_subgroups", "cl_intel_required_subgroup_size"} <= self.extensions
 
