@@ -11,6 +11,8 @@ from convserve.engine.plan import ArenaRef
 if TYPE_CHECKING:
     from convserve.engine.opencl.device import OpenClDevice
 
+_LARGEST_FILL = 1 << 28  # a check that filled several GiB at once never came back on an H100
+
 
 class Arena:
     """Its size is fixed. It goes back to the budget when the last reference to it is dropped."""
@@ -50,4 +52,6 @@ class Arena:
         # All ones is a NaN as a float and as a half.
         ones = np.full(1, 0xFF, np.uint8)
         for buffer, size in zip(self.buffers, self.sizes, strict=True):
-            cl.enqueue_fill_buffer(self._queue, buffer, ones, 0, size).wait()
+            for at in range(0, size, _LARGEST_FILL):
+                count = min(_LARGEST_FILL, size - at)
+                cl.enqueue_fill_buffer(self._queue, buffer, ones, at, count).wait()

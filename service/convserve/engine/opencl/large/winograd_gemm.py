@@ -35,7 +35,7 @@ _MOST_POINTS = 8  # along one axis; more would need the points +-3, which lose t
 _LONGEST_SUM = 256
 _ITEMS = 128
 _REFINEMENTS = 6
-_MOST_ELEMENTS = 2**31 - _ITEMS  # kernels index with an int
+_MOST_SCRATCH_BYTES = 2**31  # of either transformed tensor
 # The GEMM's own output is plain sums.
 _PRODUCT_OPTIONS = {
     **dict.fromkeys(("SRC_LAYOUT", "DST_LAYOUT"), "NCHW"),
@@ -80,7 +80,9 @@ def _output_tiles(problem: Convolve, point_counts: Sequence[int]) -> list[Pair]:
         for points in point_counts
         if points > max(height, width)
     )
-    return [it for it in tiles if max(_workspace(_product_sizes(problem, it))) < 4 * _MOST_ELEMENTS]
+    return [
+        it for it in tiles if max(_workspace(_product_sizes(problem, it))) < _MOST_SCRATCH_BYTES
+    ]
 
 
 def _general_output_tiles(problem: Convolve) -> list[Pair]:
