@@ -167,3 +167,12 @@ def test_narrow_outputs_round_to_even_and_saturate(isa, dtype):
     for candidate in one_each(dense(trial.device, problem)):
         trial.run(candidate)
         np.testing.assert_array_equal(trial.output.ravel(), expected)
+
+
+@pytest.mark.skipif(SMALL, reason="too large for an emulator")
+def test_the_widest_strided_tile_leaves_room_for_larger_inputs():
+    """The largest error grows with the number of outputs, and a 4K batch has far more."""
+    problem = conv_problem((1, 32, 320, 320), 32, (3, 3), stride=2, padding=1)
+    trial = Trial(open_test_device("cpu"), problem)
+    candidate = candidates(trial.device, problem, "winograd_f7x2")[0]
+    assert trial.check(candidate).error <= TOLERANCES["fp32"].standard / 2

@@ -140,6 +140,8 @@ def longest_sum(weight: Array, cuts: Cuts) -> int:
     """
     if _repeats_across_channels(weight):
         return 0
+    if min(cut.outputs for cut in cuts) >= 7:  # F(7, 2) along both axes, the worst of all
+        return DEPTH_BLOCK // 4
     return DEPTH_BLOCK if max(cut.points for cut in cuts) <= 5 else DEPTH_BLOCK // 2
 
 
