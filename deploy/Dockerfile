@@ -25,19 +25,24 @@ RUN cd /opt/convserve/lib/*/site-packages \
  && python3 -m compileall -q convserve pyopencl pytools \
  && /opt/convserve/bin/convserve demo -o /tmp/demo.png
 
-FROM debian:${DEBIAN}-slim
+FROM debian:${DEBIAN}-slim AS system
 # Debian packages of an OpenCL driver, such as intel-opencl-icd.
 ARG GPU_PACKAGES=""
 # NVIDIA's and Mali's libraries are mounted from the host. An entry without one is passed over.
 RUN apt-get update \
  && apt-get install -y --no-install-recommends python3 ${GPU_PACKAGES} \
  && apt-get clean \
- && rm -r /var/lib/apt/lists/* \
+ && rm -r /var/lib/apt/lists/* /var/lib/dpkg/info/* /var/cache/debconf /usr/bin/perl* \
+      /usr/lib/*/perl-base /usr/lib/*/gconv \
  && mkdir -p /etc/OpenCL/vendors \
  && echo libnvidia-opencl.so.1 >/etc/OpenCL/vendors/nvidia.icd \
  && echo /opt/mali/libmali.so >/etc/OpenCL/vendors/mali.icd \
- && useradd --uid 10001 --user-group --no-create-home --home-dir /var/cache/convserve convserve \
- && install -d -o convserve -g convserve /var/lib/convserve /var/cache/convserve /run/convserve
+ && useradd --uid 10001 --user-group --no-create-home --home-dir /var/cache/convserve convserve
+
+# As one layer, since files removed from the base image would otherwise still take their space.
+FROM scratch
+COPY --from=system / /
+RUN install -d -o convserve -g convserve /var/lib/convserve /var/cache/convserve /run/convserve
 COPY --from=build /opt/convserve /opt/convserve
 
 # The server refuses this address without tokens, mutual TLS or CONVSERVE_ALLOW_UNAUTHENTICATED.

@@ -82,7 +82,8 @@ inline Vec pick(Vec a, Vec b, int first, int step) {
 }
 
 inline Vec zip(Vec a, Vec b, int first) {
-  return each_lane([&](int i) { return (i % 2 ? b : a)[first + i / 2]; });
+  // Under UBSan, GCC 12 miscompiles a subscript of a conditional vector.
+  return each_lane([&](int i) { return i % 2 ? b[first + i / 2] : a[first + i / 2]; });
 }
 
 CONVSERVE_INLINE Vec evens(Vec a, Vec b) { return pick(a, b, 0, 2); }

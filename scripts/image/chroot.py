@@ -100,12 +100,14 @@ class Builder:
                 raise ValueError(f"cannot carry out {keyword}")
 
     def _start(self, base: str, name: str = "image") -> None:
+        self.image = self.stages[name] = Image(self.folder / name)
+        subprocess.run(["rm", "-rf", "--one-file-system", self.image.root], check=True)
+        if base == "scratch":
+            return
         release = base.removeprefix("debian:").removesuffix("-slim")
         clean = self.folder / release
         if not clean.exists():
             bootstrap(release, clean)
-        self.image = self.stages[name] = Image(self.folder / name)
-        subprocess.run(["rm", "-rf", "--one-file-system", self.image.root], check=True)
         subprocess.run(["cp", "-a", clean, self.image.root], check=True)
 
     def _run(self, script: str) -> None:
@@ -120,13 +122,14 @@ class Builder:
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
 
     def _copy(self, words: list[str]) -> None:
-        origin, ignore = self.context, self._ignored_in
-        if words[0].startswith("--from="):
-            origin, ignore = self.stages[words.pop(0).removeprefix("--from=")].root, None
         target = self.image.path(words.pop())
-        for source in (origin / word.lstrip("/") for word in words):
+        if words[0].startswith("--from="):
+            stage = self.stages[words[0].removeprefix("--from=")]
+            subprocess.run(["cp", "-aT", stage.path(words[1]), target], check=True)
+            return
+        for source in (self.context / word for word in words):
             if source.is_dir():
-                shutil.copytree(source, target, symlinks=True, ignore=ignore)
+                shutil.copytree(source, target, symlinks=True, ignore=self._ignored_in)
             else:
                 shutil.copy(source, target)
 
