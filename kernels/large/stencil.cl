@@ -84,7 +84,8 @@ kernel GROUP_OF(ITEMS) void stencil(global const src_t* restrict src,
       float tap[CHANNELS];
       load_tap(tap, weight);
       UNROLL for (int c = 0; c < CHANNELS; ++c) {
-        EACH_PIXEL(i, j) sums[c][i][j] += tap[c] * window[row + i * STRIDE_Y][column + j * STRIDE_X];
+        EACH_PIXEL(i, j)
+          sums[c][i][j] += tap[c] * window[row + i * STRIDE_Y][column + j * STRIDE_X];
       }
     }
   }

@@ -29,6 +29,7 @@
 #define STAGE_CHANNELS (STAGE_CHUNKS * CHUNK_CHANNELS)
 #define PATCH_PIXELS (PATCH_ROWS * PATCH_COLUMNS)
 #define PATCH_SLOTS (STAGE_CHUNKS * PLANE_SLOTS)
+#define JOIN_SLOTS (SLICES > 1 ? 2 * WARP_BLOCKS * ITEMS : 0)
 #define TURN_PITCH 34  // floats of a channel while 32 pixels change lanes; it spreads the banks
 #define TURN_SLOTS (16 * TURN_PITCH / 4)
 
@@ -94,7 +95,8 @@ INLINE void fetch(Chunk chunks[FETCH_PIXELS][FETCH_CHUNKS], global const Bits* r
       if (part != ALL_PARTS && part != own_part) continue;
       UNROLL for (int c = 0; c < CHUNK_CHANNELS; ++c) {
         const int channel = k * SHARERS * CHUNK_CHANNELS + c;
-        const bool real = wanted & sources[p].at >= 0 & (whole || first_channel + channel < size.inputs);
+        const bool real =
+            wanted & sources[p].at >= 0 & (whole || first_channel + channel < size.inputs);
         uint* words = chunks[p][k].words;
         if (!wide_loads(size)) {
           words[c] = 0;
@@ -195,9 +197,10 @@ INLINE void store_channels(float4 sum, global dst_t* restrict dst, int at, int l
 
 kernel GROUP_OF(ITEMS) void tensor_core(global const Bits* restrict src,
                                         global const uint4* restrict weight,
-                                        global dst_t* restrict dst, SIZE_PARAMETERS OUTPUT_PARAMETERS) {
+                                        global dst_t* restrict dst,
+                                        SIZE_PARAMETERS OUTPUT_PARAMETERS) {
   local uint4 shared[LARGER(SMALLER(STAGES, 2) * PATCH_SLOTS,
-                            LARGER(ITEMS / 32 * TURN_SLOTS, SLICES > 1 ? 2 * WARP_BLOCKS * ITEMS : 0))];
+                            LARGER(ITEMS / 32 * TURN_SLOTS, JOIN_SLOTS))];
   const Sizes size = {SIZES};
   const int image_rows = ceil_div(size.out_height, ROW_BLOCK) * ROW_BLOCK;
   const uint item = get_local_id(0), lane = item % 32;
@@ -244,7 +247,8 @@ kernel GROUP_OF(ITEMS) void tensor_core(global const Bits* restrict src,
     const int next = (s + 1) * STAGE_CHANNELS + sharer * CHUNK_CHANNELS;
     if (FETCH_STEPS == 1 && more) fetch(chunks, src, sources, next, ALL_PARTS, true, size);
     UNROLL for (int step = 0; step < STEPS; ++step) {
-      if (FETCH_STEPS > 1 && step < FETCH_STEPS) fetch(chunks, src, sources, next, step, more, size);
+      if (FETCH_STEPS > 1 && step < FETCH_STEPS)
+        fetch(chunks, src, sources, next, step, more, size);
       uint4* held = ring[step % AHEAD];
       EACH_ROW(r) {
         const uint4 pixels = load_pixels(patch + slots[r], step, lane >= 16);
@@ -269,11 +273,13 @@ kernel GROUP_OF(ITEMS) void tensor_core(global const Bits* restrict src,
   }
   const bool whole = size.outputs % (16 * WARP_BLOCKS * CHANNEL_WARPS) == 0;
   const int channel = group * size.outputs + first_block * 16;
+  // If no channel is missing, a constant that passes every test below.
   const int channels_left = whole ? 16 * WARP_BLOCKS + 12 : size.outputs - first_block * 16;
 #if DST_LAYOUT == NHWC
   UNROLL for (int i = 0; i < 2 * WARP_ROWS; ++i) {
     const int first = lane % 4 * 4, pixel = first_pixel + i * 8 + lane / 4;
-    const int at = destination_of(pixel, channel + first, first_row, first_column, image_rows, size);
+    const int at =
+        destination_of(pixel, channel + first, first_row, first_column, image_rows, size);
     if (slice != i / 4 % SLICES || at < 0) continue;
     EACH_BLOCK(b) store_channels(channels_of(sums, i, b) * scales[b] + offsets[b], dst, at + b * 16,
                                  channels_left - first - b * 16, size, EPILOGUE);
@@ -300,7 +306,8 @@ kernel GROUP_OF(ITEMS) void tensor_core(global const Bits* restrict src,
       if (at < 0) continue;
       UNROLL for (int c = 0; c < 16; ++c) {
         const int offset = (b * 16 + c) * size.out_height * size.out_width;
-        if (b * 16 + c < channels_left) put(turn[c * TURN_PITCH + lane], dst, at + offset, EPILOGUE);
+        if (b * 16 + c < channels_left)
+          put(turn[c * TURN_PITCH + lane], dst, at + offset, EPILOGUE);
       }
     }
   }

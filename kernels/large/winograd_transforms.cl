@@ -1,5 +1,5 @@
 // Winograd's transforms around a batched GEMM, on NCHW images. A work item takes one tile of one
-// channel. A dilated layer's tiles interleave, so that neighbouring items touch neighbouring pixels.
+// channel. A dilated layer's tiles interleave, so that neighbouring items touch adjacent pixels.
 //
 // transformed  float [tile row][tile column][channel][tile, padded to 4]
 // grid         (channels * padded tiles), which may overshoot
@@ -63,12 +63,14 @@ kernel GROUP_OF(ITEMS) void transform_source(global const src_t* restrict src,
   UNROLL for (int i = 0; i < IN_Y * IN_X; ++i)
     rows[i] = combine(across + i % IN_X * IN_X, IN_X, values + i / IN_X * IN_X, 1);
   UNROLL for (int i = 0; i < IN_Y * IN_X; ++i)
-    transformed[i * tile.stride + index] = combine(down + i / IN_X * IN_Y, IN_Y, rows + i % IN_X, IN_X);
+    transformed[i * tile.stride + index] =
+        combine(down + i / IN_X * IN_Y, IN_Y, rows + i % IN_X, IN_X);
 }
 
 // Results change hands through local memory, so that neighbouring items store neighbouring pixels.
 kernel GROUP_OF(ITEMS) void transform_destination(global const float* restrict transformed,
-                                                  global dst_t* restrict dst, SIZE_PARAMETERS OUTPUT_PARAMETERS) {
+                                                  global dst_t* restrict dst,
+                                                  SIZE_PARAMETERS OUTPUT_PARAMETERS) {
   local float results[OUT_Y][ITEMS * OUT_X];
   local int corners[ITEMS], rows_left[ITEMS], columns_left[ITEMS];
   const Sizes size = {SIZES};

@@ -101,7 +101,7 @@ def output_options(problem: Convolve, traits: Traits) -> dict[str, int | str]:
     if not traits.large:
         return {**form_options(problem), "RESIDUAL": "(residual != 0)"}
     kind, *limits = activation_arguments(problem.activation)
-    alpha, beta = (f"as_float({bits:#x}u)" for bits in np.float32(limits).view(np.uint32))
+    alpha, beta = (f"as_float({bits:#x}u)" for bits in np.array(limits, np.float32).view(np.uint32))
     known = {"RESIDUAL": str(int(problem.residual)), "KNOWN_ACTIVATION": f"{kind}, {alpha}, {beta}"}
     return {**form_options(problem), **known}
 

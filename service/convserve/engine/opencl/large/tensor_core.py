@@ -74,7 +74,7 @@ def _padded_inputs(problem: Convolve, variant: Variant) -> int:
 
 def _general_variants(problem: Convolve, device: Target) -> Iterator[Variant]:
     for warps in GENERAL_WARPS:
-        columns = 1 if sizes_of(problem).pointwise and not any(problem.pads) else 16
+        columns = 1 if sizes_of(problem).pointwise else 16
         depths = (Variant(warps, columns, chunks) for chunks in chunk_counts(problem, warps))
         if fitting := next(
             (it for it in depths if Tiling(problem, it).fits(device.traits.local_bytes)), None

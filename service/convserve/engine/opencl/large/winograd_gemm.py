@@ -22,6 +22,7 @@ from convserve.engine.opencl.launch import (
     INPUT,
     OUTPUT,
     WEIGHT,
+    Argument,
     Launch,
     scratch,
 )
@@ -169,6 +170,8 @@ class WinogradGemm(Algorithm[Convolve, Variant, Target]):
         variable = variable_sizes(variant.fixed, device.traits)
         values = sizes.arguments(variable)
         rows, columns = _points(problem, variant.outputs)
+        reading: tuple[Argument, ...] = INPUT, *values, scratch(0)
+        writing: tuple[Argument, ...] = scratch(1), OUTPUT, *values, *epilogue
         source, destination = (
             Launch(
                 file="large/winograd_transforms",
@@ -181,8 +184,8 @@ class WinogradGemm(Algorithm[Convolve, Variant, Target]):
                 operations=channels * product.pixels * rows * columns * (rows + columns),
             )
             for end, channels, arguments in (
-                ("source", problem.in_channels, (INPUT, *values, scratch(0))),
-                ("destination", problem.out_channels, (scratch(1), OUTPUT, *values, *epilogue)),
+                ("source", problem.in_channels, reading),
+                ("destination", problem.out_channels, writing),
             )
         )
         counts = "height", "out_height", "groups", "inputs", "outputs"
