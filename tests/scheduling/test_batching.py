@@ -116,6 +116,18 @@ async def test_a_size_that_measures_slower_is_given_up(tmp_path):
         assert 2 in sizes and sizes[-1] == 1
 
 
+@on_loop
+async def test_binding_a_batch_is_not_counted_as_its_running_time(tmp_path):
+    """On a GPU each worker's binding takes many runs' time, which would end a size's trial."""
+    async with rig(tmp_path, workers=1) as box:
+        await box.register("edges", small_layer())
+        await warm(box)
+        box.cpu.on_bind = lambda plan: time.sleep(1)
+        assert (await crowd(box, [X] * 2))[0].batch_size == 2
+        (lone,) = box.core.plans.entries()[0].placements.values()
+        assert lone.batches[0].seconds < 1
+
+
 @pytest.mark.parametrize(
     ("settings", "layer", "options"),
     [

@@ -53,7 +53,7 @@ class Strings:
 
     def __init__(self, name):
         self.name = name
-        self.on_run = self.on_compile = lambda *_: None
+        self.on_run = self.on_compile = self.on_bind = lambda *_: None
         self.quick = False  # else it reports times too long for a call to run on the event loop
         self.plans_run = []  # as each one's input shape
         self.openings = 0
@@ -88,6 +88,7 @@ class _Proxy:
 
 class _Lane(_Proxy):
     def bind(self, plan):
+        self._strings.on_bind(plan)
         return _Execution(self._real.bind(plan), self._strings)
 
 

@@ -13,7 +13,7 @@ from convserve.model.checks import Array
 if TYPE_CHECKING:
     from convserve.scheduling.pool import Pool
 
-SETTLED_RUNS = 3  # the first run also binds kernels and touches fresh pages
+SETTLED_RUNS = 3  # the first run also loads kernels and touches fresh pages
 
 
 @dataclass(eq=False, slots=True)

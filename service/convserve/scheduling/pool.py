@@ -75,8 +75,8 @@ class Pool:
         quick = placement.compute_seconds < limit and placement.settled
         due = job.due <= job.submitted < job.terms.deadline
         if quick and due and self._inline and not (self._jobs or self.tuning):
-            timings = self._inline.run(placement, (job,))
-            placement.observe(monotonic() - job.submitted, timings)
+            timings, seconds = self._inline.run(placement, (job,))
+            placement.observe(seconds, timings)
             return Outcome(placement, timings, 0.0, True)
         job.waiter = self._loop.create_future()
         job.cost = placement.seconds
@@ -189,14 +189,14 @@ class Pool:
         self._watch.expect(PATIENCE * placement.seconds + self.backlog)
         began, company = monotonic(), self._running
         try:
-            timings = worker.run(placement, jobs)
+            timings, elapsed = worker.run(placement, jobs)
         except Exception as error:
             if placement.calls > 1 and isinstance(error, ResourceExhausted | MemoryError):
                 return False
             tell(self._loop, self._failed, jobs, error)
         else:
             # Runs that overlap share the device, so each is charged its share.
-            seconds = (monotonic() - began) * 2 / (company + self._running)
+            seconds = elapsed * 2 / (company + self._running)
             tell(self._loop, self._completed, placement, jobs, timings, began, seconds)
         finally:
             self._watch.relax()

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Sequence
+from time import monotonic
 from weakref import WeakSet
 
 import numpy as np
@@ -19,13 +20,17 @@ class Worker:
         self._lane = device.open_lane()
         self._busy = threading.Lock()
 
-    def run(self, placement: Placement, jobs: Sequence[Job]) -> Timings:
+    def run(self, placement: Placement, jobs: Sequence[Job]) -> tuple[Timings, float]:
+        """Also gives its seconds, without the binding, which says nothing of the next run."""
         with self._busy:
             execution = placement.executions.get(self._lane) or self._bind(placement)
+            began = monotonic()
             if placement.calls > 1:
-                return self._run_batch(execution, jobs)
-            timed = jobs[0].terms.timed or not placement.settled
-            return execution.run(jobs[0].inputs, jobs[0].outputs, timed)
+                timings = self._run_batch(execution, jobs)
+            else:
+                timed = jobs[0].terms.timed or not placement.settled
+                timings = execution.run(jobs[0].inputs, jobs[0].outputs, timed)
+            return timings, monotonic() - began
 
     def trim(self) -> bool:
         """Gives back the Lane's memory unless it is in use. Whether that freed any."""
