@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# A wheel built from the sdist, and an install from git, must both work outside the checkout.
+# The last commit must work outside the checkout, as a wheel built from the sdist and from git.
 set -euo pipefail
 project=$(realpath "$(dirname "$0")/..")
 python=$project/.venv/bin/python
@@ -22,7 +22,8 @@ check_install() {
 }
 
 "$python" -m venv --without-pip venv
-"$python" -m build --outdir dist "$project" >build.log 2>&1 || { cat build.log; exit 1; }
+git clone --quiet "$project" source
+"$python" -m build --outdir dist source >build.log 2>&1 || { cat build.log; exit 1; }
 "$python" -m pip --python venv install --quiet --no-compile dist/*.whl
 check_install
 echo "The wheel from the sdist works."
