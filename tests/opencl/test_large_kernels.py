@@ -73,6 +73,14 @@ def test_sizes_compiled_in(card, name, shape, outputs, kernel, geometry):
     assert_a_refinement_is_right(card, name, conv_problem(shape, outputs, kernel, **geometry))
 
 
+@pytest.mark.parametrize("name", ["implicit_gemm", "winograd_gemm", "stencil"])
+def test_every_variant(card, name):
+    problem = conv_problem((2, 13, 9, 7), 21, (3, 3), padding=1)
+    trial = Trial(card, problem)
+    for candidate in candidates(card, problem, name):
+        assert trial.check(candidate).passed, candidate
+
+
 @pytest.mark.parametrize(
     ("precision", "form", "channels", "stride"),
     [("tf32", Form(), 3, 2), ("fp16", Form("nhwc", "float16"), 40, 1)],

@@ -37,7 +37,7 @@ class Tile(NamedTuple):
         return traits.fits((self.items,)) and self.local_bytes <= traits.local_bytes
 
 
-GENERAL_TILES = (
+_GENERAL_TILES = (
     Tile(128, 128, 8, 8),
     Tile(64, 128, 8, 8),
     Tile(64, 64, 8, 4, slices=2),
@@ -59,6 +59,12 @@ _SHAPES = (
     (32, 32, 4, 4),
     (16, 32, 4, 4),
 )
+
+
+def general_tiles(traits: Traits) -> list[Tile]:
+    """A small device has no registers for the larger tiles, which would only take time to build."""
+    tiles = _GENERAL_TILES if traits.large else _GENERAL_TILES[-1:]
+    return [tile for tile in tiles if tile.fits(traits)]
 
 
 def all_tiles(sizes: Sizes, traits: Traits) -> Iterator[Tile]:

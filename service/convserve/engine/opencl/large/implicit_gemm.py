@@ -58,10 +58,10 @@ class ImplicitGemm(Algorithm[Convolve, Variant, Target]):
     solves = Convolve
 
     def usable(self, problem: Convolve, device: Target) -> bool:
-        return planar(problem) and any(tile.fits(device.traits) for tile in gemm.GENERAL_TILES)
+        return planar(problem) and bool(gemm.general_tiles(device.traits))
 
     def variants(self, problem: Convolve, device: Target) -> Sequence[Variant]:
-        tiles = (tile for tile in gemm.GENERAL_TILES if tile.fits(device.traits))
+        tiles = gemm.general_tiles(device.traits)
         return [variant for tile in tiles for variant in _splits(problem, tile, False, device)]
 
     def refinements(self, problem: Convolve, variant: Variant, device: Target) -> Sequence[Variant]:

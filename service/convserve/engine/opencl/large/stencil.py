@@ -99,8 +99,9 @@ class Stencil(Algorithm[Convolve, Block, Target]):
 
     def variants(self, problem: Convolve, device: Target) -> Sequence[Block]:
         sizes = sizes_of(problem)
-        channels = min(8, _channel_blocks(sizes)[-1])
-        blocks = (Block(channels, rows, 1) for rows in (4, 1))
+        most_channels, most_rows = (8, 4) if device.traits.large else (2, 2)
+        channels = min(most_channels, _channel_blocks(sizes)[-1])
+        blocks = (Block(channels, rows, 1) for rows in (most_rows, 1))
         return [block for block in blocks if _Geometry(sizes, block).holds(1)][:1]
 
     def refinements(self, problem: Convolve, variant: Block, device: Target) -> Sequence[Block]:

@@ -86,8 +86,9 @@ def _output_tiles(problem: Convolve, point_counts: Sequence[int]) -> list[Pair]:
     ]
 
 
-def _general_output_tiles(problem: Convolve) -> list[Pair]:
-    return _output_tiles(problem, (4, 6, _MOST_POINTS))
+def _general_output_tiles(problem: Convolve, traits: Traits) -> list[Pair]:
+    tiles = _output_tiles(problem, (4, 6, _MOST_POINTS))
+    return tiles if traits.large else tiles[:1]
 
 
 def _transforms(problem: Convolve, outputs: Pair) -> list[cook_toom.Transforms]:
@@ -116,8 +117,9 @@ class WinogradGemm(Algorithm[Convolve, Variant, Target]):
         return suits and allowed and bool(self.variants(problem, device))
 
     def variants(self, problem: Convolve, device: Target) -> Sequence[Variant]:
-        tiles = [tile for tile in gemm.GENERAL_TILES if tile.fits(device.traits)]
-        choices = ([Variant(it, tile) for tile in tiles] for it in _general_output_tiles(problem))
+        tiles = gemm.general_tiles(device.traits)
+        outputs = _general_output_tiles(problem, device.traits)
+        choices = ([Variant(it, tile) for tile in tiles] for it in outputs)
         return [
             best
             for choice in choices
