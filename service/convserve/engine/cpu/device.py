@@ -29,7 +29,7 @@ class CpuDevice(Device):
     """All its Lanes share one pool of `threads`, held to `cores` if those are given."""
 
     alignment = CACHE_LINE
-    cold_byte_seconds = 3.5e-11  # prefetching hides about half of a read from memory
+    cold_byte_seconds = 7e-11  # one read from memory; charging less buys no speed for the memory
 
     def __init__(
         self,
