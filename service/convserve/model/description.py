@@ -78,26 +78,28 @@ def describe(pipeline: Pipeline) -> tuple[dict[str, Any], dict[str, Array]]:
     return description, arrays
 
 
+# Not nested in `rebuild`: a recursive closure is a cycle, and would keep the arrays alive.
+def _rich(value: Any, arrays: Mapping[str, Array]) -> Any:
+    match value:
+        case {"array": name}:
+            return arrays[name]
+        case {"extent": [tensor, axis]}:
+            return Extent(tensor, axis)
+        case {"arithmetic": [kind, left, right]}:
+            return Arithmetic(kind, _rich(left, arrays), _rich(right, arrays))
+        case {"infinity": sign}:
+            return math.copysign(math.inf, sign)
+        case list():
+            return tuple(_rich(item, arrays) for item in value)
+    return value
+
+
 def rebuild(description: Any, arrays: Mapping[str, Array]) -> Pipeline:
     """The inverse of `describe`, for data that may be damaged."""
 
-    def rich(value: Any) -> Any:
-        match value:
-            case {"array": name}:
-                return arrays[name]
-            case {"extent": [tensor, axis]}:
-                return Extent(tensor, axis)
-            case {"arithmetic": [kind, left, right]}:
-                return Arithmetic(kind, rich(left), rich(right))
-            case {"infinity": sign}:
-                return math.copysign(math.inf, sign)
-            case list():
-                return tuple(map(rich, value))
-        return value
-
     def node(entry: Any) -> Node:
         build = OPS[checks.one_of("op", entry["op"], OPS)]
-        op = build(**{name: rich(value) for name, value in entry["arguments"].items()})
+        op = build(**{name: _rich(value, arrays) for name, value in entry["arguments"].items()})
         return Node(entry["name"], op, entry["inputs"])
 
     try:
