@@ -14,6 +14,7 @@ from convserve.model.window import Padding, PaddingLike, Pads
 POOL_KINDS = ("max", "average")
 COORDINATES = ("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric")
 ROUNDINGS = ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
+_LONGEST_RESIZED = 2**22  # positions are float32, which past this cannot hold a half pixel
 
 
 @dataclass(frozen=True, init=False)
@@ -114,8 +115,11 @@ class Resize(Op):
 
     def output_shape(self, *inputs: Shape) -> Shape:
         batch, channels, *size = image_shape(inputs[0])
-        if self.size:
-            return batch, channels, *resolved(self.size)
         # ONNX multiplies in float32, where 0.7 of 10 is 7.
-        scaled = (checks.real("scaled size", size[i] * self.scale[i]) for i in (0, 1))
-        return batch, channels, *map(math.floor, scaled)
+        scaled = (
+            checks.real("scaled size", n * by) for n, by in zip(size, self.scale, strict=True)
+        )
+        result = resolved(self.size) or tuple(map(math.floor, scaled))
+        if max(result) > _LONGEST_RESIZED:
+            raise invalid("the resized (height, width)", result, f"at most {_LONGEST_RESIZED} each")
+        return batch, channels, *result
