@@ -34,7 +34,9 @@ def _polynomial(roots: Sequence[Fraction], length: int) -> tuple[Fraction, ...]:
     """The coefficients of the monic polynomial with these roots, lowest power first."""
     terms = [Fraction(1)] + [Fraction(0)] * (length - 1)
     for root in roots:
-        terms = [lower - root * term for lower, term in zip([0, *terms], terms, strict=False)]
+        terms = [
+            lower - root * term for lower, term in zip([Fraction(), *terms], terms, strict=False)
+        ]
     return tuple(terms)
 
 

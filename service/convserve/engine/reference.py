@@ -79,7 +79,7 @@ def _positions(problem: problems.Windowed, axis: int, tap: int, windows: int) ->
 def _inside(positions: Array, size: int, mode: str) -> Array:
     """The pixels that padding puts at these positions; `size` stands for a constant."""
     if mode == "reflect":
-        return size - 1 - np.abs(size - 1 - np.abs(positions))
+        return np.asarray(size - 1 - np.abs(size - 1 - np.abs(positions)))
     if mode == "replicate":
         return positions.clip(0, size - 1)
     if mode == "circular":
@@ -123,7 +123,9 @@ def _overlap(problem: problems.Overlap, x: Array) -> Array:
             _inside(_positions(problem, axis, tap[axis], x.shape[2 + axis]), size[axis], "zeros")
             for axis in (0, 1)
         )
-        y[:, :, rows[:, None], columns] += taps[:, :, *tap].reshape(len(x), -1, *x.shape[2:])
+        y[:, :, rows[:, None], columns] += taps[:, :, tap[0], tap[1]].reshape(
+            len(x), -1, *x.shape[2:]
+        )
     return y[:, :, :-1, :-1]
 
 
@@ -166,11 +168,14 @@ def _frame(stage: Image, frames: Array, source: Box, target: Box) -> Array:
         pixels = _blend(pixels, axis, pairs, at - np.floor(at))
     y = np.full((len(frames), len(stage.mean), *stage.size), float(stage.fill))
     y[..., target.y : target.y + target.height, target.x : target.x + target.width] = pixels
-    return (y - np.reshape(stage.mean, (-1, 1, 1))) * np.reshape(stage.scale, (-1, 1, 1))
+    y -= np.reshape(stage.mean, (-1, 1, 1))
+    y *= np.reshape(stage.scale, (-1, 1, 1))
+    return y
 
 
 def _colours(stage: Image, frames: Array) -> Array:
     """NCHW, in the network's channel order."""
+    pixels: Array
     if stage.format == "nv12":
         height, width = frames.shape[1] // 3 * 2, frames.shape[2] // 2 * 2
         luma = 1.164 * np.maximum(frames[:, :height, :width] - 16, 0)

@@ -24,7 +24,7 @@ class Loops(NamedTuple):
     sources: tuple[Walk, ...]
 
     @property
-    def count(self) -> int:
+    def steps(self) -> int:
         return math.prod(self.lengths)
 
     def swapped(self, one: int, other: int) -> "Loops":

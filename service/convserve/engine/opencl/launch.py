@@ -37,6 +37,7 @@ BIAS = packed(1)
 
 # A buffer, a null pointer, a 32-bit int or a 32-bit float.
 Argument = Slot | None | int | float
+Arguments = tuple[Argument, ...]
 Options = Mapping[str, int | str]
 
 

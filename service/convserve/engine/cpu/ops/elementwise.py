@@ -32,7 +32,7 @@ def _launch(kernel: str, loops: Loops, inner: Sequence[int], arguments: Argument
         arguments=(*loops.lengths, *piece, per_task, *arguments),
         tasks=ceil_div(pieces, per_task),
         stage="compute",
-        operations=loops.count,
+        operations=loops.steps,
     )
 
 

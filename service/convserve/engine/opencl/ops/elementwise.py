@@ -5,7 +5,14 @@ from dataclasses import replace
 
 from convserve.engine import problems, strided
 from convserve.engine.algorithm import Recipe
-from convserve.engine.opencl.launch import INPUT, OUTPUT, Launch, activation_arguments, read
+from convserve.engine.opencl.launch import (
+    INPUT,
+    OUTPUT,
+    Arguments,
+    Launch,
+    activation_arguments,
+    read,
+)
 from convserve.engine.opencl.ops.base import Op, quad_launch
 from convserve.engine.opencl.ops.rearrange import strided_launch
 from convserve.engine.opencl.traits import Target
@@ -21,7 +28,14 @@ def _map(problem: Problem, activation: Activation) -> Recipe:
         src, dst = (form._replace(layout="nhwc") for form in (problem.src, problem.dst))
         problem = replace(problem, inputs=(run,), output_shape=run, src=src, dst=dst)
     images, channels, height, width = problem.output_shape
-    arguments = INPUT, OUTPUT, images, channels, height * width, *activation_arguments(activation)
+    arguments: Arguments = (
+        INPUT,
+        OUTPUT,
+        images,
+        channels,
+        height * width,
+        *activation_arguments(activation),
+    )
     return Recipe((quad_launch("map", problem, arguments),))
 
 
@@ -49,10 +63,18 @@ class Binary(Op[problems.Binary]):
         kind = BINARY_KINDS.index(problem.kind), *activation_arguments(problem.activation)
         if len(problem.output_shape) == 4:
             left, right = problem.inputs
-            arguments = INPUT, *left, read(1), *right, OUTPUT, *problem.output_shape, *kind
+            arguments: Arguments = (
+                INPUT,
+                *left,
+                read(1),
+                *right,
+                OUTPUT,
+                *problem.output_shape,
+                *kind,
+            )
             return Recipe((quad_launch("binary", problem, arguments),))
         loops = strided.elementwise(problem)
-        walks = INPUT, *loops.sources[0].strides, read(1), *loops.sources[1].strides
+        walks: Arguments = INPUT, *loops.sources[0].strides, read(1), *loops.sources[1].strides
         return Recipe((strided_launch("strided_binary", problem, loops, (OUTPUT, *walks, *kind)),))
 
 

@@ -5,7 +5,7 @@ from itertools import accumulate
 
 from convserve.engine import problems, strided
 from convserve.engine.algorithm import Recipe
-from convserve.engine.opencl.launch import OUTPUT, Argument, Launch, read
+from convserve.engine.opencl.launch import OUTPUT, Argument, Arguments, Launch, read
 from convserve.engine.opencl.ops.base import Op, quad_launch, stored_channels
 from convserve.engine.opencl.traits import Target
 from convserve.engine.problems import Problem
@@ -19,9 +19,9 @@ def strided_launch(
         function=function,
         options={"SRC_TYPE": problem.src.dtype.upper(), "DST_TYPE": problem.dst.dtype.upper()},
         arguments=(*loops.lengths, *arguments),
-        grid=(loops.count,),
+        grid=(loops.steps,),
         stage="compute",
-        operations=loops.count,
+        operations=loops.steps,
     )
 
 
@@ -29,8 +29,8 @@ def _strided_copies(problem: Problem) -> Recipe:
     launches = []
     for position, loops, fill in strided.copies(problem):
         source, (walk,) = None if position is None else read(position), loops.sources
-        to = OUTPUT, loops.dst.first, *loops.dst.strides
-        arguments = *to, source, walk.first, *walk.strides, fill
+        to: Arguments = OUTPUT, loops.dst.first, *loops.dst.strides
+        arguments: Arguments = *to, source, walk.first, *walk.strides, fill
         launches.append(strided_launch("strided_copy", problem, loops, arguments))
     return Recipe(tuple(launches))
 
@@ -40,7 +40,7 @@ def _channel_copy(problem: Problem, position: int, src_first: int, dst_first: in
     images, channels, height, width = problem.output_shape
     given = problem.inputs[position][1]
     count = stored_channels(problem) - dst_first if position == len(problem.inputs) - 1 else given
-    sides = read(position), given, src_first, OUTPUT, channels, dst_first
+    sides: Arguments = read(position), given, src_first, OUTPUT, channels, dst_first
     return quad_launch("channel_copy", problem, (*sides, images, count, height * width), count)
 
 

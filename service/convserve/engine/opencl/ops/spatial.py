@@ -7,6 +7,7 @@ from convserve.engine.algorithm import Recipe
 from convserve.engine.opencl.launch import (
     INPUT,
     OUTPUT,
+    Arguments,
     Launch,
     Slot,
     activation_arguments,
@@ -22,11 +23,14 @@ from convserve.model.image import PIXEL_BYTES
 _SERIAL_PIXELS = 256
 
 
+def _sides(problem: problems.Problem, src: Slot = INPUT, dst: Slot = OUTPUT) -> Arguments:
+    return src, *problem.input_shape[2:], dst, *problem.output_shape
+
+
 def _pool(problem: problems.Pool, src: Slot, dst: Slot) -> Launch:
     windows = *problem.window(0), problem.pads[2], *problem.window(1), problem.pads[3]
     modes = int(problem.kind == "max"), int(problem.count_padding)
-    sides = src, *problem.input_shape[2:], dst, *problem.output_shape
-    return quad_launch("pool", problem, (*sides, *windows, *modes))
+    return quad_launch("pool", problem, (*_sides(problem, src, dst), *windows, *modes))
 
 
 class Pool(Op[problems.Pool]):
@@ -49,8 +53,7 @@ class Resize(Op[problems.Resize]):
     solves = problems.Resize
 
     def plan(self, problem: problems.Resize, variant: None, device: Target) -> Recipe:
-        sides = INPUT, *problem.input_shape[2:], OUTPUT, *problem.output_shape
-        arguments = *sides, *map(packed, range(4)), int(problem.bilinear)
+        arguments: Arguments = *_sides(problem), *map(packed, range(4)), int(problem.bilinear)
         return Recipe((quad_launch("resize", problem, arguments),))
 
 
@@ -59,9 +62,10 @@ class Overlap(Op[problems.Overlap]):
     solves = problems.Overlap
 
     def plan(self, problem: problems.Overlap, variant: None, device: Target) -> Recipe:
-        arguments = (
-            *(INPUT, *problem.input_shape[2:], OUTPUT, *problem.output_shape),
-            *(*problem.window(0), *problem.window(1)),
+        arguments: Arguments = (
+            *_sides(problem),
+            *problem.window(0),
+            *problem.window(1),
             problem.output_shape[1] // problem.groups,
             packed(0),
             *activation_arguments(problem.activation),
@@ -75,13 +79,12 @@ class Frame(Op[problems.Frame]):
 
     def plan(self, problem: problems.Frame, variant: None, device: Target) -> Recipe:
         stage = problem.stage
-        arguments = (
-            *(INPUT, *problem.input_shape[1:], read(1), OUTPUT, *problem.output_shape),
-            *(
-                PIXEL_BYTES[stage.format],
-                int(stage.format == "nv12"),
-                int(problem.reverses_colours),
-            ),
+        sides: Arguments = INPUT, *problem.input_shape[1:], read(1), OUTPUT, *problem.output_shape
+        arguments: Arguments = (
+            *sides,
+            PIXEL_BYTES[stage.format],
+            int(stage.format == "nv12"),
+            int(problem.reverses_colours),
             *problem.levels,
         )
         return Recipe((quad_launch("frame", problem, arguments),))
