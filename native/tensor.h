@@ -43,6 +43,7 @@ inline void store_items(void* data, Dtype dtype, Int offset, Vec v, int count) {
   with_items(data, dtype, [&](auto* items) { store_rounded(items + offset, v, count); });
 }
 
+// As model.conv.PADDING_MODES lists them.
 enum class PaddingMode : Int { zeros, reflect, replicate, circular };
 
 // One spatial axis of a convolution. Tap t of output o reads o * stride + t * dilation - pad.

@@ -17,9 +17,9 @@ from tests.support.opencl import in_own_forms, open_opencl, search_space, tiny_p
 
 SUBGROUPS = frozenset({"cl_intel_subgroups", "cl_intel_required_subgroup_size", "cl_khr_fp16"})
 GPUS = {
-    "mali": {"flops": 4e11, "busy_items": 2048, "compute_units": 4, "real_local_memory": False},
-    "adreno": {"flops": 9e11, "busy_items": 3072, "compute_units": 3, "real_local_memory": True},
-    "intel": {"flops": 3e11, "busy_items": 2688, "compute_units": 24, "real_local_memory": True},
+    "mali": {"flops": 4e11, "busy_items": 2048, "compute_units": 4},
+    "adreno": {"flops": 9e11, "busy_items": 3072, "compute_units": 3},
+    "intel": {"flops": 3e11, "busy_items": 2688, "compute_units": 24},
 }
 
 

@@ -1,12 +1,12 @@
 """Accounting for one physical memory."""
 
-import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from convserve.engine.cpu.host import cgroup_folders, memory_bytes
 from convserve.errors import ResourceExhausted
 
 
@@ -74,23 +74,9 @@ class MemoryBudget:
 
 def host_memory(root: Path = Path("/")) -> int:
     """The box's RAM, or the tightest limit on this process's cgroup and those above it."""
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
-    for file in _cgroup_limit_files(root):
-        with suppress(OSError, ValueError):  # absent, or "max"
-            limits.append(int(file.read_text()))
+    limits = [memory_bytes()]
+    for folder in cgroup_folders("memory", root):
+        for name in ("memory.max", "memory.limit_in_bytes"):
+            with suppress(OSError, ValueError):  # absent, or "max"
+                limits.append(int((folder / name).read_text()))
     return min(limits)
-
-
-def _cgroup_limit_files(root: Path) -> Iterator[Path]:
-    try:
-        memberships = (root / "proc/self/cgroup").read_text().splitlines()
-    except OSError:
-        return
-    for line in memberships:
-        _, controllers, path = line.split(":", 2)
-        group = Path(path.lstrip("/"))
-        for level in (group, *group.parents):
-            if not controllers:
-                yield root / "sys/fs/cgroup" / level / "memory.max"
-            elif "memory" in controllers.split(","):
-                yield root / "sys/fs/cgroup/memory" / level / "memory.limit_in_bytes"

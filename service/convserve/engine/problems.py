@@ -75,6 +75,10 @@ class Windowed(Problem):
         """Taps, stride, dilation and leading padding: down for axis 0, across for 1."""
         return self.kernel[axis], self.stride[axis], self.dilation[axis], self.pads[axis]
 
+    def along(self, axis: int) -> tuple[int, int, int, int, int, int]:
+        """The input's and the output's length on that axis, then its `window`."""
+        return self.input_shape[2 + axis], self.output_shape[2 + axis], *self.window(axis)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Convolve(Windowed):

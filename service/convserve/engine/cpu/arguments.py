@@ -5,12 +5,12 @@ import math
 from convserve.engine.cpu.launch import OUTPUT, Argument, Buffer, read
 from convserve.engine.problems import Activation, Convolve
 from convserve.engine.tensors import Tensor
+from convserve.model.conv import PADDING_MODES
 
 Arguments = tuple[Argument, ...]
 
 # In the order of the C++ enums.
 DTYPES = ("float32", "float16", "uint8", "uint16")
-_PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
 _ACTIVATIONS = ("none", "clip", "leaky_relu", "sigmoid", "silu", "hard_sigmoid", "hard_swish")
 
 
@@ -23,22 +23,14 @@ def view(buffer: Buffer, tensor: Tensor) -> Arguments:
 
 
 def geometry(problem: Convolve) -> Arguments:
-    axes = zip(
-        problem.input_shape[2:],
-        problem.output_shape[2:],
-        problem.kernel,
-        problem.stride,
-        problem.dilation,
-        problem.pads[:2],
-        strict=True,
-    )
     return (
         problem.input_shape[0],
         problem.groups,
         problem.in_channels // problem.groups,
         problem.out_channels // problem.groups,
-        *(field for axis in axes for field in axis),
-        _PADDING_MODES.index(problem.padding_mode),
+        *problem.along(0),
+        *problem.along(1),
+        PADDING_MODES.index(problem.padding_mode),
     )
 
 

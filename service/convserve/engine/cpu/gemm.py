@@ -86,15 +86,7 @@ def pack_panels(weight: Array, groups: int, panel: int) -> Array:
 
 def _share_inside(problem: Convolve) -> float:
     """How much of the windows lies inside the input, and not in its padding."""
-    axes = (
-        problem.input_shape[2:],
-        problem.output_shape[2:],
-        problem.kernel,
-        problem.stride,
-        problem.dilation,
-        problem.pads[:2],
-    )
-    return math.prod(map(_share_along, *axes))
+    return _share_along(*problem.along(0)) * _share_along(*problem.along(1))
 
 
 @lru_cache(maxsize=256)

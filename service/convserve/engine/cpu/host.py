@@ -21,21 +21,25 @@ def default_threads(cores: int, root: Path = _ROOT) -> int:
     return max(1, math.floor(min([cores, *_quotas(root)])))
 
 
-def _quotas(root: Path) -> Iterator[float]:
-    """In cores, of this process's cgroup and of each one above it."""
-    mount = root / "sys/fs/cgroup"
+def cgroup_folders(controller: str, root: Path = _ROOT) -> Iterator[Path]:
+    """Of this process's cgroup and of each one above it, in version 1 and in version 2."""
     for line in _text(root / "proc/self/cgroup").splitlines():
         _, controllers, name = line.split(":", 2)
-        if controllers and "cpu" not in controllers.split(","):
+        if controllers and controller not in controllers.split(","):
             continue
         # A container may see its own cgroup at the mount's top, whatever the name says.
         group = PurePosixPath(name.lstrip("/"))
         for level in (group, *group.parents):
-            folder = mount / controllers / level
-            version_1 = [_text(folder / f"cpu.cfs_{part}_us") for part in ("quota", "period")]
-            quota, period = _text(folder / "cpu.max").split() or version_1
-            if quota.isdigit():  # "max" or -1 where there is none
-                yield int(quota) / int(period)
+            yield root / "sys/fs/cgroup" / controllers / level
+
+
+def _quotas(root: Path) -> Iterator[float]:
+    """In cores."""
+    for folder in cgroup_folders("cpu", root):
+        version_1 = [_text(folder / f"cpu.cfs_{part}_us") for part in ("quota", "period")]
+        quota, period = _text(folder / "cpu.max").split() or version_1
+        if quota.isdigit():  # "max" or -1 where there is none
+            yield int(quota) / int(period)
 
 
 def processor_name(root: Path = _ROOT) -> str:

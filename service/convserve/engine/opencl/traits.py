@@ -16,7 +16,6 @@ class Traits:
     max_group_size: int
     max_group_shape: tuple[int, ...]
     local_bytes: int
-    real_local_memory: bool  # False where it is only more global memory, as on Mali
     shares_host_memory: bool
     compute_capability: tuple[int, int]  # NVIDIA's; (0, 0) elsewhere
     flops: float  # fp32 peak, estimated
@@ -132,7 +131,6 @@ def read_traits(device: cl.Device) -> Traits:
         max_group_size=device.max_work_group_size,
         max_group_shape=tuple(device.max_work_item_sizes),
         local_bytes=device.local_mem_size,
-        real_local_memory=device.local_mem_type == cl.device_local_mem_type.LOCAL,
         shares_host_memory=family == "cpu" or _shares_host_memory(device),
         compute_capability=capability,
         flops=flops,
