@@ -14,6 +14,7 @@
 //           PIXEL_WARPS, CHANNEL_WARPS; SLICES: sets of warps that share out a stage's channels
 //           CHUNKS: a slice's share; STAGES; AHEAD; KERNEL_Y, KERNEL_X
 //           SHARERS; FETCH_STEPS: over how many steps a patch's loads are spread
+//           RUN: how many pixels of an NCHW row one load takes; STORE_WIDTH: likewise, 1 or 4
 //           the patch's geometry, from patch.py
 #include "common/padding.cl"
 #include "large/output.cl"
@@ -27,29 +28,35 @@
 #define CHUNK_CHANNELS (HALF ? 8 : 4)
 #define STAGE_CHUNKS (SLICES * CHUNKS)
 #define STAGE_CHANNELS (STAGE_CHUNKS * CHUNK_CHANNELS)
-#define PATCH_PIXELS (PATCH_ROWS * PATCH_COLUMNS)
 #define PATCH_SLOTS (STAGE_CHUNKS * PLANE_SLOTS)
 #define JOIN_SLOTS (SLICES > 1 ? 2 * WARP_BLOCKS * ITEMS : 0)
-#define TURN_PITCH 34  // floats of a channel while 32 pixels change lanes; it spreads the banks
-#define TURN_SLOTS (16 * TURN_PITCH / 4)
+#define TURN_SLOTS 136  // in which 16 channels of 32 pixels change lanes
 
-// An item fetches FETCH_CHUNKS chunks of each of FETCH_PIXELS pixels. The rest of a pixel's chunks
-// go to SHARERS - 1 other items: its neighbours in NHWC, far ones in NCHW.
+// An item fetches FETCH_CHUNKS chunks of each of FETCH_RUNS runs. The rest of a run's chunks go to
+// SHARERS - 1 other items: its neighbours in NHWC, far ones in NCHW.
+#define PATCH_RUNS (PATCH_ROWS * ROW_RUNS)
 #define FETCH_CHUNKS (STAGE_CHUNKS / SHARERS)
 #define FETCH_ITEMS (ITEMS / SHARERS)
-#define FETCH_PIXELS ((PATCH_PIXELS + FETCH_ITEMS - 1) / FETCH_ITEMS)
+#define FETCH_RUNS ((PATCH_RUNS + FETCH_ITEMS - 1) / FETCH_ITEMS)
+// Neighbouring items' runs start SPREAD slots apart, and so would write to the same banks. Each
+// therefore stores its pixels in an order of its own.
+#define STRIDE_X (STEP_X * SKIP_X)
+#define SPREAD (RUN % STRIDE_X ? 1 : RUN / STRIDE_X)
+#define ORDER (int)((uint)get_local_id(0) * SPREAD / 8 % SPREAD * STRIDE_X)
 
 // Values stay as they were loaded until they are staged, so that nothing waits for them sooner.
 #define BITS_FLOAT32 uint
 #define BITS_FLOAT16 ushort
 typedef PASTE(BITS_, SRC_TYPE) Bits;
 #define VECTOR_VALUES (16 / (int)sizeof(Bits))
+#define RUN_WORDS ((RUN * (int)sizeof(Bits) + 3) / 4)
 typedef struct {
-  uint words[CHUNK_CHANNELS];
+  uint words[CHUNK_CHANNELS * RUN_WORDS];
 } Chunk;
 
 typedef struct {
-  int at, slot;  // in src, or -1 for padding; in a plane of the patch, or -1 past its end
+  int at;          // in src, or -1 for padding
+  int slots[RUN];  // in a plane of the patch, in this item's ORDER; -1 outside the patch
 } Source;
 
 INLINE int slot_of(uint row, uint column) {
@@ -63,70 +70,105 @@ INLINE uint stacked_row(uint row, uint image_rows) {
   return row * STEP_Y + row / image_rows * HALO_ROWS;
 }
 
-INLINE Source source_of(uint pixel, int first_row, int first_column, int image_rows, int group,
+INLINE Source source_of(uint run, int first_row, int first_column, int image_rows, int group,
                         Sizes size) {
-  const uint row = pixel / PATCH_COLUMNS, column = pixel % PATCH_COLUMNS;
+  const uint row = run / ROW_RUNS;
+  const int offset = run % ROW_RUNS * LARGER(RUN, SKIP_X) - LEAD;
   uint image = stacked_row(first_row, image_rows) + row;
   int y = take(&image, image_rows * STEP_Y + HALO_ROWS) * SKIP_Y - size.top;
-  int x = (first_column * STEP_X + column) * SKIP_X - size.left;
+  int x = first_column * STRIDE_X + offset - size.left;
   y = padded_index(y, size.height, size.padding_mode);
   x = padded_index(x, size.width, size.padding_mode);
-  Source source = {-1, pixel < PATCH_PIXELS ? slot_of(row, column) : -1};
-  if ((y | x | source.slot) >= 0 && image < size.images)
+  Source source;
+  UNROLL for (int i = 0; i < RUN; ++i) {
+    const uint column = (uint)(offset + (i ^ ORDER)) / SKIP_X;
+    const bool inside = run < PATCH_RUNS && (RUN == 1 || column < PATCH_COLUMNS);
+    source.slots[i] = inside ? slot_of(row, column) : -1;
+  }
+  source.at = -1;
+  if ((y | x) >= 0 && run < PATCH_RUNS && image < size.images)
     source.at = src_at(image, group * size.inputs, y * size.width + x, size.groups * size.inputs,
                        size.height * size.width);
   return source;
 }
 
-INLINE bool wide_loads(Sizes size) {
+INLINE bool whole_chunks(Sizes size) {
   return SRC_LAYOUT == NHWC && size.inputs % CHUNK_CHANNELS == 0;
+}
+
+// `count` neighbours in memory, aligned to their size, or else zeros.
+INLINE void load_values(uint* words, global const Bits* restrict from, int count, bool real) {
+  const int bytes = count * sizeof(Bits);
+  uint4 loaded = 0;
+  if (real) {
+    if (bytes == 16) loaded = *(global const uint4*)from;
+    else if (bytes == 8) loaded.lo = *(global const uint2*)from;
+    else if (bytes == 4) loaded.x = *(global const uint*)from;
+    else loaded.x = *from;
+  }
+  words[0] = loaded.x;
+  if (bytes >= 8) words[1] = loaded.y;
+  if (bytes == 16) words[2] = loaded.z, words[3] = loaded.w;
 }
 
 #define ALL_PARTS -1
 
-INLINE void fetch(Chunk chunks[FETCH_PIXELS][FETCH_CHUNKS], global const Bits* restrict src,
+INLINE void fetch(Chunk chunks[FETCH_RUNS][FETCH_CHUNKS], global const Bits* restrict src,
                   const Source* sources, int first_channel, int part, bool wanted, Sizes size) {
   const int step = SRC_LAYOUT == NHWC ? 1 : size.height * size.width;
   const bool whole = size.inputs % STAGE_CHANNELS == 0;
-  UNROLL for (int p = 0; p < FETCH_PIXELS; ++p) {
+  UNROLL for (int p = 0; p < FETCH_RUNS; ++p) {
     global const Bits* from = src + (sources[p].at + first_channel * step);
     UNROLL for (int k = 0; k < FETCH_CHUNKS; ++k) {
-      const int own_part = (p * FETCH_CHUNKS + k) * FETCH_STEPS / (FETCH_PIXELS * FETCH_CHUNKS);
+      const int own_part = (p * FETCH_CHUNKS + k) * FETCH_STEPS / (FETCH_RUNS * FETCH_CHUNKS);
       if (part != ALL_PARTS && part != own_part) continue;
       UNROLL for (int c = 0; c < CHUNK_CHANNELS; ++c) {
         const int channel = k * SHARERS * CHUNK_CHANNELS + c;
         const bool real =
             wanted & sources[p].at >= 0 & (whole || first_channel + channel < size.inputs);
-        uint* words = chunks[p][k].words;
-        if (!wide_loads(size)) {
-          words[c] = 0;
-          if (real) words[c] = from[channel * step];
-        } else if (c % VECTOR_VALUES == 0) {
-          uint4 four = 0;
-          if (real) four = *(global const uint4*)(from + channel);
-          words[c] = four.x, words[c + 1] = four.y, words[c + 2] = four.z, words[c + 3] = four.w;
-        }
+        uint* words = chunks[p][k].words + c * RUN_WORDS;
+        if (!whole_chunks(size)) load_values(words, from + channel * step, RUN, real);
+        else if (c % VECTOR_VALUES == 0) load_values(words, from + channel, VECTOR_VALUES, real);
       }
     }
   }
 }
 
-INLINE uint operand_word(const uint* words, int i, Sizes size) {
-  if (!HALF) return to_tf32(as_float(words[i]));
-  if (sizeof(Bits) == 4) return to_halves(as_float(words[2 * i]), as_float(words[2 * i + 1]));
-  return wide_loads(size) ? words[i] : words[2 * i] | words[2 * i + 1] << 16;
+// Word i of the chunk, for one pixel of the run.
+INLINE uint operand_word(const uint* words, int pixel, int i, Sizes size) {
+  if (!HALF) return to_tf32(as_float(words[i * RUN + pixel]));
+  if (sizeof(Bits) == 2 && whole_chunks(size)) return words[i];
+  const int at = 2 * i * RUN_WORDS + pixel * sizeof(Bits) / 4;
+  const uint low = words[at], high = words[at + RUN_WORDS];
+  if (sizeof(Bits) == 4) return to_halves(as_float(low), as_float(high));
+  return pair_halves(low, high, pixel % 2);
 }
 
-INLINE void stage(local uint4* planes, Chunk chunks[FETCH_PIXELS][FETCH_CHUNKS],
-                  const Source* sources, Sizes size) {
-  UNROLL for (int p = 0; p < FETCH_PIXELS; ++p) {
-    if ((p + 1) * FETCH_ITEMS > PATCH_PIXELS && sources[p].slot < 0) continue;
-    UNROLL for (int k = 0; k < FETCH_CHUNKS; ++k) {
-      const uint* words = chunks[p][k].words;
-      planes[k * SHARERS * PLANE_SLOTS + sources[p].slot] =
-          (uint4)(operand_word(words, 0, size), operand_word(words, 1, size),
-                  operand_word(words, 2, size), operand_word(words, 3, size));
+INLINE void stage_run(local uint4* plane, const uint* words, const int* slots, bool all_inside,
+                      Sizes size) {
+  uint4 pixels[RUN];
+  UNROLL for (int i = 0; i < RUN; ++i)
+    pixels[i] = (uint4)(operand_word(words, i, 0, size), operand_word(words, i, 1, size),
+                        operand_word(words, i, 2, size), operand_word(words, i, 3, size));
+  UNROLL for (int bit = STRIDE_X; bit < SPREAD * STRIDE_X; bit *= 2) {
+    UNROLL for (int i = 0; i < RUN; ++i) {
+      if (i & bit) continue;
+      const uint4 first = pixels[i], second = pixels[i + bit];
+      pixels[i] = ORDER & bit ? second : first;
+      pixels[i + bit] = ORDER & bit ? first : second;
     }
+  }
+  UNROLL for (int i = LEAD % SKIP_X; i < RUN; i += SKIP_X)
+    if (all_inside || slots[i] >= 0) plane[slots[i]] = pixels[i];
+}
+
+INLINE void stage(local uint4* planes, Chunk chunks[FETCH_RUNS][FETCH_CHUNKS],
+                  const Source* sources, Sizes size) {
+  const bool flush = RUN == 1 || (LEAD == 0 && ROW_RUNS * RUN == PATCH_COLUMNS * SKIP_X);
+  UNROLL for (int p = 0; p < FETCH_RUNS; ++p) {
+    UNROLL for (int k = 0; k < FETCH_CHUNKS; ++k)
+      stage_run(planes + k * SHARERS * PLANE_SLOTS, chunks[p][k].words, sources[p].slots,
+                flush && (p + 1) * FETCH_ITEMS <= PATCH_RUNS, size);
   }
 }
 
@@ -182,6 +224,9 @@ INLINE float4 channels_of(Sums sums, int eighth, int block) {
   return (float4)(sum[0], sum[1], sum[4], sum[5]);
 }
 
+// Where a channel's 32 pixels lie while they change lanes. The gaps spread the banks.
+INLINE int turn_row(int channel) { return channel * 32 + channel / 4 * 8; }
+
 // Four channels of one NHWC pixel; `left` of them exist.
 INLINE void store_channels(float4 sum, global dst_t* restrict dst, int at, int left, Sizes size,
                            EPILOGUE_PARAMETERS) {
@@ -215,11 +260,11 @@ kernel GROUP_OF(ITEMS) void tensor_core(global const Bits* restrict src,
 
   const int sharer = SRC_LAYOUT == NHWC ? item % SHARERS : item / FETCH_ITEMS % SHARERS;
   const int fetcher = SRC_LAYOUT == NHWC ? item / SHARERS : item % FETCH_ITEMS;
-  Source sources[FETCH_PIXELS];
-  UNROLL for (int p = 0; p < FETCH_PIXELS; ++p)
+  Source sources[FETCH_RUNS];
+  UNROLL for (int p = 0; p < FETCH_RUNS; ++p)
     sources[p] =
         source_of(fetcher + p * FETCH_ITEMS, first_row, first_column, image_rows, group, size);
-  Chunk chunks[FETCH_PIXELS][FETCH_CHUNKS];
+  Chunk chunks[FETCH_RUNS][FETCH_CHUNKS];
   fetch(chunks, src, sources, sharer * CHUNK_CHANNELS, ALL_PARTS, true, size);
 
   global const uint4* filters[WARP_BLOCKS];
@@ -288,26 +333,28 @@ kernel GROUP_OF(ITEMS) void tensor_core(global const Bits* restrict src,
   // Results change lanes through local memory, so that a store covers 32 neighbouring pixels.
   barrier(CLK_LOCAL_MEM_FENCE);
   local float* turn = (local float*)(shared + item / 32 * TURN_SLOTS);
+  const int own_pixel = lane * STORE_WIDTH % 32, own_channel = lane * STORE_WIDTH / 32;
   UNROLL for (int first = 0; first < 2 * WARP_ROWS; first += 4) {
     if (slice != first / 4 % SLICES) continue;
-    const int pixel = first_pixel + first * 8 + lane;
-    int at = destination_of(pixel, channel, first_row, first_column, image_rows, size);
-    if (first * 8 + lane >= 16 * WARP_ROWS) at = -1;
+    int at = destination_of(first_pixel + first * 8 + own_pixel, channel + own_channel, first_row,
+                            first_column, image_rows, size);
+    if (first * 8 + own_pixel >= 16 * WARP_ROWS) at = -1;
     EACH_BLOCK(b) {
       WARP_BARRIER();
       UNROLL for (int i = 0; i < 4; ++i) {
         if (first + i >= 2 * WARP_ROWS) continue;
         const float4 sum = channels_of(sums, first + i, b) * scales[b] + offsets[b];
-        local float* to = turn + lane % 4 * 4 * TURN_PITCH + i * 8 + lane / 4;
-        to[0] = sum.x, to[TURN_PITCH] = sum.y;
-        to[2 * TURN_PITCH] = sum.z, to[3 * TURN_PITCH] = sum.w;
+        local float* to = turn + turn_row(lane % 4 * 4) + i * 8 + lane / 4;
+        to[0] = sum.x, to[32] = sum.y, to[64] = sum.z, to[96] = sum.w;
       }
       WARP_BARRIER();
       if (at < 0) continue;
-      UNROLL for (int c = 0; c < 16; ++c) {
-        const int offset = (b * 16 + c) * size.out_height * size.out_width;
-        if (b * 16 + c < channels_left)
-          put(turn[c * TURN_PITCH + lane], dst, at + offset, EPILOGUE);
+      UNROLL for (int c = 0; c < 16; c += STORE_WIDTH) {
+        if (b * 16 + c + own_channel >= channels_left) continue;
+        local const float* from = turn + turn_row(c) + lane * STORE_WIDTH;
+        const int to = at + (b * 16 + c) * size.out_height * size.out_width;
+        if (STORE_WIDTH == 4) put4(*(local const float4*)from, dst, to, EPILOGUE);
+        else put(*from, dst, to, EPILOGUE);
       }
     }
   }

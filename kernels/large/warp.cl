@@ -38,6 +38,15 @@ INLINE uint to_halves(float low, float high) {
   return both;
 }
 
+// The first halves of two words, or their second.
+INLINE uint pair_halves(uint low, uint high, bool second) {
+  uint both;
+  __asm__("prmt.b32 %0, %1, %2, %3;"
+          : "=r"(both)
+          : "r"(low), "r"(high), "r"(second ? 0x7632 : 0x5410));
+  return both;
+}
+
 INLINE uint to_tf32(float value) {
   uint rounded;
   __asm__("cvt.rna.tf32.f32 %0, %1;" : "=r"(rounded) : "f"(value));

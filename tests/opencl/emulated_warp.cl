@@ -49,4 +49,8 @@ INLINE uint to_halves(float low, float high) {
   return both;
 }
 
+INLINE uint pair_halves(uint low, uint high, bool second) {
+  return second ? low >> 16 | (high & 0xFFFF0000) : (low & 0xFFFF) | high << 16;
+}
+
 INLINE uint to_tf32(float value) { return isnan(value) ? 0x7FFFE000 : as_uint(value) + 0x1000; }

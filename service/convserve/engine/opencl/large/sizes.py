@@ -55,6 +55,11 @@ class Sizes(NamedTuple):
         same = (self.height, self.width) == (self.out_height, self.out_width)
         return same and self.taps == self.stride_y == self.stride_x == 1
 
+    def in_rows_of(self, width: int) -> "Sizes":
+        """A pointwise layer's image may have any shape."""
+        height = self.plane // width
+        return self._replace(height=height, width=width, out_height=height, out_width=width)
+
     def options(self, variable: tuple[str, ...]) -> dict[str, int | str]:
         """Compiles in every size but those named."""
         fields = self._asdict().items()
@@ -78,9 +83,7 @@ def sizes_of(problem: Convolve) -> Sizes:
     dilation = dilation_y if kernel_y > 1 else 1, dilation_x if kernel_x > 1 else 1
     image = images, height, width, out_height, out_width, top, left
     sizes = Sizes(*image, groups, *channels, *problem.kernel, *problem.stride, *dilation, mode)
-    if sizes.pointwise:
-        return sizes._replace(height=sizes.plane, width=1, out_height=sizes.plane, out_width=1)
-    return sizes
+    return sizes.in_rows_of(1) if sizes.pointwise else sizes
 
 
 def planar(problem: Convolve) -> bool:

@@ -21,6 +21,7 @@ from convserve.engine.opencl.large.tensor_tiling import (
     chunk_channels,
     chunk_counts,
     column_counts,
+    run_lengths,
 )
 from convserve.engine.opencl.large.timing import likeliest
 from convserve.engine.opencl.launch import (
@@ -106,8 +107,9 @@ class TensorCore(Algorithm[Convolve, Variant, Target]):
         choices: list[Variant] = []
         for warps in WARPS:
             shapes = (
-                Variant(warps, columns, chunks, ahead, fixed=True)
-                for columns in column_counts(problem, warps)
+                Variant(warps, columns, chunks, ahead, run, fixed=True)
+                for run in run_lengths(problem)
+                for columns in column_counts(problem, warps, run)
                 for chunks in chunk_counts(problem, warps)
                 for ahead in (2, 3 if sizes_of(problem).taps % 3 == 0 else 4)
             )
@@ -165,6 +167,10 @@ class TensorCore(Algorithm[Convolve, Variant, Target]):
                 "AHEAD": tiling.ahead,
                 "FETCH_STEPS": tiling.fetch_steps,
                 "SHARERS": tiling.sharers,
+                "RUN": variant.run,
+                "LEAD": tiling.lead,
+                "ROW_RUNS": tiling.row_runs,
+                "STORE_WIDTH": tiling.store_width,
             },
             registers=tiling.register_limit,
             arguments=(INPUT, WEIGHT, OUTPUT, *arguments),

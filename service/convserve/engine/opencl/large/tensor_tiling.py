@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
-from convserve.engine.opencl.large.patch import Patch
+from convserve.engine.opencl.large.patch import Axis, Patch
 from convserve.engine.opencl.large.sizes import sizes_of
 from convserve.engine.opencl.large.timing import Work, register_limit
 from convserve.engine.problems import Convolve
-from convserve.engine.tensors import ceil_div
+from convserve.engine.tensors import ceil_div, round_up
 
 _TURN_SLOTS = 136  # in which a warp turns its results
 
@@ -39,6 +39,7 @@ class Variant(NamedTuple):
     columns: int  # of a tile
     chunks: int  # of a slice in one stage
     ahead: int = 3  # steps of weights held in registers
+    run: int = 1  # pixels of an NCHW row that one load takes
     fixed: bool = False  # sizes are compiled in, and so tiles can cross from image to image
 
 
@@ -94,6 +95,8 @@ class Tiling:
     def __init__(self, problem: Convolve, variant: Variant) -> None:
         self.problem, self.variant, self.sizes = problem, variant, sizes_of(problem)
         warps, columns = variant.warps, variant.columns
+        if self.sizes.pointwise:
+            self.sizes = self.sizes.in_rows_of(columns)
         crossing = variant.fixed and self.sizes.images > 1
         self.patch = Patch.under(self.sizes, warps.pixels // columns, columns, crossing)
         self.stage_chunks = warps.slices * variant.chunks
@@ -103,9 +106,29 @@ class Tiling:
         self.channels_last = problem.src.layout == "nhwc"
         self.wide_loads = self.channels_last and self.sizes.inputs % chunk_channels(problem) == 0
 
+    @property
+    def lead(self) -> int:
+        """How many columns a row's first run starts before the patch, to be aligned."""
+        return -self.sizes.left % self.variant.run
+
+    @cached_property
+    def row_runs(self) -> int:
+        patch, run = self.patch, self.variant.run
+        reach = self.lead + (patch.columns - 1) * patch.x.skip + 1
+        return ceil_div(reach, max(run, patch.x.skip))
+
+    @property
+    def store_width(self) -> int:
+        """Four, if the tile's pixels fall into aligned fours of an NCHW plane."""
+        sizes, patch = self.sizes, self.patch
+        counts = patch.tile_columns, sizes.out_width
+        if patch.tile_columns == sizes.out_width:
+            counts = patch.tile_rows * patch.tile_columns, sizes.plane
+        return 4 if self.variant.fixed and math.gcd(*counts) % 4 == 0 else 1
+
     def _fetched_chunks(self, sharers: int) -> int:
-        pixels = ceil_div(self.patch.pixels * sharers, self.variant.warps.items)
-        return pixels * self.stage_chunks // sharers
+        runs = ceil_div(self.patch.rows * self.row_runs * sharers, self.variant.warps.items)
+        return runs * self.stage_chunks // sharers
 
     @cached_property
     def sharers(self) -> int:
@@ -136,10 +159,11 @@ class Tiling:
     def registers(self) -> int:
         """An estimate of an item's."""
         warps, chunks = self.variant.warps, self._fetched_chunks(self.sharers)
-        words = chunk_channels(self.problem)
+        run, itemsize = self.variant.run, self.problem.src.itemsize
+        words = chunk_channels(self.problem) * ceil_div(run * itemsize, 4)
         if self.wide_loads:
-            words = words * self.problem.src.itemsize // 4
-        fetched = chunks * words + 2 * chunks * self.sharers // self.stage_chunks
+            words = words * itemsize // 4
+        fetched = chunks * words + (1 + run) * chunks * self.sharers // self.stage_chunks
         summed = warps.blocks * (8 * warps.rows + 4 * self.ahead + 2) + warps.rows
         return 30 + (summed + fetched if self.stages > 1 else max(summed, fetched))
 
@@ -165,8 +189,9 @@ class Tiling:
             return values * problem.src.itemsize / min(128, 16 * self.sharers)
         if self.channels_last:
             return values / 8
-        run = patch.pixels if patch.tile_columns >= self.sizes.out_width else patch.columns
-        return values * (patch.x.skip / 32 + 1 / min(run, 32))
+        in_line = patch.pixels if patch.tile_columns >= self.sizes.out_width else patch.columns
+        in_load = 32 * max(1, self.variant.run // patch.x.skip)
+        return values * (patch.x.skip * problem.src.itemsize / 128 + 1 / min(in_line, in_load))
 
     def work(self) -> Work:
         warps, problem = self.variant.warps, self.problem
@@ -175,7 +200,7 @@ class Tiling:
         requests = self._fetch_requests()
         reading = warp_steps * (2.5 * warps.rows + 3.1 * warps.blocks) + 1.35 * requests
         weights = 0.47 * warps.channels * warps.slices * self.steps
-        storing = 0.094 * warps.slices
+        storing = (0.094 if self.store_width == 1 else 0.07) * warps.slices
         if problem.dst.layout == "nchw" and self.patch.tile_columns < self.sizes.out_width:
             storing += 0.15 / min(32, self.patch.tile_columns)
         stage = math.hypot(multiplying, reading, weights)
@@ -197,9 +222,22 @@ def chunk_counts(problem: Convolve, warps: Warps) -> Iterator[int]:
         yield 1
 
 
-def column_counts(problem: Convolve, warps: Warps) -> list[int]:
-    """Tile widths that cut the output's rows evenly, and powers of two."""
-    width = problem.output_shape[3] if not sizes_of(problem).pointwise else 1
-    even = (ceil_div(width, parts) for parts in range(1, 9))
-    counts = dict.fromkeys((*even, *(n for n in (8, 16, 32, 64) if n < width)))
+def run_lengths(problem: Convolve) -> list[int]:
+    """A run is aligned, at most 16 bytes, and either all padding or all inside the image."""
+    sizes = sizes_of(problem)
+    if problem.src.layout != "nchw" or problem.padding_mode != "zeros":
+        return [1]
+    width = sizes.plane if sizes.pointwise else sizes.width
+    skip = Axis.of(sizes.kernel_x, sizes.stride_x, sizes.dilation_x).skip
+    runs = (n for n in (2, 4, 8) if n * problem.src.itemsize <= 16 and n > skip)
+    return [1, *(n for n in runs if width % n == n % skip == 0)]
+
+
+def column_counts(problem: Convolve, warps: Warps, run: int) -> list[int]:
+    """Tile widths that cut the output's rows evenly, and powers of two. Tiles start on a run."""
+    if sizes_of(problem).pointwise:
+        return [run]
+    width, block = problem.output_shape[3], run // math.gcd(run, problem.stride[1])
+    even = (round_up(ceil_div(width, parts), block) for parts in range(2, 9))
+    counts = dict.fromkeys((width, *even, *(n for n in (8, 16, 32, 64) if n < width)))
     return [count for count in counts if min(width, 4) <= count <= warps.pixels]
