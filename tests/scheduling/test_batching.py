@@ -117,6 +117,17 @@ async def test_a_size_that_measures_slower_is_given_up(tmp_path):
 
 
 @on_loop
+async def test_a_size_that_pays_outlasts_a_few_stalled_runs(tmp_path):
+    async with rig(tmp_path, workers=1) as box:
+        stalls = iter([0, 0, 0, 0, 0, 0.2, 0.2])
+        box.cpu.on_run = lambda inputs: time.sleep(0.02 + (len(inputs[0]) > 1 and next(stalls, 0)))
+        await box.register("edges", small_layer())
+        await warm(box)
+        sizes = [(await crowd(box, [X] * 2))[0].batch_size for _ in range(10)]
+        assert sizes[-1] == 2 and next(stalls, None) is None
+
+
+@on_loop
 async def test_binding_a_batch_is_not_counted_as_its_running_time(tmp_path):
     """On a GPU each worker's binding takes many runs' time, which would end a size's trial."""
     async with rig(tmp_path, workers=1) as box:

@@ -15,7 +15,7 @@ from convserve.scheduling.tasks import Tasks
 
 SIZES = (2, 4, 8, 16)
 _LONGEST_SECONDS = 0.25  # a run cannot be interrupted, so a batch holds its worker that long
-_TRIAL_RUNS = 6
+_LOSING_STREAK = 6  # longer than a stall is felt, such as when a worker's arena grows
 _WORTHWHILE = 0.97  # of the time that its calls take in smaller runs
 _RETRY_SECONDS = 60.0
 
@@ -46,12 +46,14 @@ class Batcher:
         return delay if usable or self.planning else 0.0
 
     def review(self, lone: Placement, batch: Placement) -> None:
-        """Drops a size that has measured no faster than the smaller ones."""
-        if batch.runs < _TRIAL_RUNS or batch not in lone.batches:
+        """Drops a size that keeps measuring no faster than the smaller ones."""
+        if not batch.settled or batch not in lone.batches:
             return
         rivals = [it for it in (lone, *lone.batches) if it.calls < batch.calls and it.settled]
         best = min((it.seconds / it.calls for it in rivals), default=math.inf)
-        if batch.seconds / batch.calls > _WORTHWHILE * best:
+        losing = batch.seconds / batch.calls > _WORTHWHILE * best
+        batch.losing_streak = batch.losing_streak + 1 if losing else 0
+        if batch.losing_streak >= _LOSING_STREAK:
             lone.batches = tuple(it for it in lone.batches if it is not batch)
             lone.batches_paused_until[batch.calls] = monotonic() + _RETRY_SECONDS
 

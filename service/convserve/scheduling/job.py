@@ -27,6 +27,7 @@ class Placement:
     executions: dict[Lane, Execution] = field(default_factory=dict)
     batches: tuple["Placement", ...] = ()  # of this one, largest first
     batches_paused_until: dict[int, float] = field(default_factory=dict)  # by size
+    losing_streak: int = 0  # a batch's runs in a row after which it seemed not to pay
     in_flight: int = 0
     runs: int = 0
     last_run: float = 0.0

@@ -123,7 +123,7 @@ class Router:
             if isinstance(error, ResourceExhausted):  # each try evicts the device's other Plans
                 route.avoid_until[station] = monotonic() + _AVOID_SECONDS
             return await self.run(route, (self.cpu, "fallback"), call, outputs, terms)
-        if batcher and outcome.placement is not lone:
+        if batcher and outcome.leads and outcome.placement is not lone:
             batcher.review(lone, outcome.placement)
         return outcome
 
