@@ -7,6 +7,7 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include "halves.h"
 #include "replay.h"
 
 namespace nb = nanobind;
@@ -40,6 +41,8 @@ NB_MODULE(_replay, module) {
         clGetExtensionFunctionAddressForPlatform(handle(platform), name));
   });
 
+  module.def("converts_halves", converts_halves);
+
   nb::class_<Launch>(module, "Launch")
       .def("__init__",
            [](Launch* self, uintptr_t kernel, std::string name, Sizes grid, Sizes local) {
@@ -47,22 +50,20 @@ NB_MODULE(_replay, module) {
            });
 
   nb::class_<Port>(module, "Port")
-      .def("__init__", [](Port* self, uintptr_t buffer, size_t size, uintptr_t pinned,
+      .def("__init__", [](Port* self, uintptr_t buffer, size_t size, bool halved, uintptr_t pinned,
                           size_t borrow_alignment, uintptr_t importer, decltype(Port::uses) uses) {
-        new (self) Port{handle(buffer),
-                        size,
-                        reinterpret_cast<std::byte*>(pinned),
-                        borrow_alignment,
-                        reinterpret_cast<ImportMemory>(importer),
+        new (self) Port{handle(buffer),   size,
+                        halved,           reinterpret_cast<std::byte*>(pinned),
+                        borrow_alignment, reinterpret_cast<ImportMemory>(importer),
                         std::move(uses)};
       });
 
   nb::class_<Replay>(module, "Replay")
       .def("__init__",
-           [](Replay* self, uintptr_t context, bool driver_spins, std::vector<Launch> launches,
-              std::vector<Port> ports, size_t input_count) {
-             new (self) Replay(handle(context), driver_spins, std::move(launches), std::move(ports),
-                               input_count);
+           [](Replay* self, uintptr_t context, bool driver_spins, size_t copy_threads,
+              std::vector<Launch> launches, std::vector<Port> ports, size_t input_count) {
+             new (self) Replay(handle(context), driver_spins, copy_threads, std::move(launches),
+                               std::move(ports), input_count);
            })
       .def(
           "run",

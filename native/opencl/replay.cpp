@@ -1,12 +1,13 @@
 #include "replay.h"
 
 #include <algorithm>
-#include <cstring>
+
+#include "copier.h"
 
 namespace convserve::opencl {
 namespace {
 
-// Copies through pinned memory go in pieces, so that the host's memcpy overlaps the transfer.
+// Copies through pinned memory go in pieces, so that the host's copy overlaps the transfer.
 constexpr size_t kPiece = 1 << 20;
 
 double profiled_seconds(Handle event) {
@@ -28,7 +29,7 @@ class Replay::Call {
  public:
   Call(Replay& replay, Handle queue, std::span<const Bytes> arrays)
       : replay_(replay), queue_(queue), arrays_(arrays), borrowed_(arrays.size()) {
-    if (!std::ranges::equal(arrays, replay.ports_, {}, &Bytes::size, &Port::size))
+    if (!std::ranges::equal(arrays, replay.ports_, {}, &Bytes::size, &Port::array_size))
       throw std::invalid_argument("the arrays are not the plan's, in number or in size");
     for (size_t port = 0; port < arrays.size(); ++port) bind(port);
   }
@@ -40,17 +41,10 @@ class Replay::Call {
   void upload() {
     for (size_t index = 0; index < replay_.input_count_; ++index) {
       const Port& port = replay_.ports_[index];
-      if (borrowed_[index]) continue;
-      if (!port.pinned) {
+      if (port.pinned)
+        upload_in_pieces(port, arrays_[index]);
+      else if (!borrowed_[index])
         write(port, 0, port.size, arrays_[index].data(), /*blocking=*/true);
-        continue;
-      }
-      for (size_t at = 0; at < port.size; at += kPiece) {
-        const size_t size = std::min(kPiece, port.size - at);
-        std::memcpy(port.pinned + at, arrays_[index].data() + at, size);
-        write(port, at, size, port.pinned + at, /*blocking=*/false);
-        if (at + size < port.size) flush();
-      }
     }
   }
 
@@ -72,37 +66,50 @@ class Replay::Call {
     for (size_t index = replay_.input_count_; index < arrays_.size(); ++index) {
       const Port& port = replay_.ports_[index];
       const Bytes array = arrays_[index];
-      if (borrowed_[index]) {
-        // Imported memory cannot be mapped, and its driver keeps the caches coherent.
-        if (port.importer) continue;
-        pending_.push_back({publish(borrowed_[index].get(), port.size), {}, nullptr});
-      } else if (!port.pinned) {
-        pending_.push_back({read(port, 0, port.size, array.data()), {}, nullptr});
-      } else {
+      if (port.pinned) {
+        const auto change = port.halved ? Piece::kWiden : Piece::kNone;
         for (size_t at = 0; at < port.size; at += kPiece) {
-          const Bytes piece = array.subspan(at, std::min(kPiece, port.size - at));
-          pending_.push_back(
-              {read(port, at, piece.size(), port.pinned + at), piece, port.pinned + at});
+          const size_t size = std::min(kPiece, port.size - at);
+          pieces_.push_back({port.pinned + at, &array[port.halved ? 2 * at : at], size, change});
+          pieces_arrived_.push_back(read(port, at, size, port.pinned + at));
         }
+      } else if (!borrowed_[index]) {
+        arrays_arrived_.push_back(read(port, 0, port.size, array.data()));
+      } else if (!port.importer) {  // imported memory cannot be mapped, and is kept coherent
+        arrays_arrived_.push_back(publish(borrowed_[index].get(), port.size));
       }
     }
   }
 
   void finish_download() {
-    for (const Pending& it : pending_) {
-      replay_.copy_waiter_.wait(it.arrived.get());
-      if (it.from) std::memcpy(it.to.data(), it.from, it.to.size());
+    for (const Event& it : arrays_arrived_) replay_.copy_waiter_.wait(it.get());
+    Copier copier(pieces_, replay_.copy_threads_);
+    for (size_t index = 0; index < pieces_.size(); ++index) {
+      replay_.copy_waiter_.wait(pieces_arrived_[index].get());
+      copier.release(index + 1);
+      if (!copier.has_helpers()) copier.finish(index);
     }
+    for (size_t index = 0; index < pieces_.size(); ++index) copier.finish(index);
   }
 
   void flush() { check(clFlush(queue_), "clFlush"); }
 
  private:
-  struct Pending {
-    Event arrived;
-    Bytes to;
-    const std::byte* from;  // null if nothing is left to copy
-  };
+  void upload_in_pieces(const Port& port, Bytes array) {
+    std::vector<Piece> pieces;
+    const auto change = port.halved ? Piece::kNarrow : Piece::kNone;
+    for (size_t at = 0; at < port.size; at += kPiece) {
+      const size_t size = std::min(kPiece, port.size - at);
+      pieces.push_back({&array[port.halved ? 2 * at : at], port.pinned + at, size, change});
+    }
+    Copier copier(pieces, replay_.copy_threads_);
+    copier.release(pieces.size());
+    for (size_t index = 0; index < pieces.size(); ++index) {
+      copier.finish(index);
+      write(port, index * kPiece, pieces[index].size, pieces[index].to, /*blocking=*/false);
+      if (index + 1 < pieces.size()) flush();
+    }
+  }
 
   // Null if the array must be copied.
   Handle borrow(const Port& port, void* data, bool is_input) const {
@@ -160,13 +167,15 @@ class Replay::Call {
   Handle queue_;
   std::span<const Bytes> arrays_;
   std::vector<Buffer> borrowed_;
-  std::vector<Pending> pending_;
+  std::vector<Piece> pieces_;  // of the outputs
+  std::vector<Event> pieces_arrived_, arrays_arrived_;
 };
 
-Replay::Replay(Handle context, bool driver_spins, std::vector<Launch> launches,
+Replay::Replay(Handle context, bool driver_spins, size_t copy_threads, std::vector<Launch> launches,
                std::vector<Port> ports, size_t input_count)
     : context_(context),
       driver_spins_(driver_spins),
+      copy_threads_(copy_threads),
       launches_(std::move(launches)),
       ports_(std::move(ports)),
       input_count_(input_count),

@@ -24,10 +24,13 @@ struct Launch {
 struct Port {
   Handle buffer;
   size_t size;
-  std::byte* pinned;        // host memory to copy through; null where the device shares the host's
+  bool halved;        // the caller's array holds floats, and `buffer` halves; only with `pinned`
+  std::byte* pinned;  // host memory to copy through; null where the device shares the host's
   size_t borrow_alignment;  // an array aligned to this is used in place; 0 for never
   ImportMemory importer;    // how Mali takes an array in place; null on other devices
   std::vector<std::pair<size_t, uint32_t>> uses;  // launch and argument
+
+  size_t array_size() const { return halved ? 2 * size : size; }
 };
 
 struct Timings {
@@ -37,8 +40,8 @@ struct Timings {
 
 class Replay {
  public:
-  Replay(Handle context, bool driver_spins, std::vector<Launch> launches, std::vector<Port> ports,
-         size_t input_count);
+  Replay(Handle context, bool driver_spins, size_t copy_threads, std::vector<Launch> launches,
+         std::vector<Port> ports, size_t input_count);
 
   // `arrays` has one for each port, inputs first. `timed` needs a queue that profiles.
   Timings run(Handle queue, std::span<const Bytes> arrays, bool timed);
@@ -51,6 +54,7 @@ class Replay {
 
   Handle context_;
   bool driver_spins_;
+  size_t copy_threads_;
   std::vector<Launch> launches_;
   std::vector<Port> ports_;
   size_t input_count_;

@@ -22,7 +22,7 @@ def test_regions_in_use_together_get_different_buffers(seed):
         while len(live) > pick.randint(1, 4):
             arena.free(live.pop(pick.randrange(len(live))))
     steps = [SimpleNamespace(writes=moment[-1], workspace=()) for moment in moments]
-    ends = {"inputs": [Tensor((8,))], "outputs": [Tensor((8,))]}
+    ends = {"inputs": [Tensor((8,))], "outputs": [Tensor((8,))], "halved": ()}
     layout = layout_of(SimpleNamespace(steps=steps, arena_bytes=arena.nbytes, **ends), NVIDIA, 64)
     for moment in moments:
         for a, b in combinations([*moment, *layout.ports], 2):

@@ -124,7 +124,7 @@ def test_a_file_or_another_programs_socket_is_left_alone(socket_path):
 
 def test_without_opencl_it_says_why_and_can_be_told_not_to_start(tmp_path):
     (tmp_path / "no-drivers").mkdir()
-    env = {"OCL_ICD_VENDORS": str(tmp_path / "no-drivers"), "OCL_ICD_FILENAMES": ""}
+    env = {"OCL_ICD_VENDORS": str(tmp_path / "no-drivers"), "OCL_ICD_FILENAMES": None}
     with running_server(tmp_path, env=env) as server, server.client() as client:
         devices = client.devices()
         assert [it.name for it in devices] == ["cpu"] and devices.notes

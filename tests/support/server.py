@@ -60,7 +60,10 @@ class Samples:
 
 
 class ServerProcess:
-    """`flags` override the defaults: free ports, and data and cache folders under `folder`."""
+    """`flags` override the defaults: free ports, and data and cache folders under `folder`.
+
+    A variable that is None in `env` is unset.
+    """
 
     def __init__(self, folder, *flags, env=None, launcher=(sys.executable, "-m", "convserve")):
         folder, flags = Path(folder), [str(flag) for flag in flags]
@@ -74,11 +77,11 @@ class ServerProcess:
         for flag, value in defaults.items():
             flags += [] if flag in flags else [flag, value]
         self.data_dir = Path(flags[flags.index("--data-dir") + 1])
+        merged = {**os.environ, **(env or {})}
+        variables = {name: value for name, value in merged.items() if value is not None}
         with NamedTemporaryFile(dir=folder, prefix="server-", suffix=".log", delete=False) as log:
             self.log_path = Path(log.name)
-            self.process = subprocess.Popen(
-                [*launcher, "serve", *flags], stderr=log, env={**os.environ, **(env or {})}
-            )
+            self.process = subprocess.Popen([*launcher, "serve", *flags], stderr=log, env=variables)
         self.addresses = []
         self.address = self.metrics_address = None
 

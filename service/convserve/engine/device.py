@@ -1,5 +1,6 @@
 """What a back end provides: a Device, each worker's Lane on it, and Executions."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -95,6 +96,10 @@ class Device(ABC):
     alignment: int  # of offsets into an arena, in bytes
     # What a byte of cold weights adds to a call. The tuner's timings see only warm caches.
     cold_byte_seconds = 0.0
+    # Whether an array is copied on its way anyhow, by a copy that can turn floats into halves.
+    halves_in_transit = False
+    # What is modelled as this many times slower than the favourite is not worth timing.
+    model_error = math.inf
 
     def __init__(self, budget: Budget) -> None:
         self.budget = budget

@@ -63,6 +63,8 @@ class Plan:
     steps: tuple[Step, ...]
     arena_bytes: int
     seconds: float  # what the tuner measured or the cost model expects
+    # Positions among the inputs, then outputs, of float32 arrays that the device holds as float16.
+    halved: frozenset[int] = frozenset()
 
     @cached_property
     def kernels(self) -> tuple[Kernel, ...]:

@@ -6,8 +6,9 @@ from convserve.engine.algorithm import Choice
 from convserve.engine.assembly import assemble
 from convserve.engine.device import Device
 from convserve.engine.graph import Graph, Task
+from convserve.engine.halving import for_arrays_of, with_half_ports
 from convserve.engine.plan import Plan
-from convserve.engine.problems import Convolve, Problem
+from convserve.engine.problems import Convert, Convolve, Problem
 from convserve.engine.routing import Chooser, Move, Router
 from convserve.engine.tensors import Form
 from convserve.engine.tuner import EFFORTS, Tuner
@@ -54,6 +55,7 @@ class Planner:
         `algorithm` runs every convolution that it can.
         """
         checks.one_of("tune", tune, ("off", "cached", *EFFORTS))
+        given, graph = graph, with_half_ports(graph) if self.device.halves_in_transit else graph
         pins = self._pins(graph, algorithm)
         if tune == "off":
             moves = self._likeliest(graph, pins)
@@ -63,7 +65,7 @@ class Planner:
             moves = self._tuned(graph, pins, tune, progress)
         plan = assemble(self.device, graph, moves, self._copier)
         self.device.compile([launch for step in plan.steps for launch in step.launches])
-        return plan
+        return for_arrays_of(given, plan)
 
     def _route(self, graph: Graph, choose: Chooser, home: Form | None = None) -> list[Move] | None:
         return Router(graph, self.device.forms(graph.precision), choose).cheapest(home)
@@ -110,16 +112,19 @@ class Planner:
         for home in self.device.forms(graph.precision):
             yield self._modelled(graph, pins, home)
         if sum(isinstance(task.problem, Convolve) for task in graph.tasks) == 1:
+            yield self._route(graph, self._unless_conversion)
             for name in self.algorithms(graph):
                 yield self._modelled(graph, self._pins(graph, name))
 
+    def _unless_conversion(self, task: Task) -> Choice | None:
+        return None if isinstance(task.problem, Convert) else self.tuner.modelled(task.problem)
+
     def _tuned(self, graph: Graph, pins: _Pins, level: str, told: Progress | None) -> list[Move]:
         likeliest = self._likeliest(graph, pins)
-        routes = [likeliest, *self._alternatives(graph, pins)]
-        if level == "fast":
-            limit = 1.2 * _seconds(likeliest)
-            routes = [route for route in routes if route and _seconds(route) <= limit]
-        moves = (move for route in routes for move in route or () if move.choice)
+        doubt = 1.2 if level == "fast" else self.device.model_error
+        others = (route for route in self._alternatives(graph, pins) if route)
+        routes = [likeliest, *(it for it in others if _seconds(it) / doubt <= _seconds(likeliest))]
+        moves = (move for route in routes for move in route if move.choice)
         tasks = {(move.task.problem, pins(move.task)): move.task for move in moves}
         results: dict[tuple[Problem, str | None], Choice | None] = {}
         for key, task in tasks.items():
@@ -128,7 +133,13 @@ class Planner:
             results[key] = self.tuner.tuned(task, pins(task), level)
         if told:
             told(len(tasks), len(tasks), "")
-        best = self._route(graph, lambda task: results.get((task.problem, pins(task))))
+
+        def measured(task: Task) -> Choice | None:
+            # An earlier, fuller search may have timed forms that this one passed over.
+            key = task.problem, pins(task)
+            return results.get(key) or self.tuner.stored(*key, level)
+
+        best = self._route(graph, measured)
         if best is None:
             node = next(task.node for key, task in tasks.items() if results[key] is None)
             raise DeviceFault(

@@ -102,7 +102,9 @@ class _Search:
     def __init__(self, tuner: Tuner, task: Task, name: str | None, effort: Effort) -> None:
         self._tuner, self._device, self._problem = tuner, tuner.device, task.problem
         self._effort = effort
-        self._ranked = [choice.candidate for choice in tuner.ranked(task.problem, name)]
+        ranked, doubt = tuner.ranked(task.problem, name), tuner.device.model_error
+        self._ranked = [it.candidate for it in ranked]
+        self._hopeful = [it.candidate for it in ranked if it.seconds / doubt <= ranked[0].seconds]
         self._pinned = name is not None
         self._trial = Trial(tuner.device, task.problem, task.constants)
         self._deadline = time.monotonic() + effort.seconds
@@ -144,7 +146,7 @@ class _Search:
     def _likeliest(self) -> list[Candidate]:
         """Each algorithm's best first, so that a search cut short has still seen them all."""
         by_algorithm: dict[str, list[Candidate]] = {}
-        for candidate in self._ranked:
+        for candidate in self._hopeful:
             by_algorithm.setdefault(candidate.algorithm.name, []).append(candidate)
         families = list(by_algorithm.values())[: self._effort.algorithms]
         rest = {it for family in families for it in family[1 : self._effort.variants]}

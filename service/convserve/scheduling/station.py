@@ -109,11 +109,9 @@ class Station:
             self.watch.expect(_COMPILER_TIMEOUTS * self.watch.timeout + graph.operations / 1e8)
 
         try:
-            searched = await self._plan(graph, 1, effort, None, step)
+            placement = await self._plan(graph, 1, effort, None, step)
         finally:
             pool.tuning = False
-        # An earlier, fuller search may have timed forms that this one passed over.
-        placement = await self.place(graph, None) if effort == "fast" else searched
         placement.tuned = True
         return placement
 

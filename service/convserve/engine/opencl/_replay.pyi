@@ -5,6 +5,7 @@ from convserve.model.checks import Array
 class DriverError(Exception): ...
 
 def extension_function(platform: int, name: str, /) -> int: ...
+def converts_halves() -> bool: ...
 
 class Launch:
     def __init__(
@@ -16,6 +17,7 @@ class Port:
         self,
         buffer: int,
         size: int,
+        halved: bool,
         pinned: int,
         borrow_alignment: int,
         import_function: int,
@@ -28,6 +30,7 @@ class Replay:
         self,
         context: int,
         driver_spins: bool,
+        copy_threads: int,
         launches: Sequence[Launch],
         ports: Sequence[Port],
         input_count: int,

@@ -42,12 +42,12 @@ def check_indices(plan: Plan) -> None:
 
 def _borrow_alignment(traits: Traits, nbytes: int) -> int:
     """How a caller's array must be aligned for the device to use it in place; 0 if it cannot."""
-    if nbytes < _SMALLEST_BORROWED:
+    if nbytes < _SMALLEST_BORROWED or not traits.shares_host_memory:
         return 0
     if traits.family == "cpu":
         return 16
     # These two take whole cache lines in place. Other drivers would copy anyway.
-    able = traits.imports_host_memory or (traits.family == "intel" and traits.shares_host_memory)
+    able = traits.imports_host_memory or traits.family == "intel"
     return _CACHE_LINE if able and nbytes % _CACHE_LINE == 0 else 0
 
 
@@ -66,16 +66,18 @@ class Binding:
         self.replay = _replay.Replay(
             device.context.int_ptr,
             device.traits.family in ("nvidia", "intel"),  # their drivers spin while they wait
+            device.copy_threads,
             launches,
-            [self._port(region) for region in self._ports],
+            [self._port(region, at in plan.halved) for at, region in enumerate(self._ports)],
             len(plan.inputs),
         )
 
-    def _port(self, region: ArenaRef) -> _replay.Port:
+    def _port(self, region: ArenaRef, halved: bool) -> _replay.Port:
         pinned = self._arena.pinned_address
         return _replay.Port(
             self._region(region).int_ptr,
             region.nbytes,
+            halved,
             pinned and pinned + region.offset - self._ports[0].offset,
             _borrow_alignment(self._device.traits, region.nbytes),
             self._device.import_function,

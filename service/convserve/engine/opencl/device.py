@@ -1,6 +1,7 @@
 """One OpenCL device: its context, programs and weights."""
 
 import hashlib
+import os
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -9,7 +10,7 @@ import numpy as np
 import pyopencl as cl
 
 from convserve.engine.device import Device, DeviceInfo
-from convserve.engine.opencl._replay import extension_function
+from convserve.engine.opencl._replay import converts_halves, extension_function
 from convserve.engine.opencl.algorithms import algorithms_for
 from convserve.engine.opencl.binaries import BinaryCache
 from convserve.engine.opencl.faults import driver_errors
@@ -22,6 +23,8 @@ from convserve.engine.resource import Budget, Unlimited
 from convserve.engine.tensors import Form
 from convserve.errors import ResourceExhausted
 from convserve.model.checks import Array
+
+_MOST_COPY_THREADS = 4
 
 
 class OpenClDevice(Device):
@@ -37,6 +40,10 @@ class OpenClDevice(Device):
         self.handle, self.info, self.traits = handle, info, traits
         self.algorithms = algorithms_for(traits)
         self.cold_byte_seconds = 0.5 / traits.bandwidth  # about half hides behind the arithmetic
+        self.halves_in_transit = traits.large and converts_halves()
+        self.copy_threads = min(_MOST_COPY_THREADS, max(1, len(os.sched_getaffinity(0)) // 2))
+        if traits.family == "nvidia":  # the only cost models that were fitted to timings
+            self.model_error = 3.0
         with driver_errors(info.name):
             self.context = cl.Context([handle])
             self.alignment = max(handle.mem_base_addr_align // 8, 64)

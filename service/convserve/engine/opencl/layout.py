@@ -16,9 +16,10 @@ class Layout(NamedTuple):
 
 def layout_of(plan: Plan, traits: Traits, alignment: int) -> Layout:
     ports, end = [], plan.arena_bytes
-    for tensor in (*plan.inputs, *plan.outputs):
-        ports.append(ArenaRef(round_up(end, alignment), tensor.nbytes))
-        end = ports[-1].offset + tensor.nbytes
+    for position, tensor in enumerate((*plan.inputs, *plan.outputs)):
+        nbytes = tensor.nbytes // 2 if position in plan.halved else tensor.nbytes
+        ports.append(ArenaRef(round_up(end, alignment), nbytes))
+        end = ports[-1].offset + nbytes
     pinned_size = 0 if traits.shares_host_memory else end - ports[0].offset
     # NVIDIA's driver (seen in 580) reads freed memory once a sub-buffer has been released.
     if traits.family != "nvidia":
