@@ -8,43 +8,21 @@ the convolution alone, where ours adds the bias and applies the activation as we
 import argparse
 import time
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from statistics import geometric_mean
-from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch.nn import functional
 
 import convserve as cs
-from benchmarks.shapes import HELD_OUT, STANDARD, LayerShape, load_shapes
+from benchmarks.gpu_cases import Case, add_selection, our_input, selected
+from benchmarks.shapes import LayerShape
 from benchmarks.tables import print_header, print_row, write_json
 from convserve.model.precision import TOLERANCES
 
 _GRAPH_LAUNCHES, _LAUNCHES, _ROUNDS = 10, 100, 3
-_DISTINCT_IMAGES = 2
-
-
-class Case(NamedTuple):
-    precision: str
-    batch: int
-    dtype: str = "float32"  # of our arrays; under fp16, cuDNN's are always halves
-
-    @property
-    def name(self) -> str:
-        return f"{self.precision}-{self.batch}" + ("-half" if self.dtype == "float16" else "")
-
-    def layout(self, shape: LayerShape) -> str:
-        """Our better one for halves, and otherwise the default."""
-        dense = shape.groups < shape.input[1]
-        return "nhwc" if self.dtype == "float16" and dense else "nchw"
-
-
-CASES = [
-    *(Case(precision, batch) for batch in (1, 32) for precision in ("fp32", "tf32", "fp16")),
-    Case("fp16", 32, "float16"),
-]
 
 
 @dataclass
@@ -57,13 +35,6 @@ class Result:
     cudnn: float
     call: float  # host array to host array
     call_cpu: float
-
-
-def our_input(shape: LayerShape, case: Case) -> np.ndarray:
-    images = replace(shape, input=(_DISTINCT_IMAGES, *shape.input[1:])).data().astype(case.dtype)
-    if case.layout(shape) == "nhwc":
-        images = images.transpose(0, 2, 3, 1)
-    return np.ascontiguousarray(images[np.arange(case.batch) % _DISTINCT_IMAGES])
 
 
 def on_card(array: np.ndarray, layout: str) -> torch.Tensor:
@@ -157,21 +128,18 @@ def report(case: Case, shapes: list[LayerShape], tune: str) -> list[Result]:
 
 
 def main() -> None:
-    cases = {case.name: case for case in CASES}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--cases", nargs="+", choices=cases, default=list(cases))
-    parser.add_argument("--layers", nargs="+", default=["*"], help="shell-style patterns")
-    parser.add_argument("--held-out", action="store_true", help="layers that no tuning has seen")
+    add_selection(parser)
     parser.add_argument("--tune", choices=("off", "fast", "full"), default="full")
     parser.add_argument("--json", type=Path)
     options = parser.parse_args()
-    shapes = load_shapes(HELD_OUT if options.held_out else STANDARD, options.layers)
+    cases, shapes = selected(options)
     torch.backends.cudnn.benchmark = True
     versions = f"PyTorch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}"
     print(f"{torch.cuda.get_device_name()}, {versions}")
     results: list[Result] = []
-    for name in options.cases:
-        results += report(cases[name], shapes, options.tune)
+    for case in cases:
+        results += report(case, shapes, options.tune)
         write_json(options.json, list(map(asdict, results)))
 
 

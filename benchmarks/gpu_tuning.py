@@ -1,0 +1,68 @@
+"""Tunes for the GPU benchmarks in several processes at once: python -m benchmarks.gpu_tuning
+
+Nearly all of tuning is the driver's compiler, so this fills the cache several times sooner than the
+benchmarks would by themselves. The processes run the usual tuner, and take turns on the card.
+"""
+
+import argparse
+import multiprocessing
+import os
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from functools import partial, wraps
+from multiprocessing.synchronize import Lock
+
+import numpy as np
+
+import convserve as cs
+from benchmarks.gpu_cases import Case, add_selection, our_input, selected
+from benchmarks.shapes import LayerShape
+from convserve.engine.opencl.lane import OpenClExecution
+from examples.resnet import resnet
+
+
+def _take_turns(card: Lock) -> None:
+    def in_turn(method: Callable) -> Callable:
+        @wraps(method)
+        def call(*arguments: object) -> object:
+            with card:
+                return method(*arguments)
+
+        return call
+
+    OpenClExecution.run = in_turn(OpenClExecution.run)
+    OpenClExecution.replay = in_turn(OpenClExecution.replay)
+
+
+def tune_layer(shape: LayerShape, case: Case) -> str:
+    run = cs.prepare(shape.layer(), device="opencl", precision=case.precision)
+    run(our_input(shape, case), layout=case.layout(shape), dtype=case.dtype)
+    return f"{shape.id} {case.name}: {', '.join(run.plan.algorithms)}"
+
+
+def tune_network(batch: int) -> str:
+    """What is tuned depends on the shapes, and not on the weights."""
+    random, shape = np.random.default_rng(0), (batch, 3, 224, 224)
+    model = resnet(50, lambda _, size: random.uniform(0.01, 0.1, size), shape)
+    cs.prepare(cs.from_onnx(model), device="opencl")(np.zeros(shape, np.float32))
+    return f"ResNet-50 at batch {batch}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    add_selection(parser)
+    parser.add_argument("--batches", nargs="*", type=int, default=[1, 32], help="of ResNet-50")
+    parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
+    options = parser.parse_args()
+    cases, shapes = selected(options)
+    work = [partial(tune_network, batch) for batch in options.batches]
+    work += [partial(tune_layer, shape, case) for case in cases for shape in shapes]
+    spawn, began = multiprocessing.get_context("spawn"), time.monotonic()
+    with ProcessPoolExecutor(options.jobs, spawn, _take_turns, (spawn.Lock(),)) as pool:
+        for future in as_completed(map(pool.submit, work)):
+            print(f"{time.monotonic() - began:4.0f} s  {future.result()}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
