@@ -3,6 +3,7 @@
 // A work group makes TILE_ROWS x TILE_COLUMNS pixels; rows run on from one image into the next.
 // In each stage it rounds a few channels of the input patch under that tile into local memory, and
 // every tap then reads the patch at its own offset, while the next stage's patch is on its way.
+// A layer dilated down the rows takes each image as ROW_PHASES interleaved ones, undilated.
 // Weights lie as the instruction wants them and go straight to registers, AHEAD steps early.
 // A step is two chunks deep (see warp.cl): two chunks at one tap, or with CHUNKS 1 two taps.
 //
@@ -14,7 +15,9 @@
 //           PIXEL_WARPS, CHANNEL_WARPS; SLICES: sets of warps that share out a stage's channels
 //           CHUNKS: a slice's share; STAGES; AHEAD; KERNEL_Y, KERNEL_X
 //           SHARERS; FETCH_STEPS: over how many steps a patch's loads are spread
-//           RUN: how many pixels of an NCHW row one load takes; STORE_WIDTH: likewise, 1 or 4
+//           RUN: how many pixels of an NCHW row one load takes, 1 or 2
+//           LEAD: how many columns a row starts early, to be aligned
+//           STORE_WIDTH: how many pixels one NCHW store takes, 1 or 4
 //           the patch's geometry, from patch.py
 #include "common/padding.cl"
 #include "large/output.cl"
@@ -34,15 +37,14 @@
 
 // An item fetches FETCH_CHUNKS chunks of each of FETCH_RUNS runs. The rest of a run's chunks go to
 // SHARERS - 1 other items: its neighbours in NHWC, far ones in NCHW.
+#define ROW_RUNS ((LEAD + PATCH_COLUMNS + RUN - 1) / RUN)
 #define PATCH_RUNS (PATCH_ROWS * ROW_RUNS)
 #define FETCH_CHUNKS (STAGE_CHUNKS / SHARERS)
 #define FETCH_ITEMS (ITEMS / SHARERS)
 #define FETCH_RUNS ((PATCH_RUNS + FETCH_ITEMS - 1) / FETCH_ITEMS)
-// Neighbouring items' runs start SPREAD slots apart, and so would write to the same banks. Each
-// therefore stores its pixels in an order of its own.
-#define STRIDE_X (STEP_X * SKIP_X)
-#define SPREAD (RUN % STRIDE_X ? 1 : RUN / STRIDE_X)
-#define ORDER (int)((uint)get_local_id(0) * SPREAD / 8 % SPREAD * STRIDE_X)
+// Neighbouring items' pairs start two slots apart, unless a stride parts them. So that they miss
+// each other's banks, half of the items store their second pixel first.
+#define SWAPPED (RUN == 2 && STEP_X == 1 && get_local_id(0) & 4)
 
 // Values stay as they were loaded until they are staged, so that nothing waits for them sooner.
 #define BITS_FLOAT32 uint
@@ -56,7 +58,7 @@ typedef struct {
 
 typedef struct {
   int at;          // in src, or -1 for padding
-  int slots[RUN];  // in a plane of the patch, in this item's ORDER; -1 outside the patch
+  int slots[RUN];  // in a plane of the patch, in the order of storing; -1 outside the patch
 } Source;
 
 INLINE int slot_of(uint row, uint column) {
@@ -73,15 +75,16 @@ INLINE uint stacked_row(uint row, uint image_rows) {
 INLINE Source source_of(uint run, int first_row, int first_column, int image_rows, int group,
                         Sizes size) {
   const uint row = run / ROW_RUNS;
-  const int offset = run % ROW_RUNS * LARGER(RUN, SKIP_X) - LEAD;
+  const int first = run % ROW_RUNS * RUN - LEAD;
   uint image = stacked_row(first_row, image_rows) + row;
-  int y = take(&image, image_rows * STEP_Y + HALO_ROWS) * SKIP_Y - size.top;
-  int x = first_column * STRIDE_X + offset - size.left;
+  int y = take(&image, image_rows * STEP_Y + HALO_ROWS) * SKIP_Y * ROW_PHASES - size.top;
+  y += take(&image, ROW_PHASES);
+  int x = (first_column * STEP_X + first) * SKIP_X - size.left;
   y = padded_index(y, size.height, size.padding_mode);
   x = padded_index(x, size.width, size.padding_mode);
   Source source;
   UNROLL for (int i = 0; i < RUN; ++i) {
-    const uint column = (uint)(offset + (i ^ ORDER)) / SKIP_X;
+    const uint column = first + (i ^ SWAPPED);
     const bool inside = run < PATCH_RUNS && (RUN == 1 || column < PATCH_COLUMNS);
     source.slots[i] = inside ? slot_of(row, column) : -1;
   }
@@ -150,21 +153,13 @@ INLINE void stage_run(local uint4* plane, const uint* words, const int* slots, b
   UNROLL for (int i = 0; i < RUN; ++i)
     pixels[i] = (uint4)(operand_word(words, i, 0, size), operand_word(words, i, 1, size),
                         operand_word(words, i, 2, size), operand_word(words, i, 3, size));
-  UNROLL for (int bit = STRIDE_X; bit < SPREAD * STRIDE_X; bit *= 2) {
-    UNROLL for (int i = 0; i < RUN; ++i) {
-      if (i & bit) continue;
-      const uint4 first = pixels[i], second = pixels[i + bit];
-      pixels[i] = ORDER & bit ? second : first;
-      pixels[i + bit] = ORDER & bit ? first : second;
-    }
-  }
-  UNROLL for (int i = LEAD % SKIP_X; i < RUN; i += SKIP_X)
-    if (all_inside || slots[i] >= 0) plane[slots[i]] = pixels[i];
+  UNROLL for (int i = 0; i < RUN; ++i)
+    if (all_inside || slots[i] >= 0) plane[slots[i]] = SWAPPED ? pixels[RUN - 1 - i] : pixels[i];
 }
 
 INLINE void stage(local uint4* planes, Chunk chunks[FETCH_RUNS][FETCH_CHUNKS],
                   const Source* sources, Sizes size) {
-  const bool flush = RUN == 1 || (LEAD == 0 && ROW_RUNS * RUN == PATCH_COLUMNS * SKIP_X);
+  const bool flush = ROW_RUNS * RUN == PATCH_COLUMNS;
   UNROLL for (int p = 0; p < FETCH_RUNS; ++p) {
     UNROLL for (int k = 0; k < FETCH_CHUNKS; ++k)
       stage_run(planes + k * SHARERS * PLANE_SLOTS, chunks[p][k].words, sources[p].slots,
@@ -211,7 +206,8 @@ INLINE int destination_of(uint pixel, int channel, int first_row, int first_colu
                           Sizes size) {
   const int x = first_column + take(&pixel, TILE_COLUMNS);
   uint image = first_row + pixel;
-  const int y = take(&image, image_rows);
+  int y = take(&image, image_rows) * ROW_PHASES;
+  y += take(&image, ROW_PHASES);
   if (pixel >= TILE_ROWS || x >= size.out_width || y >= size.out_height || image >= size.images)
     return -1;
   return dst_at(image, channel, y * size.out_width + x, size.groups * size.outputs,
@@ -247,7 +243,7 @@ kernel GROUP_OF(ITEMS) void tensor_core(global const Bits* restrict src,
   local uint4 shared[LARGER(SMALLER(STAGES, 2) * PATCH_SLOTS,
                             LARGER(ITEMS / 32 * TURN_SLOTS, JOIN_SLOTS))];
   const Sizes size = {SIZES};
-  const int image_rows = ceil_div(size.out_height, ROW_BLOCK) * ROW_BLOCK;
+  const int image_rows = ceil_div(size.out_height, ROW_PHASES * ROW_BLOCK) * ROW_BLOCK;
   const uint item = get_local_id(0), lane = item % 32;
   const int blocks = ceil_div(size.outputs, 16);
   uint tile = get_group_id(0), warp = item / 32;
@@ -255,7 +251,8 @@ kernel GROUP_OF(ITEMS) void tensor_core(global const Bits* restrict src,
   first_block = (first_block + take(&warp, CHANNEL_WARPS)) * WARP_BLOCKS;
   const int first_pixel = take(&warp, PIXEL_WARPS) * WARP_ROWS * 16, slice = take(&warp, SLICES);
   const int first_column = take(&tile, ceil_div(size.out_width, TILE_COLUMNS)) * TILE_COLUMNS;
-  const int first_row = take(&tile, ceil_div(size.images * image_rows, TILE_ROWS)) * TILE_ROWS;
+  const int stacked_rows = size.images * ROW_PHASES * image_rows;
+  const int first_row = take(&tile, ceil_div(stacked_rows, TILE_ROWS)) * TILE_ROWS;
   const int group = take(&tile, size.groups);
 
   const int sharer = SRC_LAYOUT == NHWC ? item % SHARERS : item / FETCH_ITEMS % SHARERS;

@@ -1,4 +1,4 @@
-nanobind_add_module(_replay NOMINSIZE copier.cpp halves.cpp module.cpp replay.cpp waiter.cpp)
+nanobind_add_module(_replay NOMINSIZE copier.cpp module.cpp moves.cpp replay.cpp waiter.cpp)
 find_package(Threads REQUIRED)
 target_link_libraries(_replay PRIVATE Threads::Threads)
 target_compile_options(_replay PRIVATE ${CONVSERVE_WARNINGS})

@@ -1,33 +1,21 @@
 #include "copier.h"
 
 #include <algorithm>
-#include <cstring>
-
-#include "halves.h"
 
 namespace convserve::opencl {
 namespace {
 
-// Starting a thread takes a fraction of the time that copying this does.
-constexpr size_t kBytesForAThread = 2 << 20;
-
-void copy(const Piece& it) {
-  if (it.change == Piece::kNarrow)
-    narrow(reinterpret_cast<const float*>(it.from), reinterpret_cast<uint16_t*>(it.to),
-           it.size / 2);
-  else if (it.change == Piece::kWiden)
-    widen(reinterpret_cast<const uint16_t*>(it.from), reinterpret_cast<float*>(it.to), it.size / 2);
-  else
-    std::memcpy(it.to, it.from, it.size);
-}
+// This much is worth starting a thread for, and would not stay in a core's cache.
+constexpr size_t kLongCopy = 2 << 20;
 
 }  // namespace
 
 Copier::Copier(std::span<const Piece> pieces, size_t most_threads)
     : pieces_(pieces), done_(pieces.size()) {
   size_t size = 0;
-  for (const Piece& it : pieces) size += it.size;
-  const size_t threads = std::min(most_threads, size / kBytesForAThread);
+  for (const Piece& it : pieces) size += it.array_size();
+  long_ = size >= kLongCopy;
+  const size_t threads = std::min(most_threads, size / kLongCopy);
   // With either policy allowed, a process at its limit of threads gets no exception.
   for (size_t helper = 1; helper < threads; ++helper)
     helpers_.push_back(std::async(std::launch::async | std::launch::deferred, &Copier::help, this));
@@ -61,7 +49,7 @@ bool Copier::copy_next(uint32_t released) {
   do {
     if (index >= released) return false;
   } while (!next_.compare_exchange_weak(index, index + 1));
-  copy(pieces_[index]);
+  move(pieces_[index], /*past_caches=*/long_);
   done_[index] = 1;
   done_[index].notify_one();
   return true;

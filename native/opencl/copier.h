@@ -7,17 +7,9 @@
 #include <span>
 #include <vector>
 
+#include "moves.h"
+
 namespace convserve::opencl {
-
-// A part of an array on its way to or from pinned memory.
-struct Piece {
-  enum Change { kNone, kNarrow, kWiden };
-
-  const std::byte* from;
-  std::byte* to;
-  size_t size;  // in pinned memory
-  Change change;
-};
 
 // Copies pieces, roughly in order. One core is several times slower than the bus, so a long copy
 // gets helper threads. They never call the driver.
@@ -39,6 +31,7 @@ class Copier {
   bool copy_next(uint32_t released);
 
   std::span<const Piece> pieces_;
+  bool long_ = false;
   std::vector<std::atomic<int>> done_;
   std::atomic<uint32_t> next_{0}, released_{0};  // of the size that the kernel can wait on
   std::vector<std::future<void>> helpers_;

@@ -7,7 +7,7 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
-#include "halves.h"
+#include "moves.h"
 #include "replay.h"
 
 namespace nb = nanobind;

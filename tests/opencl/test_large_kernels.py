@@ -10,7 +10,7 @@ import pytest
 from convserve.engine.devices import default_cache_dir
 from convserve.engine.opencl import programs
 from convserve.engine.opencl.algorithms import algorithms_for
-from convserve.engine.opencl.large.tensor_tiling import Variant, Warps, column_counts, run_lengths
+from convserve.engine.opencl.large.tensor_tiling import Variant, Warps, column_counts, run_length
 from convserve.engine.opencl.sources import program_source
 from convserve.engine.problems import Activation
 from convserve.engine.tensors import Form
@@ -92,24 +92,28 @@ def test_tensor_cores_across_images(tensor_cores, precision, form, channels, str
 
 
 @pytest.mark.parametrize(
-    ("precision", "dtype", "run", "width", "kernel", "geometry"),
+    ("precision", "dtype", "width", "kernel", "geometry"),
     [
-        ("fp16", "float16", 8, 24, (3, 3), {"padding": 1}),
-        ("fp16", "float16", 2, 14, (3, 3), {"padding": 1}),
-        ("fp16", "float16", 4, 12, (1, 1), {}),
-        ("fp16", "float32", 4, 16, (3, 3), {"stride": 2, "padding": 1}),
-        ("tf32", "float32", 4, 24, (1, 1), {"stride": 2, "padding": 1}),
+        ("fp16", "float16", 14, (3, 3), {"padding": 1}),
+        ("fp16", "float16", 7, (1, 1), {}),
+        ("fp16", "float32", 16, (3, 3), {"stride": 2, "padding": 1}),
+        ("tf32", "float32", 12, (2, 2), {}),
+        ("fp16", "float16", 10, (3, 3), {"dilation": (4, 2), "padding": (4, 2)}),
     ],
 )
-def test_tensor_cores_load_runs_of_pixels(
-    tensor_cores, precision, dtype, run, width, kernel, geometry
-):
+def test_tensor_cores_load_pairs_of_pixels(tensor_cores, precision, dtype, width, kernel, geometry):
     problem = conv_problem((3, 21, 6, width), 20, kernel, precision, **geometry)
     problem = replace(problem, src=Form(dtype=dtype), dst=Form(dtype=dtype), residual=True)
     warps, parent = Warps(2, 2, 2, 2), candidates(tensor_cores, problem, "tensor_core")[0]
-    assert run in run_lengths(problem)
-    variant = Variant(warps, column_counts(problem, warps, run)[0], 2, run=run, fixed=True)
+    assert run_length(problem) == 2
+    variant = Variant(warps, column_counts(problem, warps)[0], 2, fixed=True)
     assert Trial(tensor_cores, problem).check(replace(parent, variant=variant)).passed
+
+
+def test_tensor_cores_take_a_widely_dilated_layer(tensor_cores):
+    problem = conv_problem((1, 16, 26, 5), 16, (3, 3), "fp16", dilation=24, padding=24)
+    general = candidates(tensor_cores, problem, "tensor_core")
+    assert Trial(tensor_cores, problem).check(general[-1]).passed
 
 
 def favourite(traits, problem):

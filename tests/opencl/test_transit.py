@@ -27,7 +27,8 @@ def test_every_piece_of_a_long_copy_arrives(card, precision, threads):
     run = prepare_on(card, SAME, precision, algorithm="stencil")
     for seed in range(3):
         x = np.random.default_rng(seed).integers(-999, 999, (1, 1, 2051, 2053)).astype(np.float32)
-        np.testing.assert_array_equal(run(x), x)
+        out = np.empty(x.size + seed, np.float32)[seed:].reshape(x.shape)  # at any alignment
+        np.testing.assert_array_equal(run(x, out=out), x)
 
 
 @pytest.mark.parametrize("width", [1, 7, 8, 1003])

@@ -36,13 +36,16 @@ class Patch(NamedTuple):
     tile_columns: int
     out_height: int
     row_block: int  # images are padded to whole blocks; 1 lets tiles cross into the next image
+    row_phases: int  # interleaved images that one counts as; `y` and `out_height` describe one
 
     @classmethod
-    def under(cls, sizes: Sizes, rows: int, columns: int, crossing: bool) -> "Patch":
-        y = Axis.of(sizes.kernel_y, sizes.stride_y, sizes.dilation_y)
+    def under(cls, sizes: Sizes, rows: int, columns: int, fixed: bool) -> "Patch":
+        phases = sizes.dilation_y if sizes.stride_y == 1 else 1
+        y = Axis.of(sizes.kernel_y, sizes.stride_y, sizes.dilation_y // phases)
         x = Axis.of(sizes.kernel_x, sizes.stride_x, sizes.dilation_x)
-        free = y.span <= y.step
-        return cls(y, x, rows, columns, sizes.out_height, 1 if crossing or free else rows)
+        crossing = y.span <= y.step or (fixed and sizes.images * phases > 1)
+        height = ceil_div(sizes.out_height, phases)
+        return cls(y, x, rows, columns, height, 1 if crossing else rows, phases)
 
     @property
     def image_rows(self) -> int:
@@ -89,6 +92,7 @@ class Patch(NamedTuple):
             "TILE_ROWS": self.tile_rows,
             "TILE_COLUMNS": self.tile_columns,
             "ROW_BLOCK": self.row_block,
+            "ROW_PHASES": self.row_phases,
             "PATCH_ROWS": self.rows,
             "PATCH_COLUMNS": self.columns,
             "HALO_ROWS": self.halo_rows,

@@ -21,7 +21,6 @@ from convserve.engine.opencl.large.tensor_tiling import (
     chunk_channels,
     chunk_counts,
     column_counts,
-    run_lengths,
 )
 from convserve.engine.opencl.large.timing import likeliest
 from convserve.engine.opencl.launch import (
@@ -76,7 +75,7 @@ def _padded_inputs(problem: Convolve, variant: Variant) -> int:
 def _general_variants(problem: Convolve, device: Target) -> Iterator[Variant]:
     for warps in GENERAL_WARPS:
         columns = 1 if sizes_of(problem).pointwise else 16
-        depths = (Variant(warps, columns, chunks) for chunks in chunk_counts(problem, warps))
+        depths = (Variant(warps, columns, n) for n in chunk_counts(problem, warps) if n <= 8)
         if fitting := next(
             (it for it in depths if Tiling(problem, it).fits(device.traits.local_bytes)), None
         ):
@@ -107,9 +106,8 @@ class TensorCore(Algorithm[Convolve, Variant, Target]):
         choices: list[Variant] = []
         for warps in WARPS:
             shapes = (
-                Variant(warps, columns, chunks, ahead, run, fixed=True)
-                for run in run_lengths(problem)
-                for columns in column_counts(problem, warps, run)
+                Variant(warps, columns, chunks, ahead, fixed=True)
+                for columns in column_counts(problem, warps)
                 for chunks in chunk_counts(problem, warps)
                 for ahead in (2, 3 if sizes_of(problem).taps % 3 == 0 else 4)
             )
@@ -167,9 +165,8 @@ class TensorCore(Algorithm[Convolve, Variant, Target]):
                 "AHEAD": tiling.ahead,
                 "FETCH_STEPS": tiling.fetch_steps,
                 "SHARERS": tiling.sharers,
-                "RUN": variant.run,
+                "RUN": tiling.run,
                 "LEAD": tiling.lead,
-                "ROW_RUNS": tiling.row_runs,
                 "STORE_WIDTH": tiling.store_width,
             },
             registers=tiling.register_limit,

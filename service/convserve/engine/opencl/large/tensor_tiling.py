@@ -39,7 +39,6 @@ class Variant(NamedTuple):
     columns: int  # of a tile
     chunks: int  # of a slice in one stage
     ahead: int = 3  # steps of weights held in registers
-    run: int = 1  # pixels of an NCHW row that one load takes
     fixed: bool = False  # sizes are compiled in, and so tiles can cross from image to image
 
 
@@ -91,14 +90,28 @@ def chunk_channels(problem: Convolve) -> int:
     return 8 if problem.precision == "fp16" else 4
 
 
+def run_length(problem: Convolve) -> int:
+    """Pixels in one load. A pair must be aligned, and either all padding or all image.
+
+    Runs of four and eight measured no faster than pairs.
+    """
+    sizes = sizes_of(problem)
+    width = sizes.plane if sizes.pointwise else sizes.width
+    dense = Axis.of(sizes.kernel_x, sizes.stride_x, sizes.dilation_x).skip == 1
+    planar = problem.src.layout == "nchw" and problem.padding_mode == "zeros"
+    return 2 if planar and dense and width % 2 == 0 else 1
+
+
 class Tiling:
     def __init__(self, problem: Convolve, variant: Variant) -> None:
         self.problem, self.variant, self.sizes = problem, variant, sizes_of(problem)
         warps, columns = variant.warps, variant.columns
         if self.sizes.pointwise:
             self.sizes = self.sizes.in_rows_of(columns)
-        crossing = variant.fixed and self.sizes.images > 1
-        self.patch = Patch.under(self.sizes, warps.pixels // columns, columns, crossing)
+        self.patch = Patch.under(self.sizes, warps.pixels // columns, columns, variant.fixed)
+        self.run = run_length(problem) if variant.fixed else 1
+        self.lead = -self.sizes.left % self.run
+        self._runs = self.patch.rows * ceil_div(self.lead + self.patch.columns, self.run)
         self.stage_chunks = warps.slices * variant.chunks
         self.stages = ceil_div(self.sizes.inputs, self.stage_chunks * chunk_channels(problem))
         self.steps = ceil_div(variant.chunks * self.sizes.taps, 2)
@@ -107,27 +120,16 @@ class Tiling:
         self.wide_loads = self.channels_last and self.sizes.inputs % chunk_channels(problem) == 0
 
     @property
-    def lead(self) -> int:
-        """How many columns a row's first run starts before the patch, to be aligned."""
-        return -self.sizes.left % self.variant.run
-
-    @cached_property
-    def row_runs(self) -> int:
-        patch, run = self.patch, self.variant.run
-        reach = self.lead + (patch.columns - 1) * patch.x.skip + 1
-        return ceil_div(reach, max(run, patch.x.skip))
-
-    @property
     def store_width(self) -> int:
         """Four, if the tile's pixels fall into aligned fours of an NCHW plane."""
         sizes, patch = self.sizes, self.patch
         counts = patch.tile_columns, sizes.out_width
-        if patch.tile_columns == sizes.out_width:
+        if patch.tile_columns == sizes.out_width and patch.row_phases == 1:
             counts = patch.tile_rows * patch.tile_columns, sizes.plane
         return 4 if self.variant.fixed and math.gcd(*counts) % 4 == 0 else 1
 
     def _fetched_chunks(self, sharers: int) -> int:
-        runs = ceil_div(self.patch.rows * self.row_runs * sharers, self.variant.warps.items)
+        runs = ceil_div(self._runs * sharers, self.variant.warps.items)
         return runs * self.stage_chunks // sharers
 
     @cached_property
@@ -159,7 +161,7 @@ class Tiling:
     def registers(self) -> int:
         """An estimate of an item's."""
         warps, chunks = self.variant.warps, self._fetched_chunks(self.sharers)
-        run, itemsize = self.variant.run, self.problem.src.itemsize
+        run, itemsize = self.run, self.problem.src.itemsize
         words = chunk_channels(self.problem) * ceil_div(run * itemsize, 4)
         if self.wide_loads:
             words = words * itemsize // 4
@@ -177,7 +179,7 @@ class Tiling:
     @property
     def groups(self) -> int:
         sizes, patch = self.sizes, self.patch
-        down = ceil_div(sizes.images * patch.image_rows, patch.tile_rows)
+        down = ceil_div(sizes.images * patch.row_phases * patch.image_rows, patch.tile_rows)
         tiles = down * ceil_div(sizes.out_width, patch.tile_columns)
         return tiles * sizes.groups * ceil_div(sizes.outputs, self.variant.warps.channels)
 
@@ -190,7 +192,7 @@ class Tiling:
         if self.channels_last:
             return values / 8
         in_line = patch.pixels if patch.tile_columns >= self.sizes.out_width else patch.columns
-        in_load = 32 * max(1, self.variant.run // patch.x.skip)
+        in_load = 32 * self.run
         return values * (patch.x.skip * problem.src.itemsize / 128 + 1 / min(in_line, in_load))
 
     def work(self) -> Work:
@@ -200,7 +202,7 @@ class Tiling:
         requests = self._fetch_requests()
         reading = warp_steps * (2.5 * warps.rows + 3.1 * warps.blocks) + 1.35 * requests
         weights = 0.47 * warps.channels * warps.slices * self.steps
-        storing = (0.094 if self.store_width == 1 else 0.07) * warps.slices
+        storing = 0.094 * warps.slices
         if problem.dst.layout == "nchw" and self.patch.tile_columns < self.sizes.out_width:
             storing += 0.15 / min(32, self.patch.tile_columns)
         stage = math.hypot(multiplying, reading, weights)
@@ -215,26 +217,16 @@ def chunk_counts(problem: Convolve, warps: Warps) -> Iterator[int]:
     """Stage depths worth trying, deepest first. Few taps need deep stages to cover a fetch."""
     sizes = sizes_of(problem)
     total = ceil_div(sizes.inputs, chunk_channels(problem) * warps.slices)
-    for count in (8, 4, 2):
+    for count in (16, 8, 4, 2):
         if count * sizes.taps <= max(36, 2 * sizes.taps) and count < 2 * total:
             yield count
     if total == 1 or sizes.taps > 4:
         yield 1
 
 
-def run_lengths(problem: Convolve) -> list[int]:
-    """A run is aligned, at most 16 bytes, and either all padding or all inside the image."""
-    sizes = sizes_of(problem)
-    if problem.src.layout != "nchw" or problem.padding_mode != "zeros":
-        return [1]
-    width = sizes.plane if sizes.pointwise else sizes.width
-    skip = Axis.of(sizes.kernel_x, sizes.stride_x, sizes.dilation_x).skip
-    runs = (n for n in (2, 4, 8) if n * problem.src.itemsize <= 16 and n > skip)
-    return [1, *(n for n in runs if width % n == n % skip == 0)]
-
-
-def column_counts(problem: Convolve, warps: Warps, run: int) -> list[int]:
+def column_counts(problem: Convolve, warps: Warps) -> list[int]:
     """Tile widths that cut the output's rows evenly, and powers of two. Tiles start on a run."""
+    run = run_length(problem)
     if sizes_of(problem).pointwise:
         return [run]
     width, block = problem.output_shape[3], run // math.gcd(run, problem.stride[1])
