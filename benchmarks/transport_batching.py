@@ -85,7 +85,7 @@ def main() -> None:
     parser.add_argument("--device", default="opencl")
     parser.add_argument("--precision", default="fp32")
     parser.add_argument("--seconds", type=float, default=2.0, help="for each row")
-    parser.add_argument("--warm-up", type=float, default=8.0, help="seconds to plan batches in")
+    parser.add_argument("--warm-up", type=float, default=20.0, help="seconds to plan batches in")
     parser.add_argument("--tune", action="store_true", help="for every batch size")
     arguments = parser.parse_args()
     spawn = multiprocessing.get_context("spawn")

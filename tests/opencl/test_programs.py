@@ -3,10 +3,11 @@
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
-from convserve.engine.opencl import sources
+from convserve.engine.opencl import programs, sources
 from convserve.engine.opencl.binaries import BinaryCache
 from convserve.engine.opencl.discovery import discover
 from convserve.engine.opencl.launch import Launch
@@ -21,7 +22,7 @@ SMALL = Launch(
 def builds(device):
     device.compile([SMALL])
     assert device.programs.kernel(SMALL).function_name == "pack_weights"
-    return len(device.programs.built)
+    return device.programs.built
 
 
 @pytest.fixture
@@ -70,6 +71,34 @@ def test_threads_that_want_one_program_build_it_once():
     device = open_opencl(None)
     with ThreadPoolExecutor(4) as pool:
         assert set(pool.map(builds, [device] * 4)) == {1}
+
+
+def test_a_server_on_nvidia_builds_in_another_context_than_it_runs_in(tmp_path, monkeypatch):
+    contexts, make = [], programs._cl._Program
+
+    def noted(context, *rest):
+        contexts.append(context)
+        return make(context, *rest)
+
+    monkeypatch.setattr(programs, "_cl", SimpleNamespace(_Program=noted))
+    for from_source in 1, 0:
+        device = open_opencl(tmp_path, serving=True, family="nvidia")
+        assert builds(device) == from_source
+        assert [it == device.context for it in contexts[-2:]] == [False, True]
+
+
+def test_only_programs_in_use_and_the_latest_stay_in_memory(monkeypatch):
+    monkeypatch.setattr(programs, "_KEPT_UNUSED", 1)
+    device = open_opencl(None)
+
+    def is_built_for(number):
+        before = device.programs.built
+        device.compile([replace(SMALL, options={**SMALL.options, "NUMBER": number})])
+        return device.programs.built > before
+
+    assert builds(device) == 1
+    assert list(map(is_built_for, (1, 1, 2, 1))) == [True, False, True, True]
+    assert builds(device) == 4  # SMALL is still alive
 
 
 def test_a_build_error_carries_the_log():

@@ -128,6 +128,22 @@ async def test_a_size_that_pays_outlasts_a_few_stalled_runs(tmp_path):
 
 
 @on_loop
+async def test_a_size_is_not_judged_while_a_compiler_slows_the_device(tmp_path):
+    async with rig(tmp_path, workers=1) as box:
+        await box.register("edges", small_layer())
+        await box.register("new", small_layer(1))
+        await warm(box)
+        await crowd(box, [X] * 2)
+        box.cpu.on_compile = compiler = Hold()
+        other = box.start("new", X)
+        await until(lambda: compiler.held)
+        box.cpu.on_run = launch_overhead
+        assert {(await crowd(box, [X] * 2))[0].batch_size for _ in range(15)} == {2}
+        compiler.release()
+        await other
+
+
+@on_loop
 async def test_binding_a_batch_is_not_counted_as_its_running_time(tmp_path):
     """On a GPU each worker's binding takes many runs' time, which would end a size's trial."""
     async with rig(tmp_path, workers=1) as box:

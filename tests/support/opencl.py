@@ -9,12 +9,12 @@ from tests.support.cases import conv_problem, form_pairs
 from tests.support.tools import missing
 
 
-def open_opencl(cache_dir, budget=None, **traits):
+def open_opencl(cache_dir, budget=None, serving=False, **traits):
     found = discover()
     if not found.devices:
         missing("opencl", " ".join(found.notes))
     entry = found.devices[0]
-    return replace(entry, traits=replace(entry.traits, **traits)).open(cache_dir, budget)
+    return replace(entry, traits=replace(entry.traits, **traits)).open(cache_dir, budget, serving)
 
 
 def _tiny(shape, out_channels, kernel, **more):

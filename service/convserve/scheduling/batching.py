@@ -45,9 +45,11 @@ class Batcher:
             break
         return delay if usable or self.planning else 0.0
 
-    def review(self, lone: Placement, batch: Placement) -> None:
+    def review(self, station: Station, lone: Placement, batch: Placement) -> None:
         """Drops a size that keeps measuring no faster than the smaller ones."""
-        if not batch.settled or batch not in lone.batches:
+        # A compiler at work slows every run, while the smaller sizes' times are from before.
+        disturbed = station.planning or lone.pool.tuning
+        if disturbed or not batch.settled or batch not in lone.batches:
             return
         rivals = [it for it in (lone, *lone.batches) if it.calls < batch.calls and it.settled]
         best = min((it.seconds / it.calls for it in rivals), default=math.inf)

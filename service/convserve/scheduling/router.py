@@ -124,7 +124,7 @@ class Router:
                 route.avoid_until[station] = monotonic() + _AVOID_SECONDS
             return await self.run(route, (self.cpu, "fallback"), call, outputs, terms)
         if batcher and outcome.leads and outcome.placement is not lone:
-            batcher.review(lone, outcome.placement)
+            batcher.review(station, lone, outcome.placement)
         return outcome
 
     async def _choose_freely(self, route: Route) -> Choice:

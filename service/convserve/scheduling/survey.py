@@ -48,7 +48,7 @@ def open_surveyed(info: DeviceInfo, cache_dir: Path, budget: Budget) -> Device:
 
     for entry in discover().devices:
         if (entry.info.name, entry.info.description) == (info.name, info.description):
-            return entry.open(cache_dir, budget)
+            return entry.open(cache_dir, budget, serving=True)
     raise DeviceFault(f"the driver no longer lists {info.description}.")
 
 

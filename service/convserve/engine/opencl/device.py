@@ -35,7 +35,9 @@ class OpenClDevice(Device):
         traits: Traits,
         cache_dir: Path | None,
         budget: Budget | None = None,
+        serving: bool = False,
     ) -> None:
+        """`serving` spends device memory, where it must, so that builds hold up no calls."""
         super().__init__(Unlimited() if budget is None else budget)
         self.handle, self.info, self.traits = handle, info, traits
         self.algorithms = algorithms_for(traits)
@@ -46,6 +48,7 @@ class OpenClDevice(Device):
             self.model_error = 3.0
         with driver_errors(info.name):
             self.context = cl.Context([handle])
+            workshop = cl.Context([handle]) if serving and traits.family == "nvidia" else None
             self.alignment = max(handle.mem_base_addr_align // 8, 64)
             self._largest_buffer = handle.max_mem_alloc_size
             self._identity = repr(
@@ -55,7 +58,7 @@ class OpenClDevice(Device):
         if traits.imports_host_memory:
             self.import_function = extension_function(handle.platform.int_ptr, "clImportMemoryARM")
         binaries = BinaryCache(None if cache_dir is None else cache_dir / "programs")
-        self.programs = Programs(self.context, self._identity, binaries)
+        self.programs = Programs(self.context, self._identity, binaries, workshop)
 
     @cached_property
     def fingerprint(self) -> str:

@@ -19,8 +19,10 @@ class Found:
     traits: Traits
     handle: cl.Device = field(repr=False)
 
-    def open(self, cache_dir: Path | None, budget: Budget | None = None) -> OpenClDevice:
-        return OpenClDevice(self.handle, self.info, self.traits, cache_dir, budget)
+    def open(
+        self, cache_dir: Path | None, budget: Budget | None = None, serving: bool = False
+    ) -> OpenClDevice:
+        return OpenClDevice(self.handle, self.info, self.traits, cache_dir, budget, serving)
 
 
 class Discovery(NamedTuple):

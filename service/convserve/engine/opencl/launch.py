@@ -41,7 +41,7 @@ Arguments = tuple[Argument, ...]
 Options = Mapping[str, int | str]
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Launch:
     """`options` become #define lines, so a key may be a macro with parameters.
 

@@ -5,8 +5,10 @@ import os
 import threading
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import cast
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import pyopencl as cl
 from pyopencl import _cl  # cl.Program adds pyopencl's include path, environment and warnings
@@ -21,6 +23,7 @@ from convserve.errors import DeviceFault
 _FLAGS = b"-cl-std=CL1.2 -w"
 _LONGEST_LOG = 4000
 _MOST_BUILDS_AT_ONCE = 8  # each compiler takes about 100 MB
+_KEPT_UNUSED = 128  # a search builds dozens of programs that lose
 
 
 @dataclass
@@ -30,22 +33,33 @@ class _Entry:
 
 
 class Programs:
-    """Safe to use from several threads. A build holds up only those who need that program."""
+    """Safe to use from several threads. It keeps those of live launches, and the latest few.
 
-    def __init__(self, context: cl.Context, identity: str, binaries: BinaryCache) -> None:
-        self._context = context
+    NVIDIA's driver holds up a context's launches while it compiles for it, some 70 ms a program.
+    With a `workshop` that happens in another context, and the driver's own cache serves this one.
+    """
+
+    def __init__(
+        self, context: cl.Context, identity: str, binaries: BinaryCache, workshop: cl.Context | None
+    ) -> None:
+        self._context, self._workshop = context, workshop
         self._device = context.devices[0]
         self._identity = identity
         self._binaries = binaries
-        self._entries: dict[object, _Entry] = {}
-        self.built: list[str] = []  # the file of each program that was compiled from source
+        self._entries: WeakValueDictionary[object, _Entry] = WeakValueDictionary()
+        self._in_use: WeakKeyDictionary[Launch, _Entry] = WeakKeyDictionary()
+        self._latest: dict[object, _Entry] = {}
+        self._books = threading.Lock()  # for those three, and the count
+        # Releasing a program holds the GIL, so it must not have to wait for another's build.
+        self._workshop_turn = threading.Lock()
+        self.built = 0  # how many were compiled from source
 
     def prepare(self, launches: Iterable[Launch]) -> None:
         entries = {id(entry := self._entry(it)): (entry, it) for it in launches}
         missing = [launch for entry, launch in entries.values() if entry.program is None]
         if missing:
             threads = min(len(os.sched_getaffinity(0)), _MOST_BUILDS_AT_ONCE)
-            with ThreadPoolExecutor(threads, "opencl-build") as pool:
+            with ThreadPoolExecutor(1 if self._workshop else threads, "opencl-build") as pool:
                 list(pool.map(self._program, missing))
 
     def kernel(self, launch: Launch) -> cl.Kernel:
@@ -54,7 +68,12 @@ class Programs:
 
     def _entry(self, launch: Launch) -> _Entry:
         key = launch.file, frozenset(launch.options.items()), launch.registers
-        return self._entries.setdefault(key, _Entry())
+        with self._books:
+            entry = self._in_use[launch] = self._entries.setdefault(key, _Entry())
+            self._latest[key] = self._latest.pop(key, entry)
+            if len(self._latest) > _KEPT_UNUSED:
+                del self._latest[next(iter(self._latest))]
+        return entry
 
     def _flags(self, launch: Launch) -> bytes:
         capped = launch.registers and "cl_nv_compiler_options" in self._device.extensions
@@ -64,32 +83,40 @@ class Programs:
         entry = self._entry(launch)
         with entry.turn:
             if entry.program is None:
-                source, flags = program_source(launch.file, launch.options), self._flags(launch)
-                key = hashlib.sha256(f"{self._identity}{flags!r}{source}".encode()).hexdigest()
-                entry.program = self._load(key, flags) or self._build(
-                    key, launch.file, source, flags
-                )
+                entry.program = self._make(launch)
             return entry.program
 
-    def _load(self, key: str, flags: bytes) -> _cl._Program | None:
-        binary = self._binaries.load(key)
-        if binary is None:
-            return None
-        try:
-            program = _cl._Program(self._context, [self._device], [binary])
-            program._build(flags, [self._device])
-        except cl.Error:  # a driver that changed without changing its version
-            return None
-        return program
+    def _make(self, launch: Launch) -> _cl._Program:
+        if self._workshop is None:
+            return self._obtain(self._context, launch)
+        with self._workshop_turn:
+            binary = _binary_of(self._obtain(self._workshop, launch))
+        return self._load(self._context, binary, self._flags(launch))
 
-    def _build(self, key: str, file: str, source: str, flags: bytes) -> _cl._Program:
-        program = _cl._Program(self._context, source)
+    def _obtain(self, context: cl.Context, launch: Launch) -> _cl._Program:
+        source, flags = program_source(launch.file, launch.options), self._flags(launch)
+        key = hashlib.sha256(f"{self._identity}{flags!r}{source}".encode()).hexdigest()
+        if binary := self._binaries.load(key):
+            with suppress(cl.Error):  # a driver that changed without changing its version
+                return self._load(context, binary, flags)
+        program = _cl._Program(context, source)
         try:
             program._build(flags, [self._device])
         except cl.Error as error:
             log = str(program.get_build_info(self._device, cl.program_build_info.LOG))
-            raise DeviceFault(f"{file}.cl did not build: {error}\n{log[:_LONGEST_LOG]}") from error
-        self.built.append(file)
-        (binary,) = cast(list[bytes], program.get_info(cl.program_info.BINARIES))
-        self._binaries.store(key, binary)
+            why = f"{launch.file}.cl did not build: {error}\n{log[:_LONGEST_LOG]}"
+            raise DeviceFault(why) from error
+        with self._books:
+            self.built += 1
+        self._binaries.store(key, _binary_of(program))
         return program
+
+    def _load(self, context: cl.Context, binary: bytes, flags: bytes) -> _cl._Program:
+        program = _cl._Program(context, [self._device], [binary])
+        program._build(flags, [self._device])
+        return program
+
+
+def _binary_of(program: _cl._Program) -> bytes:
+    (binary,) = cast(list[bytes], program.get_info(cl.program_info.BINARIES))
+    return binary
