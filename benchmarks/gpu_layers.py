@@ -23,6 +23,7 @@ from benchmarks.tables import print_header, print_row, write_json
 from convserve.model.precision import TOLERANCES
 
 _GRAPH_LAUNCHES, _LAUNCHES, _ROUNDS = 10, 100, 3
+_LEAST_SECONDS = 0.03
 
 
 @dataclass
@@ -59,6 +60,14 @@ def largest_error(shape: LayerShape, layer: cs.Conv2d, x: torch.Tensor, y: torch
     return (y - exact).abs().max().item()
 
 
+def best_round(timer: Callable[[], float]) -> float:
+    """Short rounds get more tries, since the host's slow spells last longer than they do."""
+    rounds = [timer() for _ in range(_ROUNDS)]
+    while sum(rounds) * _LAUNCHES < _LEAST_SECONDS:
+        rounds.append(timer())
+    return min(rounds)
+
+
 def graph_timer(launch: Callable[[], object]) -> Callable[[], float]:
     launch()  # benchmark mode makes its choice here
     graph = torch.cuda.CUDAGraph()
@@ -85,8 +94,7 @@ def cudnn_seconds(shape: LayerShape, case: Case, layer: cs.Conv2d) -> float:
         x = torch.randn(case.batch, *shape.input[1:], device="cuda")
         weight = on_card(layer.weight, "nchw")
         x, weight = (it.to(dtype, memory_format=layout) for it in (x, weight))
-        timer = graph_timer(lambda: convolve(shape, x, weight))
-        return min(timer() for _ in range(_ROUNDS))
+        return best_round(graph_timer(lambda: convolve(shape, x, weight)))
 
     return min(map(in_layout, (torch.contiguous_format, torch.channels_last)))
 
@@ -107,7 +115,7 @@ def measure(shape: LayerShape, case: Case, tune: str) -> Result:
     if not error <= TOLERANCES[case.precision].standard:
         raise SystemExit(f"{shape.id} at {case.name} is off by {error:.2g}.")
     call = wall_and_cpu_seconds(lambda: run(x, layout=layout, out=y))
-    ours = min(run.replay(_LAUNCHES) for _ in range(_ROUNDS)) / _LAUNCHES
+    ours = best_round(lambda: run.replay(_LAUNCHES) / _LAUNCHES)
     cudnn = cudnn_seconds(shape, case, layer)
     return Result(shape.id, case.name, run.plan.algorithms, error, ours, cudnn, *call)
 

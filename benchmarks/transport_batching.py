@@ -16,7 +16,6 @@ import convserve as cs
 from benchmarks.tables import print_header, print_row
 from benchmarks.transport import CALLERS, resnet18
 from convserve.cli.load import Load, drive
-from convserve.scheduling.batching import SIZES
 from tests.support.server import running_server
 
 PROCESSES = 4  # one Python process of callers would be the limit itself
@@ -84,9 +83,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="opencl")
     parser.add_argument("--precision", default="fp32")
-    parser.add_argument("--seconds", type=float, default=2.0, help="for each row")
+    parser.add_argument("--seconds", type=float, default=4.0, help="for each row")
     parser.add_argument("--warm-up", type=float, default=20.0, help="seconds to plan batches in")
-    parser.add_argument("--tune", action="store_true", help="for every batch size")
     arguments = parser.parse_args()
     spawn = multiprocessing.get_context("spawn")
     with tempfile.TemporaryDirectory() as name, ProcessPoolExecutor(PROCESSES, spawn) as pool:
@@ -105,8 +103,6 @@ def main() -> None:
             with running_server(folder, *flags) as server:
                 with server.client() as client:
                     client.register("layer", cs.from_onnx(model), **options)
-                    if arguments.tune:
-                        client.tune("layer", [(size, *x.shape[1:]) for size in (1, *SIZES)])
                     client.run("layer", x)
                 measure(pool, server, True, x, warm_up)
                 for transport, shared in (("TCP", False), ("shared memory", True)):
