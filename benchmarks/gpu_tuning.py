@@ -44,8 +44,12 @@ def tune_layer(shape: LayerShape, case: Case) -> str:
 def tune_network(batch: int) -> str:
     """What is tuned depends on the shapes, and not on the weights."""
     random, shape = np.random.default_rng(0), (batch, 3, 224, 224)
-    model = resnet(50, lambda _, size: random.uniform(0.01, 0.1, size), shape)
-    cs.prepare(cs.from_onnx(model), device="opencl")(np.zeros(shape, np.float32))
+
+    def weights(name: str, size: tuple[int, ...]) -> np.ndarray:
+        return np.ones(size) if name.endswith("_var") else random.normal(0, 0.1, size)
+
+    model = cs.from_onnx(resnet(50, weights, shape))
+    cs.prepare(model, device="opencl")(np.zeros(shape, np.float32))
     return f"ResNet-50 at batch {batch}"
 
 
