@@ -1,5 +1,6 @@
 """The tuner, with real kernels and one algorithm that misbehaves on purpose."""
 
+import math
 import os
 import shutil
 import signal
@@ -118,6 +119,22 @@ def test_a_mark_held_by_a_live_process_bans_nothing(tmp_path):
     with TuningCache(tmp_path).attempt("key"):
         assert not TuningCache(tmp_path).was_fatal("key")
     assert not TuningCache(tmp_path).was_fatal("key")
+
+
+@pytest.mark.parametrize(("model_error", "tried"), [(math.inf, True), (3.0, False)])
+def test_a_trusted_cost_model_spares_timing_the_hopeless(tmp_path, model_error, tried):
+    planner = planner_with(tmp_path, "fails")
+    planner.device.model_error = model_error
+    planner.device.algorithms[0].cost = lambda *_: 1000.0
+    planner.plan(GRAPH, "full")
+    assert bool(planner.tuner.stats["failed"]) == tried
+
+
+def test_the_hopeless_still_run_when_the_favourite_is_wrong(tmp_path):
+    planner = planner_with(tmp_path, "cuts corners")
+    planner.device.model_error = 3.0
+    (algorithm,) = planner.plan(GRAPH, "full").algorithms
+    assert algorithm != "misbehaving" and planner.tuner.stats["wrong"]
 
 
 def test_a_restart_or_a_twin_box_times_nothing(tmp_path):

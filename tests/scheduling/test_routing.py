@@ -129,7 +129,9 @@ async def test_a_fault_moves_calls_to_the_cpu_until_a_probe_passes(tmp_path, cap
 async def test_a_real_driver_is_opened_afresh_after_a_fault(tmp_path, opencl, monkeypatch):
     info = open_test_device("opencl").info
     async with rig(tmp_path) as box:
-        box.core.add_device(info, partial(open_surveyed, info, default_cache_dir()), routed=False)
+        box.core.add_device(
+            info, partial(open_surveyed, info, default_cache_dir(), None), routed=False
+        )
         await box.register("edges", small_layer(), policy=opencl)
         await box.run("edges", X)
         station = box.station(opencl)

@@ -42,7 +42,7 @@ def open_device(name: str, threads: int | None, cache_dir: Path) -> Device:
     found = discover()
     for entry in found.devices:
         if name in ("opencl", entry.info.name) or (name == "auto" and entry.info.is_gpu):
-            return entry.open(cache_dir)
+            return entry.open(cache_dir, threads=threads)
     if name == "auto":
         return open_cpu(threads)
     present = ", ".join(entry.info.name for entry in found.devices)

@@ -43,12 +43,12 @@ async def survey(timeout: float) -> Survey:
     return Survey(infos, notes)
 
 
-def open_surveyed(info: DeviceInfo, cache_dir: Path, budget: Budget) -> Device:
+def open_surveyed(info: DeviceInfo, cache_dir: Path, threads: int | None, budget: Budget) -> Device:
     from convserve.engine.opencl.discovery import discover
 
     for entry in discover().devices:
         if (entry.info.name, entry.info.description) == (info.name, info.description):
-            return entry.open(cache_dir, budget, serving=True)
+            return entry.open(cache_dir, budget, serving=True, threads=threads)
     raise DeviceFault(f"the driver no longer lists {info.description}.")
 
 

@@ -33,7 +33,8 @@ async def add_opencl_devices(core: Core) -> None:
     for info in found.devices:
         if info in asked.values() or "auto" in named:
             routed = info.is_gpu or info in asked.values()
-            core.add_device(info, partial(open_surveyed, info, core.cache_dir), routed)
+            opener = partial(open_surveyed, info, core.cache_dir, settings.cpu_threads)
+            core.add_device(info, opener, routed)
     router.notes = found.notes
     router.surveyed.set()
     in_rotation = [it.name for it in router.stations if it.routed]

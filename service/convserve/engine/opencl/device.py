@@ -36,6 +36,7 @@ class OpenClDevice(Device):
         cache_dir: Path | None,
         budget: Budget | None = None,
         serving: bool = False,
+        threads: int | None = None,
     ) -> None:
         """`serving` spends device memory, where it must, so that builds hold up no calls."""
         super().__init__(Unlimited() if budget is None else budget)
@@ -43,7 +44,9 @@ class OpenClDevice(Device):
         self.algorithms = algorithms_for(traits)
         self.cold_byte_seconds = 0.5 / traits.bandwidth  # about half hides behind the arithmetic
         self.halves_in_transit = traits.large and converts_halves()
-        self.copy_threads = min(_MOST_COPY_THREADS, max(1, len(os.sched_getaffinity(0)) // 2))
+        self.copy_threads = min(
+            _MOST_COPY_THREADS, threads or len(os.sched_getaffinity(0)) // 2 or 1
+        )
         if traits.family == "nvidia":  # the only cost models that were fitted to timings
             self.model_error = 3.0
         with driver_errors(info.name):

@@ -20,9 +20,15 @@ class Found:
     handle: cl.Device = field(repr=False)
 
     def open(
-        self, cache_dir: Path | None, budget: Budget | None = None, serving: bool = False
+        self,
+        cache_dir: Path | None,
+        budget: Budget | None = None,
+        serving: bool = False,
+        threads: int | None = None,
     ) -> OpenClDevice:
-        return OpenClDevice(self.handle, self.info, self.traits, cache_dir, budget, serving)
+        return OpenClDevice(
+            self.handle, self.info, self.traits, cache_dir, budget, serving, threads
+        )
 
 
 class Discovery(NamedTuple):
