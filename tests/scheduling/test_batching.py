@@ -1,11 +1,15 @@
 import asyncio
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import convserve as cs
 from convserve import ops
+from convserve.engine.device import Timings
+from convserve.scheduling.batching import Batcher
+from convserve.scheduling.job import Placement
 from convserve.scheduling.stacking import stacked_pipeline
 from tests.support.filters import assert_result, small_input, small_layer, whole_numbers
 from tests.support.puppets import Hold, on_loop, rig, until
@@ -116,15 +120,15 @@ async def test_a_size_that_measures_slower_is_given_up(tmp_path):
         assert 2 in sizes and sizes[-1] == 1
 
 
-@on_loop
-async def test_a_size_that_pays_outlasts_a_few_stalled_runs(tmp_path):
-    async with rig(tmp_path, workers=1) as box:
-        stalls = iter([0, 0, 0, 0, 0, 0.2, 0.2])
-        box.cpu.on_run = lambda inputs: time.sleep(0.02 + (len(inputs[0]) > 1 and next(stalls, 0)))
-        await box.register("edges", small_layer())
-        await warm(box)
-        sizes = [(await crowd(box, [X] * 2))[0].batch_size for _ in range(10)]
-        assert sizes[-1] == 2 and next(stalls, None) is None
+@pytest.mark.parametrize(("stalls", "kept"), [(2, True), (6, False)])
+def test_a_size_that_pays_outlasts_a_few_stalled_runs(stalls, kept):
+    idle = SimpleNamespace(planning=0, tuning=False)
+    lone, batch = (Placement(idle, SimpleNamespace(seconds=1.0), calls) for calls in (1, 2))
+    lone.batches, lone.runs = (batch,), 100
+    for seconds in [1.2] * 5 + [100.0] * stalls + [1.2] * 20:
+        batch.observe(seconds, Timings(0.0, seconds, 0.0, ()))
+        Batcher().review(idle, lone, batch)
+    assert bool(lone.batches) == kept
 
 
 @on_loop
