@@ -19,6 +19,7 @@ from convserve.engine.cpu.device import CpuDevice
 from convserve.engine.lowering import lower
 from convserve.engine.planner import Planner
 from convserve.engine.problems import Convolve
+from convserve.engine.trial import Trial
 from convserve.engine.tuning_cache import TuningCache
 from convserve.errors import DeviceFault, ResourceExhausted
 from convserve.model.pipeline import as_pipeline
@@ -135,6 +136,18 @@ def test_the_hopeless_still_run_when_the_favourite_is_wrong(tmp_path):
     planner.device.model_error = 3.0
     (algorithm,) = planner.plan(GRAPH, "full").algorithms
     assert algorithm != "misbehaving" and planner.tuner.stats["wrong"]
+
+
+def test_on_a_gpu_the_fastest_wins_although_its_first_timing_was_disturbed(tmp_path, monkeypatch):
+    planner, (task,) = planner_with(tmp_path), GRAPH.tasks
+    planner.device.info = replace(planner.device.info, is_gpu=True)
+    fastest, timings = planner.tuner.ranked(task.problem, None)[-1].candidate, iter([10.0])
+
+    def time(trial, candidate, cutoff):
+        return next(timings, 0.5) if candidate == fastest else 1.0
+
+    monkeypatch.setattr(Trial, "time", time)
+    assert planner.tuner.tuned(task, None, "full") == (fastest, 0.5)
 
 
 def test_a_restart_or_a_twin_box_times_nothing(tmp_path):

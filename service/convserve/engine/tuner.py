@@ -34,6 +34,7 @@ _FINALISTS, _FINAL_ROUNDS = 4, 3
 _CLOSE = 1.25  # a first timing can be off by this much on a busy box
 _WITHIN_REACH = 1.7  # compiling sizes in can gain this much on a GPU
 _BUILD_BATCH = 16
+_SECOND_CHANCES = 2
 
 
 class Tuner:
@@ -177,6 +178,17 @@ class _Search:
             self._tried.add(candidate)
             if self._time(candidate):
                 self._tuner.stats["timed"] += 1
+        if self._device.info.is_gpu:
+            self._time_losers_again(fresh)
+
+    def _time_losers_again(self, timed: Sequence[Candidate]) -> None:
+        """Other work on a GPU can make a timing ten times too long; beside a build it is cheap."""
+        for _ in range(_SECOND_CHANCES):
+            leaders = self._close_to_best()
+            for candidate in timed:
+                lost = candidate in self._seconds and candidate not in leaders
+                if lost and time.monotonic() < self._deadline:
+                    self._time(candidate)
 
     def _build_together(self, batch: Sequence[Candidate]) -> None:
         """Lets the device build in parallel. A failure shows again when its candidate is tried."""

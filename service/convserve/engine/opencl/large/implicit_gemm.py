@@ -27,7 +27,7 @@ from convserve.engine.opencl.traits import Target
 from convserve.engine.problems import Convolve
 from convserve.model.checks import Array
 
-_REFINEMENTS = 12
+_REFINEMENTS = 16
 _MOST_SPLITS = 32
 
 

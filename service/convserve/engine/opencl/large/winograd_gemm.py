@@ -35,7 +35,7 @@ _MOST_POINTS = 8  # along one axis; more would need the points +-3, which lose t
 # The transforms magnify a sum's error: F(6, 3) over 512 terms comes within a sixth of the limit.
 _LONGEST_SUM = 256
 _ITEMS = 128
-_REFINEMENTS = 6
+_REFINEMENTS = 8
 _MOST_SCRATCH_BYTES = 2**31  # of either transformed tensor
 # The GEMM's own output is plain sums.
 _PRODUCT_OPTIONS = {
