@@ -45,6 +45,13 @@ def test_halving_rounds_as_numpy_does_and_writes_no_further_than_the_array(card,
     assert run.replay(2) > 0
 
 
+@pytest.mark.parametrize("weight", [2e-3, 0.2, 0.25])
+def test_no_input_within_the_contracts_scale_overflows_a_half(card, weight):
+    x = np.full((1, 1, 2, 2), 15_999 / weight, np.float32)
+    run = prepare_on(card, cs.Conv2d(np.full((1, 1, 1, 1), weight)), "fp16")
+    np.testing.assert_allclose(run(x), 15_999, rtol=5e-3)
+
+
 def then(first, second):
     return cs.Pipeline("x", [cs.Node("a", first, "x"), cs.Node("y", second, "a")], "y")
 

@@ -178,11 +178,10 @@ class _Lowering:
         self._emit(name, problems.Resize, [source], constants=tables, bilinear=op.mode != "nearest")
 
     def _precision_for(self, op: ops.Conv2d | ops.ConvTranspose2d) -> str:
-        """Half cannot hold very small or large weights, and those of a call could be either."""
+        """Weights that come with a call could be of any size."""
         if self._precision != "fp16":
             return self._precision
-        fits = not self._call_weights and 2**-10 <= op.largest_weight <= 2**14
-        return "fp16" if fits else "fp32"
+        return "fp16" if not self._call_weights and op.suits_half else "fp32"
 
     def _convolution(self, name: str, op: ops.Conv2d, source: str) -> None:
         _, _, height, width = self._shapes[source]

@@ -1,6 +1,7 @@
 """Convolution layers."""
 
 import hashlib
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -64,6 +65,10 @@ class _Filters(Op):
         return self.weight, self.bias
 
     @property
+    @abstractmethod
+    def out_channels(self) -> int: ...
+
+    @property
     def kernel(self) -> Pair:
         return self.weight.shape[2], self.weight.shape[3]
 
@@ -80,9 +85,11 @@ class _Filters(Op):
         return self.weight
 
     @cached_property
-    def largest_weight(self) -> float:
-        weight = self.float_weight()
-        return float(max(weight.max(), -weight.min()))
+    def suits_half(self) -> bool:
+        """Whether half holds its weights, and any input within the accuracy contract's scale."""
+        sizes = np.abs(self.float_weight())
+        mean_gain = float(sizes.sum(dtype=np.float64)) / self.out_channels
+        return 2**-10 <= float(sizes.max()) <= 2**14 and mean_gain >= 0.25
 
     def __repr__(self) -> str:
         return (
