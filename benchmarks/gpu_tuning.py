@@ -19,7 +19,7 @@ import convserve as cs
 from benchmarks.gpu_cases import Case, add_selection, our_input, selected
 from benchmarks.shapes import LayerShape
 from convserve.engine.opencl.lane import OpenClExecution
-from examples.resnet import resnet
+from tests.support.networks import resnet50
 
 
 def _take_turns(card: Lock) -> None:
@@ -43,12 +43,8 @@ def tune_layer(shape: LayerShape, case: Case) -> str:
 
 def tune_network(batch: int) -> str:
     """What is tuned depends on the shapes, and not on the weights."""
-    random, shape = np.random.default_rng(0), (batch, 3, 224, 224)
-
-    def weights(name: str, size: tuple[int, ...]) -> np.ndarray:
-        return np.ones(size) if name.endswith("_var") else random.normal(0, 0.1, size)
-
-    model = cs.from_onnx(resnet(50, weights, shape))
+    shape = batch, 3, 224, 224
+    model = cs.from_onnx(resnet50(shape))
     cs.prepare(model, device="opencl")(np.zeros(shape, np.float32))
     return f"ResNet-50 at batch {batch}"
 

@@ -21,7 +21,7 @@ class Block {
         places_(reinterpret_cast<std::int32_t*>(products_ + part_.pixels.count * kPanel)) {}
 
   void run() const {
-    start_with_bias();
+    start_rows(part_, a_.bias, sums_, a_.sum_stride);
     const Int step = depth_block(g_.channels, a_.deepest_block);
     for (Int tap = 0; tap < g_.y.taps * g_.x.taps; ++tap) {
       for (Int channel = 0; channel < g_.channels; channel += step) {
@@ -35,15 +35,6 @@ class Block {
   }
 
  private:
-  void start_with_bias() const {
-    const float* bias = a_.bias + part_.packed_column;
-    for (Int row = 0; row < part_.pixels.count; ++row) {
-      for (Int c = 0; c < part_.channels.count; c += kLanes) {
-        store(sums_ + row * a_.sum_stride + c, load(bias + c));
-      }
-    }
-  }
-
   // Packs the inputs that exist, notes which pixel each is for, and returns their number.
   Int gather_tap(Int tap, Span channels) const {
     Int count = 0;

@@ -67,6 +67,16 @@ inline void gather_windows(const View& src, const Geometry& g, Int group, Span p
   });
 }
 
+// Starts each of a part's rows of sums at its bias, and may run a vector over.
+inline void start_rows(const GemmPart& part, const float* packed_bias, float* sums, Int stride) {
+  const float* bias = packed_bias + part.packed_column;
+  for (Int row = 0; row < part.pixels.count; ++row) {
+    for (Int c = 0; c < part.channels.count; c += kLanes) {
+      store(sums + row * stride + c, load(bias + c));
+    }
+  }
+}
+
 // Row i holds these channels of pixel i, with their bias.
 inline void finish_rows(const Epilogue& epilogue, const Geometry& g, Span pixels, Span channels,
                         float* sums, Int stride) {

@@ -132,7 +132,7 @@ class Block {
         windows_(sums_ + rows_ * a_.sum_stride) {}
 
   void run() {
-    start_sums();
+    start_rows(part_, a_.bias, sums_, a_.sum_stride);
     const Int depth = g_.channels * g_.y.taps * g_.x.taps;
     const Int span = kRun * static_cast<Int>(a_.scaling->runs);
     for (Int k = 0; k < depth; k += kBlockDepth) {
@@ -152,14 +152,6 @@ class Block {
 
  private:
   // The spare rows of the last tile are computed from whatever scratch held, and never read.
-  void start_sums() const {
-    for (Int row = 0; row < part_.pixels.count; ++row) {
-      for (Int column = 0; column < part_.channels.count; column += kLanes) {
-        store(sums_ + row * a_.sum_stride + column, load(a_.bias + part_.packed_column + column));
-      }
-    }
-  }
-
   void narrow_windows(Span depth) const {
     const float* rows = windows_;
     Int stride = a_.window_stride;

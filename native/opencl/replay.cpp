@@ -67,11 +67,10 @@ class Replay::Call {
       const Port& port = replay_.ports_[index];
       const Bytes array = arrays_[index];
       if (port.pinned) {
-        const auto change = port.halved ? Piece::kWiden : Piece::kNone;
-        for (size_t at = 0; at < port.size; at += kPiece) {
-          const size_t size = std::min(kPiece, port.size - at);
-          pieces_.push_back({port.pinned + at, &array[port.halved ? 2 * at : at], size, change});
-          pieces_arrived_.push_back(read(port, at, size, port.pinned + at));
+        for (const Piece& it : pieces_of(port, array, /*is_input=*/false)) {
+          const size_t at = it.from - port.pinned;
+          pieces_.push_back(it);
+          pieces_arrived_.push_back(read(port, at, it.size, port.pinned + at));
         }
       } else if (!borrowed_[index]) {
         arrays_arrived_.push_back(read(port, 0, port.size, array.data()));
@@ -95,13 +94,19 @@ class Replay::Call {
   void flush() { check(clFlush(queue_), "clFlush"); }
 
  private:
-  void upload_in_pieces(const Port& port, Bytes array) {
+  static std::vector<Piece> pieces_of(const Port& port, Bytes array, bool is_input) {
+    const auto change = is_input ? Piece::kNarrow : Piece::kWiden;
     std::vector<Piece> pieces;
-    const auto change = port.halved ? Piece::kNarrow : Piece::kNone;
     for (size_t at = 0; at < port.size; at += kPiece) {
-      const size_t size = std::min(kPiece, port.size - at);
-      pieces.push_back({&array[port.halved ? 2 * at : at], port.pinned + at, size, change});
+      std::byte *pinned = port.pinned + at, *callers = &array[port.halved ? 2 * at : at];
+      pieces.push_back({is_input ? callers : pinned, is_input ? pinned : callers,
+                        std::min(kPiece, port.size - at), port.halved ? change : Piece::kNone});
     }
+    return pieces;
+  }
+
+  void upload_in_pieces(const Port& port, Bytes array) {
+    const std::vector<Piece> pieces = pieces_of(port, array, /*is_input=*/true);
     Copier copier(pieces, replay_.copy_threads_);
     copier.release(pieces.size());
     for (size_t index = 0; index < pieces.size(); ++index) {

@@ -64,7 +64,7 @@ class Algorithm(ABC, Generic[P, V, D]):
         """Modelled seconds."""
 
     def packing(self, problem: P, variant: V, device: D) -> Hashable:
-        """All that `pack` depends on besides the constants. Equal packings share a Resource."""
+        """All that `pack` depends on besides constants and groups. Equals share a Resource."""
         return self.name
 
     def pack(self, constants: Sequence[Array], problem: P, variant: V, device: D) -> list[Array]:

@@ -4,7 +4,7 @@ A problem is hashable and holds no weights: equal problems share their tuning.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from convserve.engine.tensors import PLAIN, Form, Tensor
@@ -127,6 +127,21 @@ class Convolve(Windowed):
     def operations(self) -> int:
         """Those of the direct algorithm, whichever one runs."""
         return 2 * math.prod(self.output_shape) * self.fan_in
+
+    @property
+    def is_pointwise(self) -> bool:
+        return self.kernel == self.stride == (1, 1) and not any(self.pads)
+
+    def flattened(self) -> "Convolve":
+        """A pointwise layer's image as one long row: longer runs, and only one ragged tile."""
+        if not self.is_pointwise:
+            return self
+        row = 1, math.prod(self.input_shape[2:])
+        return replace(
+            self,
+            inputs=((*self.input_shape[:2], *row),),
+            output_shape=(*self.output_shape[:2], *row),
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -38,13 +38,12 @@ _SECOND_CHANCES = 2
 
 
 class Tuner:
-    """`stats` counts candidates as timed, failed, wrong or fatal, and the seconds spent."""
+    """`stats` counts candidates as timed, failed, wrong or fatal."""
 
     def __init__(self, device: Device, cache: TuningCache) -> None:
         self.device = device
         self.cache = cache
         self.stats: Counter[str] = Counter()
-        self.seconds = 0.0
         self._turn = threading.Lock()  # two searches at once would spoil each other's timings
         self.ranked = lru_cache(maxsize=512)(self._ranked)
 
@@ -87,10 +86,8 @@ class Tuner:
             if self.likeliest_sound(task.problem, name) is None:
                 # Nothing is left to try, and a power cut can leave such a mark as well as a bug.
                 return self.modelled(task.problem, name)
-            started = time.monotonic()
             search = _Search(self, task, name, EFFORTS[level])
             choice = search.run()
-            self.seconds += time.monotonic() - started
             if choice:
                 best, seconds = choice
                 parent = search.parents.get(best, best)

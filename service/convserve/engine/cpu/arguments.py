@@ -2,7 +2,7 @@
 
 import math
 
-from convserve.engine.cpu.launch import OUTPUT, Argument, Buffer, read
+from convserve.engine.cpu.launch import OUTPUT, Argument, Buffer, packed, read
 from convserve.engine.problems import Activation, Convolve
 from convserve.engine.tensors import Tensor
 from convserve.model.conv import PADDING_MODES
@@ -45,6 +45,8 @@ def epilogue(problem: Convolve) -> Arguments:
     return *view(OUTPUT, problem.writes), residual, *activation(problem.activation)
 
 
-def call_weights(problem: Convolve) -> tuple[Buffer, Buffer]:
-    """The plain weight and bias of a problem that gets them with the call."""
-    return read(1 + problem.residual), read(2 + problem.residual)
+def weights(problem: Convolve) -> tuple[Buffer, Buffer]:
+    """The weight and bias: plain if they come with the call, else as the algorithm packed them."""
+    if problem.call_weights:
+        return read(1 + problem.residual), read(2 + problem.residual)
+    return packed(0), packed(1)

@@ -1,8 +1,7 @@
 """Convolution as an implicit GEMM, which takes every layer."""
 
 import math
-from collections.abc import Hashable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -41,22 +40,6 @@ class Blocking(NamedTuple):
 
     pixels: int
     outputs: int
-
-
-def is_pointwise(problem: Convolve) -> bool:
-    return problem.kernel == problem.stride == (1, 1) and not any(problem.pads)
-
-
-def flattened(problem: Convolve) -> Convolve:
-    """A 1x1 layer's image as one long row, which is copied in longer runs."""
-    if not is_pointwise(problem):
-        return problem
-    row = 1, math.prod(problem.input_shape[2:])
-    return replace(
-        problem,
-        inputs=((*problem.input_shape[:2], *row),),
-        output_shape=(*problem.output_shape[:2], *row),
-    )
 
 
 def deepest_block(problem: Convolve) -> int:
@@ -125,7 +108,7 @@ class Split(NamedTuple):
         chunks = even_parts(panels, ceil_div(blocking.outputs, panel), threads)
         blocks = even_parts(pixels, blocking.pixels, threads if chunks == 1 else 1)
         widest = ceil_div(panels, chunks) * panel
-        reads_in_place = is_pointwise(problem) and problem.src == _NHWC
+        reads_in_place = problem.is_pointwise and problem.src == _NHWC
         by_tap = _goes_by_tap(problem)
         sums_in_place = (
             not by_tap
@@ -175,7 +158,7 @@ class Gemm(Algorithm[Convolve, Blocking, CpuDevice]):
         else:
             cycles = tile.cycles(split.pixels, split.outputs, problem.fan_in)
         if split.window_stride:
-            run = min(split.pixels, flattened(problem).output_shape[3])
+            run = min(split.pixels, problem.flattened().output_shape[3])
             row = staging_cycles(problem.src, tile.lanes, run, channels)
             if problem.src.layout == "nchw" and problem.stride[1] > 1:
                 row *= 1.5 if problem.stride[1] == 2 and channels >= tile.lanes else 4
@@ -189,9 +172,6 @@ class Gemm(Algorithm[Convolve, Blocking, CpuDevice]):
         nbytes = math.prod(problem.weight_shape) * FLOAT
         return cost.with_weights(device, problem, busy, nbytes, split.blocks)
 
-    def packing(self, problem: Convolve, variant: Blocking, device: CpuDevice) -> Hashable:
-        return self.name, problem.groups
-
     def pack(
         self, constants: Sequence[Array], problem: Convolve, variant: Blocking, device: CpuDevice
     ) -> list[Array]:
@@ -204,7 +184,7 @@ class Gemm(Algorithm[Convolve, Blocking, CpuDevice]):
         return round_up(outputs, Tile.of(device).panel) / outputs
 
     def plan(self, problem: Convolve, variant: Blocking, device: CpuDevice) -> Recipe:
-        problem, split = flattened(problem), Split.of(problem, variant, device)
+        problem, split = problem.flattened(), Split.of(problem, variant, device)
         constants = shared if problem.call_weights else packed
         sum_buffers = 1 if is_one_section(problem) else 2
         floats = split.window_stride + sum_buffers * split.sum_stride
@@ -232,20 +212,22 @@ class Gemm(Algorithm[Convolve, Blocking, CpuDevice]):
         )
         if not problem.call_weights:
             return recipe(device.threads, [launch])
-        weight, bias = arguments.call_weights(problem)
+        weight, bias = arguments.weights(problem)
         channels, taps = problem.weight_shape[1], math.prod(problem.kernel)
+        panel = Tile.of(device).panel
         packs = [
-            _pack_launch(problem, device, (weight, shared(0)), channels, taps),
-            _pack_launch(problem, device, (bias, shared(1)), 1, 1),
+            pack_launch(problem, panel, (weight, shared(0)), channels, taps),
+            pack_launch(problem, panel, (bias, shared(1)), 1, 1),
         ]
-        row_bytes = packs[0].tasks * Tile.of(device).panel * FLOAT
+        row_bytes = packs[0].tasks * panel * FLOAT
         return recipe(device.threads, [*packs, launch], [row_bytes * problem.fan_in, row_bytes])
 
 
-def _pack_launch(
-    problem: Convolve, device: CpuDevice, buffers: tuple[Buffer, Buffer], channels: int, taps: int
+def pack_launch(
+    problem: Convolve, panel: int, buffers: tuple[Buffer, Buffer], channels: int, taps: int
 ) -> Launch:
-    outputs, panel = problem.out_channels // problem.groups, Tile.of(device).panel
+    """`pack_panels`, for weights that come with the call."""
+    outputs = problem.out_channels // problem.groups
     return Launch(
         kernel="pack_weights",
         arguments=(*buffers, outputs, channels, taps, panel),

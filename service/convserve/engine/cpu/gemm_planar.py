@@ -11,11 +11,10 @@ from convserve.engine.cpu.gemm import (
     TASK_CYCLES,
     Blocking,
     deepest_block,
-    flattened,
     has_plain_epilogue,
     is_one_section,
 )
-from convserve.engine.cpu.launch import INPUT, Launch, packed, recipe
+from convserve.engine.cpu.launch import INPUT, Launch, recipe
 from convserve.engine.cpu.tiling import DEPTH_BLOCK, FLOAT, Tile, even_parts, odd_lines
 from convserve.engine.problems import Convolve
 from convserve.engine.tensors import ceil_div
@@ -63,7 +62,7 @@ class PlanarGemm(Algorithm[Convolve, Blocking, CpuDevice]):
         area = math.prod(problem.output_shape[2:])
         cycles = Tile.of(device).cycles(split.outputs, area, depth) / split.blocks
         vectors, step = ceil_div(split.pixels, device.lanes), problem.stride[1]
-        runs = ceil_div(split.pixels, flattened(problem).output_shape[3])
+        runs = ceil_div(split.pixels, problem.flattened().output_shape[3])
         copying = _COPY_CYCLES * {1: 1, 2: 1.5, 4: 2.5}.get(step, device.lanes / 2)
         cycles += depth * (vectors * copying + runs * _RUN_CYCLES)
         cycles += (
@@ -81,15 +80,14 @@ class PlanarGemm(Algorithm[Convolve, Blocking, CpuDevice]):
         return cost.with_weights(device, problem, busy, nbytes, 2 * passes)
 
     def plan(self, problem: Convolve, variant: Blocking, device: CpuDevice) -> Recipe:
-        problem, split = flattened(problem), _Split.of(problem, variant, device)
+        problem, split = problem.flattened(), _Split.of(problem, variant, device)
         stride = odd_lines(split.pixels + Tile.of(device).panel)
-        own = packed(0), packed(1)
         launch = Launch(
             kernel="gemm_planar",
             arguments=(
                 *arguments.view(INPUT, problem.reads[0]),
                 *arguments.geometry(problem),
-                *(arguments.call_weights(problem) if problem.call_weights else own),
+                *arguments.weights(problem),
                 *arguments.epilogue(problem),
                 split.blocks,
                 split.chunks,

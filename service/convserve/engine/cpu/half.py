@@ -3,14 +3,14 @@
 import ctypes
 import math
 import sys
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from convserve.engine.algorithm import Recipe
 from convserve.engine.cpu import arguments, cost
 from convserve.engine.cpu.device import CpuDevice
-from convserve.engine.cpu.gemm import Blocking, Gemm, Split, flattened, pack_panels
+from convserve.engine.cpu.gemm import Blocking, Gemm, Split, pack_panels
 from convserve.engine.cpu.launch import INPUT, AnyAlgorithm, Launch, packed, recipe
 from convserve.engine.cpu.tiling import FLOAT, LINE, Tile, odd_lines
 from convserve.engine.problems import Convolve
@@ -77,9 +77,6 @@ class HalfGemm(Gemm):
         )
         return super().cost(problem, variant, device) - in_floats + in_halves
 
-    def packing(self, problem: Convolve, variant: Blocking, device: CpuDevice) -> Hashable:
-        return self.name, problem.groups
-
     def pack(
         self, constants: Sequence[Array], problem: Convolve, variant: Blocking, device: CpuDevice
     ) -> list[Array]:
@@ -99,7 +96,7 @@ class HalfGemm(Gemm):
         return super().growth(problem, variant, device) * padding / 2
 
     def plan(self, problem: Convolve, variant: Blocking, device: CpuDevice) -> Recipe:
-        problem, split = flattened(problem), Split.of(problem, variant, device)
+        problem, split = problem.flattened(), Split.of(problem, variant, device)
         tile = Tile.of(device)
         rows = round_up(split.pixels, tile.rows)
         sum_stride = odd_lines(round_up(split.outputs, tile.panel))

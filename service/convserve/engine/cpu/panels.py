@@ -6,8 +6,8 @@ from convserve.engine.algorithm import Recipe
 from convserve.engine.cpu import arguments, boxes, cost
 from convserve.engine.cpu.boxes import Box
 from convserve.engine.cpu.device import CpuDevice
-from convserve.engine.cpu.gemm import has_plain_epilogue
-from convserve.engine.cpu.launch import INPUT, Launch, packed, recipe, shared
+from convserve.engine.cpu.gemm import has_plain_epilogue, pack_launch
+from convserve.engine.cpu.launch import INPUT, Launch, recipe, shared
 from convserve.engine.problems import Convolve
 from convserve.engine.tensors import ceil_div, round_up
 
@@ -100,9 +100,7 @@ class PanelWork:
 
     def recipe(self, stage: str) -> Recipe:
         problem = self._problem
-        plain, bias = (
-            arguments.call_weights(problem) if problem.call_weights else (packed(0), packed(1))
-        )
+        plain, bias = arguments.weights(problem)
         launch = Launch(
             kernel=self._kernel,
             arguments=(
@@ -120,14 +118,8 @@ class PanelWork:
         )
         if not problem.call_weights:
             return recipe(self._device.threads, [launch])
-        sizes = self._outputs, self._depth, problem.fan_in // self._depth, self._width
-        pack = Launch(
-            kernel="pack_weights",
-            arguments=(plain, shared(0), *sizes),
-            tasks=problem.groups * ceil_div(self._outputs, self._width),
-            stage="pack_weights",
-            operations=0,
-        )
+        taps = problem.fan_in // self._depth
+        pack = pack_launch(problem, self._width, (plain, shared(0)), self._depth, taps)
         nbytes = 4 * pack.tasks * self._width * problem.fan_in
         return recipe(self._device.threads, [pack, launch], [nbytes])
 

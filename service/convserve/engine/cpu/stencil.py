@@ -166,9 +166,7 @@ class Stencil:
 
     def recipe(self, stage: str) -> Recipe:
         problem, way, box = self._problem, self._way, self._box
-        weight, bias = (
-            arguments.call_weights(problem) if problem.call_weights else (packed(0), packed(1))
-        )
+        weight, bias = arguments.weights(problem)
         taps = sum(problem.kernel) if self._separable else problem.fan_in
         launch = Launch(
             kernel="stencil",

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Hashable, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -49,18 +48,6 @@ def _weight_count(problem: Convolve) -> int:
     return round_up(problem.out_channels, _LANES) * _steps(problem) * _LANES
 
 
-def _flattened(problem: Convolve) -> Convolve:
-    """A pointwise layer's image as one row, so that only its very last tile is ragged."""
-    if problem.kernel != (1, 1) or problem.stride != (1, 1) or any(problem.pads):
-        return problem
-    images, channels, height, width = problem.input_shape
-    return replace(
-        problem,
-        inputs=((images, channels, 1, height * width),),
-        output_shape=(images, problem.out_channels, 1, height * width),
-    )
-
-
 class Subgroup(Algorithm[Convolve, Block, Target]):
     name = "subgroup"
     solves = Convolve
@@ -99,7 +86,7 @@ class Subgroup(Algorithm[Convolve, Block, Target]):
         if variant.half:
             work *= 1.5 if traits.family == "cpu" else 0.65
         work += 100 + columns * (shared.access_cost(problem.dst) + 10 * (variant.split > 1))
-        tiles = shared.tile_count(_flattened(problem), 1, columns)
+        tiles = shared.tile_count(problem.flattened(), 1, columns)
         items = tiles * round_up(problem.out_channels, _LANES) * variant.split
         moved = problem.moved_bytes + _weight_count(problem) * (2 if variant.half else 4)
         return shared.modelled_seconds(traits, work, moved, items)
@@ -133,7 +120,7 @@ class Subgroup(Algorithm[Convolve, Block, Target]):
     def banked_launch(
         self, problem: Convolve, variant: Block, buffers: Buffers, banked: bool
     ) -> Launch:
-        problem = _flattened(problem)
+        problem = problem.flattened()
         tiles = shared.tile_count(problem, 1, variant.columns)
         strip = shared.even_strip(tiles, variant.strip)
         sizes = strip, _weight_count(problem) if banked else 0, *shared.geometry(problem)

@@ -86,9 +86,6 @@ class ImplicitGemm(Algorithm[Convolve, Variant, Target]):
         by_group = weight.reshape(sizes.groups, sizes.outputs, sizes.inputs, sizes.taps)
         return [gemm.pack_weights(by_group.transpose(0, 3, 1, 2)), bias]
 
-    def packing(self, problem: Convolve, variant: Variant, device: Target) -> tuple[str, int]:
-        return self.name, problem.groups
-
     def growth(self, problem: Convolve, variant: Variant, device: Target) -> float:
         return gemm.padding_growth(sizes_of(problem))
 

@@ -1,7 +1,7 @@
 """tf32 and fp16 on NVIDIA's tensor cores."""
 
 from collections.abc import Hashable, Iterator, Sequence
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -29,7 +29,7 @@ from convserve.engine.opencl.launch import (
     WEIGHT,
     Launch,
 )
-from convserve.engine.opencl.traits import Target
+from convserve.engine.opencl.traits import Target, Traits
 from convserve.engine.problems import Convolve
 from convserve.engine.tensors import round_up
 from convserve.model.checks import Array
@@ -82,6 +82,27 @@ def _general_variants(problem: Convolve, device: Target) -> Iterator[Variant]:
             yield fitting
 
 
+def _seconds(problem: Convolve, traits: Traits, variant: Variant) -> float:
+    return Tiling(problem, variant).work().seconds(traits)
+
+
+@lru_cache(maxsize=256)
+def _fixed_variants(problem: Convolve, traits: Traits) -> tuple[Variant, ...]:
+    """The same for every general variant, and slow to rank."""
+    cost = partial(_seconds, problem, traits)
+    choices: list[Variant] = []
+    for warps in WARPS:
+        shapes = (
+            Variant(warps, columns, chunks, ahead, fixed=True)
+            for columns in column_counts(problem, warps)
+            for chunks in chunk_counts(problem, warps)
+            for ahead in (2, 3 if sizes_of(problem).taps % 3 == 0 else 4)
+        )
+        fitting = (it for it in shapes if Tiling(problem, it).fits(_MOST_LOCAL_BYTES))
+        choices += likeliest(fitting, cost, 2)
+    return tuple(likeliest(choices, cost, _REFINEMENTS))
+
+
 class TensorCore(Algorithm[Convolve, Variant, Target]):
     name = "tensor_core"
     solves = Convolve
@@ -102,21 +123,10 @@ class TensorCore(Algorithm[Convolve, Variant, Target]):
         return list(_general_variants(problem, device))
 
     def refinements(self, problem: Convolve, variant: Variant, device: Target) -> Sequence[Variant]:
-        cost = partial(self.cost, problem, device=device)
-        choices: list[Variant] = []
-        for warps in WARPS:
-            shapes = (
-                Variant(warps, columns, chunks, ahead, fixed=True)
-                for columns in column_counts(problem, warps)
-                for chunks in chunk_counts(problem, warps)
-                for ahead in (2, 3 if sizes_of(problem).taps % 3 == 0 else 4)
-            )
-            fitting = (it for it in shapes if Tiling(problem, it).fits(_MOST_LOCAL_BYTES))
-            choices += likeliest(fitting, cost, 2)
-        return likeliest(choices, cost, _REFINEMENTS)
+        return _fixed_variants(problem, device.traits)
 
     def cost(self, problem: Convolve, variant: Variant, device: Target) -> float:
-        return Tiling(problem, variant).work().seconds(device.traits)
+        return _seconds(problem, device.traits, variant)
 
     def packing(self, problem: Convolve, variant: Variant, device: Target) -> Hashable:
         depth = _padded_inputs(problem, variant)

@@ -117,7 +117,7 @@ class Tiling:
         self.steps = ceil_div(variant.chunks * self.sizes.taps, 2)
         self.ahead = min(variant.ahead, self.steps)
         self.channels_last = problem.src.layout == "nhwc"
-        self.wide_loads = self.channels_last and self.sizes.inputs % chunk_channels(problem) == 0
+        self.whole_chunks = self.channels_last and self.sizes.inputs % chunk_channels(problem) == 0
 
     @property
     def store_width(self) -> int:
@@ -148,7 +148,7 @@ class Tiling:
     def fetch_steps(self) -> int:
         """With little arithmetic for each load, one burst of them holds up the weights."""
         crowded = self.sizes.taps == 1 or self.variant.chunks == 1
-        return max(1, self.steps // 2) if crowded and not self.wide_loads else 1
+        return max(1, self.steps // 2) if crowded and not self.whole_chunks else 1
 
     @property
     def local_bytes(self) -> int:
@@ -163,7 +163,7 @@ class Tiling:
         warps, chunks = self.variant.warps, self._fetched_chunks(self.sharers)
         run, itemsize = self.run, self.problem.src.itemsize
         words = chunk_channels(self.problem) * ceil_div(run * itemsize, 4)
-        if self.wide_loads:
+        if self.whole_chunks:
             words = words * itemsize // 4
         fetched = chunks * words + (1 + run) * chunks * self.sharers // self.stage_chunks
         summed = warps.blocks * (8 * warps.rows + 4 * self.ahead + 2) + warps.rows
@@ -187,7 +187,7 @@ class Tiling:
         """Cache requests for one stage's patch."""
         patch, problem = self.patch, self.problem
         values = self.stage_chunks * chunk_channels(problem) * patch.pixels
-        if self.wide_loads:
+        if self.whole_chunks:
             return values * problem.src.itemsize / min(128, 16 * self.sharers)
         if self.channels_last:
             return values / 8
