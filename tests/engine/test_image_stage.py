@@ -65,3 +65,14 @@ def test_a_crop_outside_the_frame_is_refused():
     run = cs.prepare(cs.ops.Image("rgb", 8), tune="off")
     with pytest.raises(cs.Error, match=r"crop is \[5, 0, 6, 4\].*10 wide and 4 high"):
         run(np.zeros((4, 10, 3), np.uint8), crop=(5, 0, 6, 4))
+
+
+@pytest.mark.parametrize("format", ["grey", "nv12"])
+@pytest.mark.parametrize("channels", [1, 2, 3, 4])
+def test_a_frame_with_channels_is_not_taken_for_a_batch_of_narrow_frames(format, channels):
+    run = cs.prepare(cs.ops.Image(format, 8), tune="off")
+    frames = np.zeros((48, 66, channels), np.uint8)
+    with pytest.raises(cs.Error, match=rf"one frame with.*48 frames.*frame_width={channels}"):
+        run(frames)
+    if format == "grey":
+        assert len(run(frames, frame_width=channels)) == 48

@@ -9,6 +9,7 @@ import onnx
 import pytest
 
 import convserve as cs
+from convserve.model.onnx import reading
 from tests.support.onnx_models import FIXTURES, by_reference, normal, parse
 
 X = "float[n,3,8,8] x"
@@ -197,3 +198,29 @@ def test_an_image_stage_must_fit_the_input():
 def test_without_the_onnx_package_it_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
     assert "convserve[onnx]" in refusal(EXTERNAL, "FAILED_PRECONDITION")
+
+
+def test_an_opset_that_nothing_here_knows_is_refused():
+    opset = max(reading.NEWEST_OPSET, onnx.defs.onnx_opset_version()) + 1
+    assert f"opset is {opset}" in refusal(parse(X, "y = Relu(x)", opset=opset), "UNIMPLEMENTED")
+
+
+def test_a_newer_opset_is_taken_only_for_the_operators_that_it_left_alone(monkeypatch):
+    monkeypatch.setattr(reading, "NEWEST_OPSET", 12)
+    assert len(cs.from_onnx(parse(X, "y = LeakyRelu(x)", opset=15)).nodes) == 1
+    message = refusal(parse(X, "t = LeakyRelu(x) y = Softmax(t)", opset=15), "UNIMPLEMENTED")
+    assert "Softmax as opset 13 redefined it (node 'y')" in message and "LeakyRelu" not in message
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        ("z = Cast<to=22>(zero) q = QuantizeLinear(c, one, z)", "to anything but 8-bit integers"),
+        ("z = Cast<to=17>(zero) q = Cast<to=17>(c)", "Cast to float8_e4m3fn"),
+    ],
+    ids=["int4", "float8"],
+)
+def test_constants_are_not_narrowed_to_types_whose_limits_would_be_missed(body, words):
+    body += " d = DequantizeLinear(q, one, z) y = Add(x, d)"
+    model = parse(X, body, opset=21, c=[500.0], one=1.0, zero=0)
+    assert words in refusal(model, "UNIMPLEMENTED")

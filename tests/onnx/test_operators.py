@@ -207,6 +207,16 @@ CASES = [
     case(IMAGE, "p = Pad<pads=[0,0,1,1,0,0,0,1], value=2.0>(x) y = Dropout(p)", "pad", 9),
     case(IMAGE, 'y = Upsample<mode="linear">(x, k)', "resize", 9, k=[1, 1, 2.0, 3.0]),
     case(IMAGE, "y = Resize(x, k)", "resize", 10, k=[1, 1, 2.0, 3.0]),
+    case(IMAGE, "y = Resize(x, k)", "resize", 10, k=[1, 1, 0.7, 0.6]),
+    case(IMAGE, "y = Resize(x, k)", "resize", 10, k=[1, 1, 1, 0.75]),
+    case(IMAGE, "y = Resize(x, k)", "resize resize", 10, k=[1, 1, 1.7, 0.6]),
+    case(LAST, "y = Resize(x, k)", None, 10, k=[1, 0.8, 2.5, 1]),
+    case(SIGNAL, "y = Resize(x, k)", None, 10, k=[1, 1, 0.7]),
+    case(IMAGE, 'y = Resize<mode="linear">(x, k)', "resize", 10, k=[1, 1, 1.7, 0.6]),
+    # An empty auto_pad is NOTSET
+    case(IMAGE, 'y = Conv<auto_pad="", pads=[1,0,2,1]>(x, w)', "conv"),
+    case(IMAGE, 'y = ConvTranspose<auto_pad="">(x, wt)', "conv_transpose"),
+    case(IMAGE, 'y = MaxPool<auto_pad="", kernel_shape=[3,3], pads=[1,0,2,1]>(x)', "max"),
 ]
 
 

@@ -2,9 +2,11 @@
 
 import numpy as np
 
-from convserve.errors import invalid
-from convserve.model.checks import Array
+from convserve.errors import InvalidArgument, invalid
+from convserve.model.checks import Array, Shape
 from convserve.model.image import PIXEL_BYTES
+
+_MOST_CHANNELS = 4
 
 
 def frame_bytes(frame: Array, format: str, width: int | None = None) -> tuple[Array, int]:
@@ -21,7 +23,22 @@ def frame_bytes(frame: Array, format: str, width: int | None = None) -> tuple[Ar
         if frame.ndim not in (3, 4) or given[-1] != pixel or not frame.size:
             raise invalid("frame shape", given, f"[height, width, {pixel}] for {format}")
         frame = frame.reshape(*given[:-2], -1)
+    elif width is None and frame.ndim == 3 and 0 < given[-1] <= _MOST_CHANNELS:
+        raise _two_readings(given, format)
     if frame.ndim not in (2, 3) or not frame.size:
         raise invalid("frame shape", given, f"[rows, bytes in a row] for {format}")
     frames = frame.reshape(-1, *frame.shape[-2:])
     return frames, frames.shape[2] // pixel if width is None else width
+
+
+def _two_readings(shape: Shape, format: str) -> InvalidArgument:
+    first, second, last = shape
+    if last == 1:
+        one_frame = "one frame with a channel axis (drop that axis: frame[..., 0])"
+    else:
+        one_frame = f"one frame with {last} channels (convert it to {format})"
+    return InvalidArgument(
+        f"frame shape is {list(shape)}, but {format} frames have two axes. It could be "
+        f"{one_frame}, or {first} frames of {second} rows and {last} "
+        f"{'column' if last == 1 else 'columns'} (pass frame_width={last})."
+    )

@@ -70,6 +70,10 @@ def _mod(op: Operator) -> Value | list[Value]:
 
 def _cast(op: Operator) -> Value:
     array, dtype = op.array(0), helper.tensor_dtype_to_np_dtype(op.attributes["to"])
+    if dtype.name.startswith(
+        ("float4", "float6_", "float8")
+    ):  # NumPy rounds and saturates otherwise
+        raise Unsupported(f"to {dtype.name}")
     if array.dtype != object:
         return computable(array.astype(dtype))
     if dtype.kind not in "if":
@@ -188,7 +192,8 @@ def _dequantise(op: Operator) -> Value:
 
 def _quantise(op: Operator) -> Value:
     data, scale, zero = _quantisation(op)
-    if op.attributes.get("output_dtype") or zero.dtype not in (np.int8, np.uint8):
+    eight_bits = zero.dtype in (np.int8, np.uint8) and not zero.dtype.metadata
+    if op.attributes.get("output_dtype") or not eight_bits:
         raise Unsupported("to anything but 8-bit integers")
     limits = np.iinfo(zero.dtype)
     return np.asarray(np.clip(np.rint(data / scale) + zero, limits.min, limits.max), zero.dtype)

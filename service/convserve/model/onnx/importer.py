@@ -15,7 +15,7 @@ from convserve.model.image import Image
 from convserve.model.onnx import arithmetic, folding, inputs, layers, movement
 from convserve.model.onnx.graph import Graph, Tensor
 from convserve.model.onnx.operator import Operator, Pieces, Quantised, Rule, Value
-from convserve.model.onnx.reading import STANDARD_DOMAINS, ModelFile, label
+from convserve.model.onnx.reading import STANDARD_DOMAINS, ModelFile, label, revised_in
 from convserve.model.onnx.refusals import Refusals, Unsupported
 from convserve.model.pipeline import Pipeline
 from convserve.model.spatial import COORDINATES
@@ -147,11 +147,13 @@ class _Importer:
     def _convert(
         self, node: onnx.NodeProto, kind: str, given: Mapping[str, Value | _Lost], computed: bool
     ) -> Sequence[Value | _Lost]:
-        if kind == "Constant":
-            return [_literal(self._attributes(node))]
-        if kind not in RULES and (computed or kind not in folding.RULES):
+        if kind != "Constant" and kind not in RULES and (computed or kind not in folding.RULES):
             raise Unsupported("of anything but constants" if kind in folding.RULES else "")
+        if opset := revised_in(kind, self._file.opset):
+            raise Unsupported(f"as opset {opset} redefined it")
         attributes = self._attributes(node)
+        if kind == "Constant":
+            return [_literal(attributes)]
         _check_settings(kind, attributes)
         if kind != "Split" and any(name and name in self._used for name in node.output[1:]):
             raise Unsupported("with more than one result")

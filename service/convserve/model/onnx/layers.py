@@ -58,9 +58,8 @@ def _window(op: Operator, x: Tensor) -> dict[str, Any]:
     pads = op.attributes.get("pads", [0] * 2 * count)
     if len(pads) != 2 * count:
         raise invalid("pads", pads, f"{2 * count} for an input of shape {described(x.shape)}")
-    automatic = _AUTO_PADS[
-        checks.one_of("auto_pad", op.attributes.get("auto_pad", "NOTSET"), _AUTO_PADS)
-    ]
+    auto_pad = op.attributes.get("auto_pad") or "NOTSET"  # some exporters write ""
+    automatic = _AUTO_PADS[checks.one_of("auto_pad", auto_pad, _AUTO_PADS)]
     return {
         "stride": _pair(op, x, "strides", 1),
         "dilation": _pair(op, x, "dilations", 1),
@@ -254,17 +253,30 @@ def _resize(op: Operator) -> Value:
     if 2 in (doubt[0], doubt[channels]):
         raise Unsupported("of the batch or the channels")
     spatial = [targets[axis] for axis in range(1, x.rank) if axis != channels]
-    modern = op.opset >= 11
+    mode = RESIZE_MODES[op.attributes.get("mode", "nearest")]
+    pair = checks.listed(field, [1, *spatial][-2:])
+    x = op.graph.arrange(x, (_CHANNELS_SECOND if channels == 1 else _CHANNELS_LAST)[x.rank], 4)
+    if op.opset < 11:
+        for step in _resizes_before_opset_11(mode, pair):
+            x = op.graph.apply(op.name, step, x)
+        return x
     layer = Resize(
-        RESIZE_MODES[op.attributes.get("mode", "nearest")],
-        coordinates=op.attributes.get(
-            "coordinate_transformation_mode", "half_pixel" if modern else "asymmetric"
-        ),
-        rounding=op.attributes.get("nearest_mode", "round_prefer_floor" if modern else "floor"),
-        **{field: checks.listed(field, [1, *spatial][-2:])},
+        mode,
+        coordinates=op.attributes.get("coordinate_transformation_mode", "half_pixel"),
+        rounding=op.attributes.get("nearest_mode", "round_prefer_floor"),
+        **{field: pair},
     )
-    places = (_CHANNELS_SECOND if channels == 1 else _CHANNELS_LAST)[x.rank]
-    return op.graph.apply(op.name, layer, op.graph.arrange(x, places, 4))
+    return op.graph.apply(op.name, layer, x)
+
+
+def _resizes_before_opset_11(mode: str, scales: tuple[float, ...]) -> list[Resize]:
+    """The standard leaves the rounding open. ONNX Runtime rounds up on an axis that shrinks."""
+    resize = partial(Resize, mode, coordinates="asymmetric")
+    if mode != "nearest" or min(scales) >= 1:
+        return [resize(scale=scales, rounding="floor")]
+    shrink = resize(scale=tuple(min(it, 1) for it in scales), rounding="ceil")
+    grow = resize(scale=tuple(max(it, 1) for it in scales), rounding="floor")
+    return [shrink, grow] if max(scales) > 1 else [shrink]
 
 
 RULES: dict[str, Rule] = {

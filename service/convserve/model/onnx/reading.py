@@ -16,7 +16,9 @@ from convserve.model.checks import Array
 
 STANDARD_DOMAINS = ("", "ai.onnx")
 OLDEST_OPSET = 7  # before it, operators broadcast in another way
+NEWEST_OPSET = 29  # raise it only after comparing the changed operators with their import rules
 
+_NARROW = np.dtype(np.int8, metadata={"narrow": True})
 _OTHER_FILES = {
     b"version https://git-lfs": "a Git LFS pointer, not the model; fetch it with `git lfs pull`",
     b"PK\x03\x04": "a zip archive, such as a PyTorch checkpoint; export it to ONNX first",
@@ -28,12 +30,12 @@ def label(node: onnx.NodeProto) -> str:
 
 
 def computable(array: Array) -> Array:
-    """Every kind of float as float32, and integers of a few bits as int8."""
+    """Every kind of float as float32, and integers of a few bits as int8 marked as narrow."""
     if array.dtype.kind in "biu":
         return array
     if array.dtype.kind in "OSUc":
         raise invalid("a constant's type", str(array.dtype), "real numbers")
-    return array.astype(np.int8 if "int" in array.dtype.name else np.float32, copy=False)
+    return array.astype(_NARROW if "int" in array.dtype.name else np.float32, copy=False)
 
 
 class ModelFile:
@@ -129,10 +131,25 @@ def _parse(path: Path) -> onnx.ModelProto:
 
 def _opset(model: onnx.ModelProto) -> int:
     versions = [it.version for it in model.opset_import if it.domain in STANDARD_DOMAINS]
-    version = min(versions, default=onnx.defs.onnx_opset_version())
+    installed = int(onnx.defs.onnx_opset_version())
+    version = int(min(versions, default=min(installed, NEWEST_OPSET)))
     if version < OLDEST_OPSET:
         raise Unimplemented(
             f"the model's opset is {version}; expected {OLDEST_OPSET} or later. "
             "onnx.version_converter can raise it."
         )
-    return int(min(version, onnx.defs.onnx_opset_version()))
+    if version > max(installed, NEWEST_OPSET):
+        raise Unimplemented(
+            f"the model's opset is {version}, in which operators may mean something new. Export it "
+            f"with opset {NEWEST_OPSET} or lower, or upgrade the onnx package, which ends at "
+            f"{installed}, so that each operator can be checked."
+        )
+    return min(version, installed)
+
+
+def revised_in(kind: str, opset: int) -> int | None:
+    """The opset that last changed a standard operator, if it is newer than the import rules."""
+    if opset <= NEWEST_OPSET:
+        return None
+    since = int(onnx.defs.get_schema(kind, opset).since_version)
+    return since if since > NEWEST_OPSET else None
