@@ -2,11 +2,13 @@
 
 import json
 import shutil
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+import convserve as cs
 from tests.compatibility.release_1 import write
 from tests.support.server import running_server
 
@@ -18,7 +20,10 @@ TOLERANCES = {"fp32": 1e-4, "fp32-strict": 1e-5, "tf32": 2e-3, "fp16": 1e-2}
 
 @pytest.fixture(scope="module")
 def cases():
-    return write.cases()
+    """As a program builds them once it has taken the changelog's upgrade steps."""
+    with pytest.MonkeyPatch.context() as upgrade:
+        upgrade.setattr(cs, "Conv2d", partial(cs.Conv2d, weight_order="oihw"))
+        return write.cases()
 
 
 @pytest.fixture(scope="module")

@@ -79,6 +79,10 @@ def test_same_padding_covers_the_input_and_puts_the_odd_pixel_as_named(size, k, 
         (lambda: cs.Conv2d(W, groups=3), "groups is 3; expected a divisor"),
         (lambda: cs.Conv2d(W, activation="tanh"), "activation is 'tanh'; expected one of none"),
         (lambda: cs.Conv2d(W, flip="no"), "flip is 'no'"),
+        (lambda: cs.Conv2d(W, weight_order="nhwc"), "weight_order is 'nhwc'"),
+        (lambda: cs.Conv2d(np.ones((3, 3, 3, 16))), 'with a 3x16 kernel (weight_order="oihw") or'),
+        (lambda: cs.Conv2d(np.ones((3, 3, 3, 32)), np.ones(32)), '(weight_order="hwio")'),
+        (lambda: cs.Conv2d(np.ones((5, 5, 2, 8))).output_shape(IMAGE), "came from Keras"),
         (lambda: cs.Conv2d(W8), "weight_scale is missing"),
         (lambda: cs.Conv2d(W, weight_scale=1), "expected int8"),
         (lambda: cs.Conv2d(W8, weight_scale=[1, 2]), "weight_scale.shape is [2]"),
@@ -115,6 +119,21 @@ def test_a_bad_argument_is_named(build, words):
         build()
     assert caught.value.code.name == "INVALID_ARGUMENT"
     assert words in str(caught.value)
+
+
+def test_weights_in_a_named_order_make_the_same_layer():
+    weight = np.arange(3 * 3 * 3 * 16).reshape(16, 3, 3, 3)
+    for order, axes in {"hwio": (2, 3, 1, 0), "OHWI": (0, 2, 3, 1)}.items():
+        layer = cs.Conv2d(weight.transpose(axes), weight_order=order)
+        np.testing.assert_array_equal(layer.weight, weight)
+    transposed = ops.ConvTranspose2d(weight.transpose(2, 3, 1, 0), weight_order="hwoi")
+    np.testing.assert_array_equal(transposed.weight, weight)
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1, 64), (3, 3, 3, 31), (3, 3, 16, 16), (4, 3, 3, 16)])
+def test_an_unusual_kernel_needs_no_named_order(shape):
+    assert cs.Conv2d(np.ones(shape)).kernel == shape[2:]
+    assert cs.Conv2d(np.ones((3, 3, 3, 16)), np.ones(3)).kernel == (3, 16)
 
 
 def test_a_layer_keeps_its_own_weights():

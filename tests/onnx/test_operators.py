@@ -213,6 +213,8 @@ CASES = [
     case(LAST, "y = Resize(x, k)", None, 10, k=[1, 0.8, 2.5, 1]),
     case(SIGNAL, "y = Resize(x, k)", None, 10, k=[1, 1, 0.7]),
     case(IMAGE, 'y = Resize<mode="linear">(x, k)', "resize", 10, k=[1, 1, 1.7, 0.6]),
+    # A file's weights are in ONNX's order, whatever their shape
+    case((1, 3, 4, 17), "y = Conv(x, wide)", "conv", wide=normal(3, 3, 3, 16)),
     # An empty auto_pad is NOTSET
     case(IMAGE, 'y = Conv<auto_pad="", pads=[1,0,2,1]>(x, w)', "conv"),
     case(IMAGE, 'y = ConvTranspose<auto_pad="">(x, wt)', "conv_transpose"),

@@ -5,6 +5,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,6 +14,7 @@ from convserve.errors import InvalidArgument, invalid
 from convserve.model import checks, window
 from convserve.model.checks import Array, FloatArray, Pair, Shape
 from convserve.model.op import Op, image_shape
+from convserve.model.weight_order import may_be_hwio, reordered, two_orders
 from convserve.model.window import Padding, PaddingLike, Pads
 
 PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
@@ -55,9 +57,11 @@ class _Filters(Op):
     def _input_size(self, shape: Shape, channels: int) -> Pair:
         _, given, height, width = image_shape(shape)
         if given != channels:
+            keras = may_be_hwio(self.weight.shape) and given in self.weight.shape[2:]
             raise InvalidArgument(
                 f"input has {given} channels, as [batch, channels, height, width] is "
                 f"{list(shape)}; the layer takes {channels}."
+                + (" If its weights came from Keras, name their weight_order." if keras else "")
             )
         return height, width
 
@@ -106,13 +110,19 @@ def _four_axes(weight: ArrayLike, axes: str) -> Array:
     return array
 
 
+def _runs_in_either_order(shape: Shape) -> bool:
+    """Such as Keras's first layers. Other Keras weights fail at the first call's channels."""
+    return may_be_hwio(shape) and shape[1] == shape[2] > 1 and shape[3] >= 8
+
+
 @dataclass(frozen=True, eq=False, init=False, repr=False)
 class Conv2d(_Filters):
     """What ONNX `Conv` computes, then an activation.
 
     `weight` is [out, in/groups, kh, kw]. With `weight_scale` it is int8 and stands for
     `(weight - weight_zero_point) * weight_scale`, each given once or per output channel.
-    `flip=True` gives mathematical convolution rather than correlation.
+    `flip=True` gives mathematical convolution rather than correlation. `weight_order` names
+    another order of the weight's axes, such as Keras's "hwio".
     """
 
     tag = "conv"
@@ -136,8 +146,15 @@ class Conv2d(_Filters):
         *,
         weight_scale: ArrayLike | None = None,
         weight_zero_point: ArrayLike | None = None,
+        weight_order: str | None = None,
     ) -> None:
         array = _four_axes(weight, "[out, in/groups, kh, kw]")
+        if weight_order is not None:
+            array = reordered(array, weight_order, "oihw")
+        elif _runs_in_either_order(array.shape) and (
+            bias is None or checks.numbers("bias", bias).size != len(array)
+        ):
+            raise two_orders(array.shape)
         self._keep(weight_scale=None, weight_zero_point=None)
         if weight_scale is not None:
             self._keep_quantised(array, weight_scale, weight_zero_point)
@@ -154,6 +171,10 @@ class Conv2d(_Filters):
             padding_mode=checks.one_of("padding_mode", padding_mode, PADDING_MODES),
             flip=checks.flag("flip", flip),
         )
+
+    @classmethod
+    def from_fields(cls, **fields: Any) -> Self:
+        return cls(**fields, weight_order="oihw")
 
     def _keep_quantised(self, weight: Array, scale: ArrayLike, zero: ArrayLike | None) -> None:
         def per_channel(field: str, value: ArrayLike) -> Array:
@@ -235,8 +256,9 @@ class ConvTranspose2d(_Filters):
         output_padding: int | Sequence[int] = 0,
         groups: int = 1,
         activation: str = "none",
+        weight_order: str = "iohw",
     ) -> None:
-        array = _four_axes(weight, "[in, out/groups, kh, kw]")
+        array = reordered(_four_axes(weight, "[in, out/groups, kh, kw]"), weight_order, "iohw")
         self._keep(weight=checks.finite_floats("weight", array))
         self._keep_geometry(stride, dilation, padding, groups, activation)
         self._keep_bias(bias, self.out_channels)

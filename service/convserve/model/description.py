@@ -98,7 +98,7 @@ def rebuild(description: Any, arrays: Mapping[str, Array]) -> Pipeline:
     """The inverse of `describe`, for data that may be damaged."""
 
     def node(entry: Any) -> Node:
-        build = OPS[checks.one_of("op", entry["op"], OPS)]
+        build = OPS[checks.one_of("op", entry["op"], OPS)].from_fields
         op = build(**{name: _rich(value, arrays) for name, value in entry["arguments"].items()})
         return Node(entry["name"], op, entry["inputs"])
 

@@ -1,7 +1,7 @@
 """The base of everything that a node can compute."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from typing import Any, ClassVar, Self
 
 from convserve.errors import invalid
 from convserve.model.checks import Shape
@@ -12,6 +12,11 @@ class Op(ABC):
 
     tag: ClassVar[str]  # its name in the store and in the proto
     arity: ClassVar[int | None] = 1  # None: one input or more
+
+    @classmethod
+    def from_fields(cls, **fields: Any) -> Self:
+        """From the store, a message or a model file, whose formats leave no argument in doubt."""
+        return cls(**fields)
 
     @abstractmethod
     def output_shape(self, *inputs: Shape) -> Shape:

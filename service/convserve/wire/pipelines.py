@@ -109,7 +109,7 @@ def _decode_node(message: pb.Node, read: ReadWeights) -> Node:
         tag, arguments = decode_arguments(message, read)
         if missing := [name for name in _REQUIRED[tag] if name not in arguments]:
             raise InvalidArgument(f"{tag}.{missing[0]} is missing.")
-        op: Op = OPS[tag](**arguments)
+        op: Op = OPS[tag].from_fields(**arguments)
     except InvalidArgument as error:
         raise InvalidArgument(f"node {shown(message.name)}: {error}") from None
     return Node(message.name, op, message.inputs[: MAX_NODE_INPUTS + 1])

@@ -115,7 +115,7 @@ def _conv(op: Operator) -> Value:
         if padded.value == 0 if padded.mode == "zeros" else not any(own):
             x = padded.source
             settings |= {"padding": np.add(own, sides), "padding_mode": padded.mode}
-    return _on_image(op, Conv2d(**filters, **settings), x)
+    return _on_image(op, Conv2d.from_fields(**filters, **settings), x)
 
 
 def _conv_transpose(op: Operator) -> Value:
