@@ -16,8 +16,8 @@ from benchmarks.engines.process import EngineProcess
 from benchmarks.machine import Ceilings
 from benchmarks.shapes import HELD_OUT, STANDARD, LayerShape, load_shapes
 from benchmarks.tables import milliseconds, print_header, print_row, write_json
-from convserve.engine import reference
-from convserve.engine.problems import Activation, Convolve
+from convserve.ir import reference
+from convserve.ir.problems import Activation, Convolve
 
 _CLIPS = {"none": (-np.inf, np.inf), "relu": (0, np.inf), "relu6": (0, 6)}
 

@@ -18,7 +18,7 @@ import numpy as np
 import convserve as cs
 from benchmarks.gpu_cases import Case, add_selection, our_input, selected
 from benchmarks.shapes import LayerShape
-from convserve.engine.opencl.lane import OpenClExecution
+from convserve.engine.opencl.runtime.execution import OpenClExecution
 from tests.support.networks import resnet50
 
 

@@ -1,4 +1,4 @@
-# Every .cpp file here and in ops/ is a kernel source, compiled once for each instruction set.
+# Every .cpp file outside runtime/ and opencl/ is a kernel source, compiled once for each instruction set.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")
   set(default_isas portable avx2 avx512)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
@@ -19,7 +19,8 @@ set(flags_neon -O2 $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns>)
 
 find_package(Threads REQUIRED)
 file(GLOB runtime_sources CONFIGURE_DEPENDS runtime/*.cpp)
-file(GLOB kernel_sources CONFIGURE_DEPENDS *.cpp ops/*.cpp)
+file(GLOB kernel_sources CONFIGURE_DEPENDS */*.cpp)
+list(FILTER kernel_sources EXCLUDE REGEX "/(runtime|opencl)/[^/]*$")
 
 add_library(native_options INTERFACE)
 target_include_directories(native_options INTERFACE .)
@@ -49,10 +50,10 @@ foreach(isa portable portable16 neon avx2 avx512)
   endif()
 endforeach()
 
-# Run only where cpu/half.py finds half arithmetic.
+# Run only where cpu/gemm/fp16.py finds half arithmetic.
 if(TARGET kernels_neon)
-  target_sources(kernels_neon PRIVATE half/gemm.cpp)
-  set_source_files_properties(half/gemm.cpp PROPERTIES COMPILE_OPTIONS -march=armv8.2-a+fp16)
+  target_sources(kernels_neon PRIVATE gemm/fp16/implicit.cpp)
+  set_source_files_properties(gemm/fp16/implicit.cpp PROPERTIES COMPILE_OPTIONS -march=armv8.2-a+fp16)
 endif()
 
 install(TARGETS _native LIBRARY DESTINATION convserve/engine/cpu)

@@ -33,7 +33,7 @@ if [[ $# -gt 0 ]]; then
   emulated_pytest "${QEMU_CPU:-cortex-a76}" "$@"
   exit
 fi
-convolutions=(tests/engine/test_conformance.py tests/cpu/test_half.py)
+convolutions=(tests/engine/test_conformance.py tests/engine/cpu/test_fp16.py)
 emulated_pytest cortex-a76 "${convolutions[@]}"
 # The rest is the same code on both, and the older core would trap a newer instruction.
 emulated_pytest cortex-a53 "${convolutions[@]}" tests/engine/test_{ops,image_stage}.py \

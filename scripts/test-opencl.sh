@@ -29,7 +29,7 @@ test_intel() {
   only_runtime intel "$library"
   "$python" -m convserve devices | grep "fp16 subgroups"
   export CONVSERVE_CACHE_DIR=$work/cache
-  "$python" -m pytest --quiet tests/opencl
+  "$python" -m pytest --quiet tests/engine/opencl
   # A subgroup kernel takes this runtime seconds to build, and each random layer would need its own.
   CONVSERVE_TEST_ALGORITHMS=subgroup,subgroup_winograd \
     "$python" -m pytest --quiet tests/engine/test_conformance.py -k 'not random'
@@ -40,7 +40,7 @@ test_intel() {
 test_oclgrind() {
   only_runtime oclgrind "$(dpkg -L oclgrind | grep rt-icd)"
   export OCLGRIND_DATA_RACES=1 OCLGRIND_UNIFORM_WRITES=1
-  "$python" -m pytest --quiet tests/opencl/under_oclgrind.py
+  "$python" -m pytest --quiet tests/engine/opencl/under_oclgrind.py
 }
 
 [[ $# -gt 0 ]] || set -- intel oclgrind

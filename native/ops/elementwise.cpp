@@ -1,7 +1,7 @@
 // dst = activation(left `kind` right) over strided tensors of any type. It also copies and fills.
 //
 // piece  a run of the innermost loop
-#include "epilogue.h"
+#include "common/epilogue.h"
 #include "ops/loops.h"
 
 namespace convserve::CONVSERVE_ISA {

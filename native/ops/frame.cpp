@@ -3,7 +3,7 @@
 //
 // dst   float NCHW
 // task  a band of one image's output rows
-#include "kernel.h"
+#include "common/kernel.h"
 
 namespace convserve::CONVSERVE_ISA {
 namespace {

@@ -1,7 +1,7 @@
-// Nested loops over strided memory; engine/strided.py works them out.
+// Nested loops over strided memory; engine/backend/strided.py works them out.
 #pragma once
 
-#include "tensor.h"
+#include "common/tensor.h"
 
 namespace convserve::CONVSERVE_ISA {
 

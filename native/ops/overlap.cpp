@@ -2,7 +2,7 @@
 //
 // src    channels are [group][tap][channel in group]
 // slice  one group
-#include "epilogue.h"
+#include "common/epilogue.h"
 #include "ops/pixels.h"
 
 namespace convserve::CONVSERVE_ISA {

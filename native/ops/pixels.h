@@ -1,7 +1,7 @@
 // The tasks of ops on float NHWC tensors, which take vectors along the channels.
 #pragma once
 
-#include "kernel.h"
+#include "common/kernel.h"
 
 namespace convserve::CONVSERVE_ISA {
 

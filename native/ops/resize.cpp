@@ -1,4 +1,4 @@
-// Nearest and bilinear resizing, through the tables that engine/resampling.py makes.
+// Nearest and bilinear resizing, through the tables that ir/resampling.py makes.
 #include "ops/pixels.h"
 
 namespace convserve::CONVSERVE_ISA {

@@ -1,7 +1,7 @@
 // Softmax over the middle axis of [outer][length][inner].
 //
 // task  a run of lines; where inner > 1, a line is a vector of neighbouring ones
-#include "kernel.h"
+#include "common/kernel.h"
 
 namespace convserve::CONVSERVE_ISA {
 namespace {

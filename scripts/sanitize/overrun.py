@@ -20,4 +20,4 @@ steps = tuple(
     replace(step, launches=tuple(replace(it, scratch=min(it.scratch, 4)) for it in step.launches))
     for step in run.plan.steps
 )
-CpuDevice(threads=1).open_lane().bind(replace(run.plan, steps=steps)).run([x], [y])
+CpuDevice(threads=1).open_context().bind(replace(run.plan, steps=steps)).run([x], [y])

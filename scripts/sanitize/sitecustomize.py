@@ -8,14 +8,14 @@ import ctypes
 from collections.abc import Sequence
 from dataclasses import replace
 
+from convserve.checks import Array
+from convserve.engine.backend.device import Timings
+from convserve.engine.backend.plan import ArenaRef, Plan, Ref, Step
+from convserve.engine.backend.resource import Unlimited
 from convserve.engine.cpu.device import CpuDevice
-from convserve.engine.cpu.execution import CpuExecution, CpuLane, allocate
-from convserve.engine.cpu.launch import CACHE_LINE
-from convserve.engine.device import Timings
-from convserve.engine.plan import ArenaRef, Plan, Ref, Step
-from convserve.engine.resource import Unlimited
-from convserve.engine.tensors import round_up
-from convserve.model.checks import Array
+from convserve.engine.cpu.runtime.execution import CpuContext, CpuExecution, allocate
+from convserve.engine.cpu.runtime.launch import CACHE_LINE
+from convserve.ir.tensors import round_up
 
 GAP = 4096
 
@@ -64,16 +64,16 @@ class SpacedArena:
 
 
 class GuardedExecution(CpuExecution):
-    def __init__(self, plan: Plan, lane: CpuLane) -> None:
+    def __init__(self, plan: Plan, worker: CpuContext) -> None:
         spaced = SpacedArena(plan)
-        own_lane = CpuLane(lane.isa, lane.pool, Unlimited())
-        address = own_lane.arena(spaced.nbytes).ctypes.data
-        own_lane.poison()
+        own_worker = CpuContext(worker.isa, worker.pool, Unlimited())
+        address = own_worker.arena(spaced.nbytes).ctypes.data
+        own_worker.poison()
         _mark("__asan_poison_memory_region", address, spaced.nbytes)
         for buffer in spaced.usable:
             _mark("__asan_unpoison_memory_region", address + buffer.offset, buffer.nbytes)
-        super().__init__(plan, lane)
-        self._spaced = CpuExecution(spaced.plan, own_lane)
+        super().__init__(plan, worker)
+        self._spaced = CpuExecution(spaced.plan, own_worker)
         self._copies: tuple[list[Array], list[Array]] = [], []
 
     def run(
@@ -93,10 +93,10 @@ def _mark(function: str, address: int, nbytes: int) -> None:
     ctypes.CDLL(None)[function](ctypes.c_void_p(address), ctypes.c_size_t(nbytes))
 
 
-def _bind(lane: CpuLane, plan: Plan) -> GuardedExecution:
-    lane.arena(plan.arena_bytes)  # charges the budget, as the real one does
-    return GuardedExecution(plan, lane)
+def _bind(worker: CpuContext, plan: Plan) -> GuardedExecution:
+    worker.arena(plan.arena_bytes)  # charges the budget, as the real one does
+    return GuardedExecution(plan, worker)
 
 
-CpuLane.bind = _bind
+CpuContext.bind = _bind
 CpuDevice.upload = lambda _, array: exact_copy(array)

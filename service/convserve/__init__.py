@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from convserve import ops
     from convserve.client import AsyncClient, Client
-    from convserve.engine.prepared import algorithms, prepare
+    from convserve.engine.run.prepared import algorithms, prepare
     from convserve.errors import Error
-    from convserve.model.conv import Conv2d
     from convserve.model.onnx import from_onnx
+    from convserve.model.ops.conv import Conv2d
     from convserve.model.pipeline import Input, Node, Pipeline
 
 __all__ = [
@@ -30,14 +30,14 @@ __all__ = [
 _HOMES = {
     "AsyncClient": "client",
     "Client": "client",
-    "Conv2d": "model.conv",
+    "Conv2d": "model.ops.conv",
     "Error": "errors",
     "Input": "model.pipeline",
     "Node": "model.pipeline",
     "Pipeline": "model.pipeline",
-    "algorithms": "engine.prepared",
+    "algorithms": "engine.run.prepared",
     "from_onnx": "model.onnx",
-    "prepare": "engine.prepared",
+    "prepare": "engine.run.prepared",
 }
 
 

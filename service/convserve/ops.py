@@ -1,11 +1,11 @@
 """What a pipeline's nodes can compute."""
 
-from convserve.model.conv import Conv2d, ConvTranspose2d
-from convserve.model.elementwise import Activation, Binary, Constant, Softmax
-from convserve.model.image import Image
-from convserve.model.rearrange import Concat, Flatten, Pad, Reshape, Slice, Split, Transpose
+from convserve.model.ops.conv import Conv2d, ConvTranspose2d
+from convserve.model.ops.elementwise import Activation, Binary, Constant, Softmax
+from convserve.model.ops.image import Image
+from convserve.model.ops.rearrange import Concat, Flatten, Pad, Reshape, Slice, Split, Transpose
+from convserve.model.ops.spatial import GlobalPool, Pool, Resize
 from convserve.model.sizes import Arithmetic, Extent
-from convserve.model.spatial import GlobalPool, Pool, Resize
 
 __all__ = [
     "Activation",

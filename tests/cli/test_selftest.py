@@ -4,7 +4,7 @@ import pytest
 from typer.testing import CliRunner
 
 from convserve.cli import app
-from convserve.engine import selftest
+from convserve.engine.check import selftest
 from convserve.engine.opencl.edge.direct import Pointwise
 from convserve.errors import DeviceFault, InvalidArgument
 

@@ -11,11 +11,12 @@ from itertools import product
 import numpy as np
 import pytest
 
-from convserve.engine import samples
-from convserve.engine.problems import Convolve
-from convserve.engine.resource import Constants
-from convserve.engine.tensors import WIRE_DTYPES
-from convserve.engine.trial import Trial, candidates, refinements
+from convserve.engine.backend.candidates import candidates, refinements
+from convserve.engine.check.bench import CandidateBench
+from convserve.ir import samples
+from convserve.ir.constants import Constants
+from convserve.ir.problems import Convolve
+from convserve.ir.tensors import WIRE_DTYPES
 from convserve.model.precision import TOLERANCES
 from tests.support.cases import (
     ACTIVATIONS,
@@ -49,22 +50,22 @@ def usable_forms(device, algorithm, problem, dtypes=("float32",)):
     return [it for it in formed if algorithm.usable(it, device)]
 
 
-def assert_right(trial, wanted, bound=None):
+def assert_right(bench, wanted, bound=None):
     for candidate in wanted:
-        error, tolerance = trial.check(candidate)
-        assert error <= (bound or tolerance), f"{candidate} on {trial.problem}"
+        error, tolerance = bench.check(candidate)
+        assert error <= (bound or tolerance), f"{candidate} on {bench.problem}"
 
 
 def assert_meets_contract(device, problem, select=list, pick=None):
     """Runs what `select` keeps of each algorithm's variants, in its first forms or random ones."""
-    trials = {}
+    benches = {}
     for algorithm in convolutions(device):
         if forms := usable_forms(device, algorithm, problem):
             formed = pick.choice(forms) if pick else forms[0]
-            trial = trials[formed] = trials.get(formed) or Trial(device, formed)
+            bench = benches[formed] = benches.get(formed) or CandidateBench(device, formed)
             wanted = select(candidates(device, formed, algorithm.name))
-            assert_right(trial, wanted, TOLERANCES[problem.precision].standard)
-    assert trials or CHOSEN
+            assert_right(bench, wanted, TOLERANCES[problem.precision].standard)
+    assert benches or CHOSEN
 
 
 def first(variants):
@@ -121,7 +122,7 @@ def test_every_algorithm_is_reached_with_every_variant(device):
     for algorithm in convolutions(device):
         problem = example_for(device, algorithm)
         assert problem, f"no test problem is usable by {algorithm.name}"
-        assert_right(Trial(device, problem), candidates(device, problem, algorithm.name))
+        assert_right(CandidateBench(device, problem), candidates(device, problem, algorithm.name))
 
 
 def test_refinements(device):
@@ -131,7 +132,7 @@ def test_refinements(device):
         wanted = refinements(device, problem, parent)
         if builds_programs(device) and not device.info.is_gpu:
             wanted = wanted[-1:]
-        assert_right(Trial(device, problem), wanted)
+        assert_right(CandidateBench(device, problem), wanted)
 
 
 def test_layouts_and_wire_types(device):
@@ -142,7 +143,7 @@ def test_layouts_and_wire_types(device):
             forms = pick.sample(forms, min(len(forms), 6 if device.info.is_gpu or SMALL else 1))
         for formed in forms:
             variants = candidates(device, formed, algorithm.name)
-            assert_right(Trial(device, formed), [pick.choice(variants)])
+            assert_right(CandidateBench(device, formed), [pick.choice(variants)])
 
 
 def test_epilogues(device):
@@ -150,12 +151,16 @@ def test_epilogues(device):
         for position, activation in enumerate(ACTIVATIONS):
             fused = replace(problem, activation=activation, residual=position % 2 == 1)
             if position in (0, 5) or not builds_programs(device) or device.info.is_gpu:
-                assert_right(Trial(device, fused), first(candidates(device, fused, algorithm.name)))
+                assert_right(
+                    CandidateBench(device, fused), first(candidates(device, fused, algorithm.name))
+                )
 
 
 def test_weights_sent_with_the_call(device):
     for algorithm, problem in examples(device, call_weights=True, separable=False):
-        assert_right(Trial(device, problem), first(candidates(device, problem, algorithm.name)))
+        assert_right(
+            CandidateBench(device, problem), first(candidates(device, problem, algorithm.name))
+        )
 
 
 def test_a_nan_stays_in_its_own_image_and_survives_the_activation(device):
@@ -164,10 +169,10 @@ def test_a_nan_stays_in_its_own_image_and_survives_the_activation(device):
         problem = replace(single, output_shape=(3, *single.output_shape[1:]), **batch)
         reads = samples.reads(problem)
         reads[0][1] = np.nan
-        trial = Trial(device, problem, reads=reads)
+        bench = CandidateBench(device, problem, reads=reads)
         for candidate in candidates(device, problem, algorithm.name):
-            trial.run(candidate)
-            y = problem.dst.restore(trial.output, problem.output_shape)
+            bench.run(candidate)
+            y = problem.dst.restore(bench.output, problem.output_shape)
             assert np.isfinite(y[[0, 2]]).all(), candidate
             assert np.isnan(y[1]).any(axis=(1, 2)).all(), candidate
 
@@ -180,9 +185,9 @@ def test_strict_keeps_a_nan_in_its_windows_and_small_integers_exact(device):
         weight = numbers.choice([-3, -2, -1, 1, 2, 3], problem.weight_shape).astype(np.float32)
         arrays = [weight, np.arange(problem.out_channels, dtype=np.float32)]
         constants = Constants(object(), weight.nbytes, arrays.copy)
-        trial = Trial(device, replace(problem, separable=False), constants, [x])
-        for candidate in candidates(device, trial.problem, algorithm.name):
-            assert trial.check(candidate).error == 0, candidate
+        bench = CandidateBench(device, replace(problem, separable=False), constants, [x])
+        for candidate in candidates(device, bench.problem, algorithm.name):
+            assert bench.check(candidate).error == 0, candidate
 
 
 @pytest.mark.parametrize("precision", TOLERANCES)
@@ -198,4 +203,4 @@ def test_equal_terms_stay_within_the_share_of_scale(device, precision, channels,
         for formed in first(usable_forms(device, algorithm, problem)):
             wanted = first(candidates(device, formed, algorithm.name))
             bound = 15000 * TOLERANCES[precision].share_of_scale
-            assert_right(Trial(device, formed, constants, [x]), wanted, bound)
+            assert_right(CandidateBench(device, formed, constants, [x]), wanted, bound)

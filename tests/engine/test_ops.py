@@ -9,11 +9,12 @@ import pytest
 
 import convserve as cs
 from convserve import ops
-from convserve.engine import problems, samples
-from convserve.engine.call import Signature
-from convserve.engine.lowering import lower
-from convserve.engine.tensors import PLAIN, WIRE_DTYPES, Form
-from convserve.engine.trial import Trial, candidates
+from convserve.engine.backend.candidates import candidates
+from convserve.engine.check.bench import CandidateBench
+from convserve.engine.lower.lowering import lower
+from convserve.engine.lower.signature import Signature
+from convserve.ir import problems, samples
+from convserve.ir.tensors import PLAIN, WIRE_DTYPES, Form
 from tests.support.cases import ACTIVATIONS, form_pairs
 
 IMAGE = (2, 37, 9, 11)
@@ -146,9 +147,9 @@ def test_op_matches_the_reference(device, kind):
         forms = in_every_form(device, problem)
         assert forms, problem
         for formed in forms:
-            trial = Trial(device, formed)
+            bench = CandidateBench(device, formed)
             for candidate in candidates(device, formed):
-                assert trial.check(candidate).passed, formed
+                assert bench.check(candidate).passed, formed
 
 
 @pytest.mark.parametrize("kind", ["activate", "binary", "pool"])
@@ -157,15 +158,15 @@ def test_a_nan_is_passed_on_and_goes_no_further(device, kind):
         formed = next(it for it in in_every_form(device, problem) if it.src.dtype[0] == "f")
         reads = samples.reads(formed)
         reads[0].reshape(-1)[::29] = np.nan
-        assert Trial(device, formed, reads=reads).check(candidates(device, formed)[0]).passed, (
-            formed
-        )
+        assert (
+            CandidateBench(device, formed, reads=reads).check(candidates(device, formed)[0]).passed
+        ), formed
 
 
 @pytest.mark.parametrize(("dtype", "most"), [("uint8", 255), ("uint16", 65535)])
 def test_integer_outputs_round_to_even_and_saturate(device, dtype, most):
     values = np.array([-3, 0.5, 1.5, 2.5, 2.51, 254.5, 1e9, math.inf, -math.inf, math.nan], "f")
     problem = replace(convert(values.shape), dst=Form(dtype=dtype))
-    trial = Trial(device, problem, reads=[values])
-    trial.run(candidates(device, problem)[0])
-    assert trial.output.tolist() == [0, 0, 2, 2, 3, 254, most, most, 0, 0]
+    bench = CandidateBench(device, problem, reads=[values])
+    bench.run(candidates(device, problem)[0])
+    assert bench.output.tolist() == [0, 0, 2, 2, 3, 254, most, most, 0, 0]

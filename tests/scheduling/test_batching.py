@@ -7,7 +7,7 @@ import pytest
 
 import convserve as cs
 from convserve import ops
-from convserve.engine.device import Timings
+from convserve.engine.backend.device import Timings
 from convserve.scheduling.batching import Batcher
 from convserve.scheduling.job import Placement
 from convserve.scheduling.stacking import stacked_pipeline

@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 
 import convserve as cs
-from convserve.engine.call import Signature
-from convserve.engine.lowering import lower
-from convserve.engine.problems import IDENTITY, Activation
-from convserve.engine.tensors import PLAIN, Form
+from convserve.engine.lower.lowering import lower
+from convserve.engine.lower.signature import Signature
+from convserve.ir.problems import IDENTITY, Activation
+from convserve.ir.tensors import PLAIN, Form
 from convserve.model.pipeline import as_pipeline
 
 # For emulators and sanitisers: the same geometry on less data.

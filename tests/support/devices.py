@@ -7,9 +7,9 @@ import os
 from functools import cache
 
 from convserve.engine.devices import default_cache_dir, open_device
-from convserve.engine.planner import Planner
-from convserve.engine.prepared import Prepared
-from convserve.engine.tuning_cache import TuningCache
+from convserve.engine.planning.planner import Planner
+from convserve.engine.run.prepared import Prepared
+from convserve.engine.tune.cache import TuningCache
 from convserve.errors import FailedPrecondition
 from convserve.model.pipeline import as_pipeline
 from tests.support.tools import missing

@@ -7,9 +7,9 @@ import onnx
 import onnxruntime
 from onnx import numpy_helper
 
-from convserve.engine import reference
-from convserve.engine.call import make_call
-from convserve.engine.lowering import lower
+from convserve.engine.lower.lowering import lower
+from convserve.engine.run.call import make_call
+from convserve.ir import reference
 
 FIXTURES = Path(__file__).parents[1] / "onnx" / "fixtures"
 

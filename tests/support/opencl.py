@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
+from convserve.engine.backend.candidates import candidates, refinements
 from convserve.engine.opencl.discovery import discover
-from convserve.engine.problems import Activation
-from convserve.engine.trial import candidates, refinements
+from convserve.ir.problems import Activation
 from tests.support.cases import conv_problem, form_pairs
 from tests.support.tools import missing
 

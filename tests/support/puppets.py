@@ -74,8 +74,8 @@ class Puppet(CpuDevice):
     def compile(self, launches):
         self.strings.on_compile()
 
-    def open_lane(self):
-        return _Lane(super().open_lane(), self.strings)
+    def open_context(self):
+        return _Context(super().open_context(), self.strings)
 
 
 class _Proxy:
@@ -86,7 +86,7 @@ class _Proxy:
         return getattr(self._real, name)
 
 
-class _Lane(_Proxy):
+class _Context(_Proxy):
     def bind(self, plan):
         self._strings.on_bind(plan)
         return _Execution(self._real.bind(plan), self._strings)

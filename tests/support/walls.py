@@ -5,7 +5,7 @@ import mmap
 
 import numpy as np
 
-from convserve.engine.tensors import round_up
+from convserve.ir.tensors import round_up
 
 
 def against_a_wall(array, side):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from convserve.engine.cpu.host import cgroup_folders, memory_bytes
+from convserve.engine.cpu.runtime.host import cgroup_folders, memory_bytes
 from convserve.errors import ResourceExhausted
 
 

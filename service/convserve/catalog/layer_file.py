@@ -10,8 +10,8 @@ from typing import Any, BinaryIO
 import safetensors
 import safetensors.numpy
 
+from convserve.checks import Array
 from convserve.errors import DataLoss, InvalidArgument, shown
-from convserve.model.checks import Array
 from convserve.model.description import content_hash, describe, rebuild
 from convserve.model.options import LayerOptions
 from convserve.model.pipeline import Pipeline

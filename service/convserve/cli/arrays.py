@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import safetensors
 
+from convserve.checks import Array
 from convserve.errors import Error, InvalidArgument, invalid, shown
-from convserve.model.checks import Array
 
 SUFFIXES = (".npy", ".npz", ".safetensors")
 

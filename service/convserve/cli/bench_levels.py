@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from convserve import checks
+from convserve.checks import Array
 from convserve.cli.load import Load, drive
 from convserve.client import Client
 from convserve.client.records import LayerDetails, Phases
 from convserve.errors import InvalidArgument
-from convserve.model import checks
-from convserve.model.checks import Array
 from convserve.wire.tensors import checked_dtype, sendable
 
 _WARM_UP_SHARE = 0.2

@@ -10,8 +10,8 @@ from convserve.cli.options import Layout, call_shape, one_or_more, option
 from convserve.errors import InvalidArgument, invalid, shown
 
 if TYPE_CHECKING:
-    from convserve.model.conv import Conv2d
-    from convserve.model.image import Image
+    from convserve.model.ops.conv import Conv2d
+    from convserve.model.ops.image import Image
     from convserve.model.options import LayerOptions
     from convserve.model.pipeline import Pipeline
 
@@ -60,7 +60,7 @@ class LayerFlags:
 
     def build(self, file: Path) -> "Conv2d":
         from convserve.cli.weights import read_layer
-        from convserve.model.conv import Conv2d
+        from convserve.model.ops.conv import Conv2d
 
         settings = {k: v for k, v in _given(self).items() if k not in ("tensor", "bias")}
         for name in settings.keys() & {"stride", "dilation", "padding", "weight_scale"}:
@@ -88,7 +88,7 @@ class ImageFlags:
     fill: Annotated[int | None, option("N", "A letterbox's pixel value.  [default: 114]")] = None
 
     def build(self, model: "Pipeline") -> "Image | None":
-        from convserve.model.image import Image
+        from convserve.model.ops.image import Image
 
         settings = _given(self)
         if not settings:

@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image, ImageDraw, ImageFont
 
-from convserve.model.checks import Array
-from convserve.model.conv import Conv2d
+from convserve.checks import Array
+from convserve.model.ops.conv import Conv2d
 from convserve.model.pipeline import Node, Pipeline
 
 

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
+from convserve.checks import Array
 from convserve.cli.arrays import handling
 from convserve.errors import invalid
-from convserve.model.checks import Array
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _GAP = 8

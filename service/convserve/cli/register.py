@@ -71,7 +71,7 @@ def pack(
 ) -> None:
     """Write a layer's store file, to copy into servers' folders."""
     from convserve.catalog.store import Store
-    from convserve.engine.call import Signature
+    from convserve.engine.lower.signature import Signature
 
     store = Store(data_dir)
     if store.path(name).resolve() == file.resolve():

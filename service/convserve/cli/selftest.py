@@ -12,8 +12,8 @@ from convserve.cli.terminal import print_json, print_line, print_table, timing_c
 from convserve.errors import invalid
 
 if TYPE_CHECKING:
-    from convserve.engine.device import Device
-    from convserve.engine.selftest import Result
+    from convserve.engine.backend.device import Device
+    from convserve.engine.check.selftest import Result
 
 
 def selftest(
@@ -72,7 +72,7 @@ def _run(device: "Device", algorithm: str | None, full: bool, results: list["Res
     from rich.console import Console
     from rich.text import Text
 
-    from convserve.engine import selftest
+    from convserve.engine.check import selftest
 
     with Console(stderr=True).status(device.info.name) as status:
         for result in selftest.selftest(device, algorithm, full):

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
+from convserve.checks import Array
 from convserve.cli.arrays import SUFFIXES, read_array, read_arrays
 from convserve.errors import InvalidArgument, invalid, shown
-from convserve.model.checks import Array
 
 _PARTS = ("weight", "bias", "weight_scale", "weight_zero_point")
 

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from convserve.checks import Array
 from convserve.client import records
 from convserve.client.exchange import Crop, Exchange, Inputs, Options, Out, Width, output_view
 from convserve.client.records import Reply
 from convserve.client.regions import Regions
 from convserve.client.session import Deadline, Rpc, Session, Steps, ask, retrying
 from convserve.errors import FailedPrecondition, InvalidArgument, Unavailable
-from convserve.model.checks import Array
 from convserve.v1 import service_pb2 as pb
 from convserve.wire import payloads, tensors
 from convserve.wire.calls import RESPONSE_PLACES

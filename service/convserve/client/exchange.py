@@ -6,11 +6,11 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from convserve import checks
+from convserve.checks import Array
 from convserve.client.regions import Region, Regions
 from convserve.client.session import text
 from convserve.errors import InvalidArgument, invalid, shown
-from convserve.model import checks
-from convserve.model.checks import Array
 from convserve.model.options import checked_layer_name
 from convserve.v1 import service_pb2 as pb
 from convserve.v1.tensor_pb2 import Frame, Span, Tensor

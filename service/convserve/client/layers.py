@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Sequence
 
+from convserve import checks
 from convserve.client import records
 from convserve.client.records import Devices, LayerDetails, LayerInfo, PlanInfo, TuneProgress
 from convserve.client.session import Rpc, Session, Steps, ask, retrying, text
-from convserve.model import checks
-from convserve.model.conv import Conv2d
+from convserve.model.ops.conv import Conv2d
 from convserve.model.options import (
     MAX_TUNE_SHAPES,
     CallShape,

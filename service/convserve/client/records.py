@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 
 from google.protobuf.message import Message
 
-from convserve.model.checks import Array, Shape
-from convserve.model.image import Box, FrameMapping
+from convserve.checks import Array, Shape
+from convserve.model.ops.image import Box, FrameMapping
 from convserve.model.options import CallShape
 from convserve.model.pipeline import Input
 from convserve.v1 import service_pb2 as pb

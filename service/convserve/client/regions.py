@@ -14,9 +14,9 @@ from typing import Self
 import numpy as np
 from numpy.typing import DTypeLike
 
+from convserve import checks
+from convserve.checks import Array
 from convserve.errors import FailedPrecondition, ResourceExhausted, Unavailable, shown
-from convserve.model import checks
-from convserve.model.checks import Array
 from convserve.v1.tensor_pb2 import Attachment
 from convserve.wire import tensors
 from convserve.wire.calls import Span

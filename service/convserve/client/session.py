@@ -14,6 +14,8 @@ import grpc
 from google.protobuf.message import Message
 from numpy.typing import DTypeLike
 
+from convserve import checks
+from convserve.checks import Array
 from convserve.client.endpoint import FilePath, endpoint_of, tls_credentials, token_metadata
 from convserve.client.regions import Regions
 from convserve.errors import (
@@ -23,8 +25,6 @@ from convserve.errors import (
     Unavailable,
     invalid,
 )
-from convserve.model import checks
-from convserve.model.checks import Array
 from convserve.v1 import service_pb2 as pb
 from convserve.wire.failures import error_of
 from convserve.wire.heap import keep_freed_memory

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from convserve import checks
 from convserve.client import records
 from convserve.client.calls import reachable_regions
 from convserve.client.exchange import Crop, Exchange, Inputs, Options, Out
@@ -15,7 +16,6 @@ from convserve.client.records import Reply
 from convserve.client.regions import Regions
 from convserve.client.session import Deadline, Session, Steps
 from convserve.errors import Error, InvalidArgument
-from convserve.model import checks
 from convserve.model.options import checked_layer_name
 from convserve.v1 import service_pb2 as pb
 from convserve.wire import payloads

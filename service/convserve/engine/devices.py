@@ -5,8 +5,8 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
-from convserve.engine.device import Device
-from convserve.engine.resource import Budget
+from convserve.engine.backend.device import Device
+from convserve.engine.backend.resource import Budget
 from convserve.errors import FailedPrecondition, invalid
 
 _NAME = re.compile(r"auto|cpu|opencl(:(0|[1-9][0-9]{0,3}))?")

@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from convserve import checks
+from convserve.checks import Array
 from convserve.errors import InvalidArgument
-from convserve.model import checks, conv, elementwise, image, rearrange, spatial
-from convserve.model.checks import Array
-from convserve.model.op import Op
+from convserve.model.ops import conv, elementwise, image, rearrange, spatial
+from convserve.model.ops.base import Op
 from convserve.model.pipeline import Input, Node, Pipeline
 from convserve.model.sizes import Arithmetic, Extent
 

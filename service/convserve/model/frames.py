@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from convserve.checks import Array, Shape
 from convserve.errors import InvalidArgument, invalid
-from convserve.model.checks import Array, Shape
-from convserve.model.image import PIXEL_BYTES
+from convserve.model.ops.image import PIXEL_BYTES
 
 _MOST_CHANNELS = 4
 

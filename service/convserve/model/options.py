@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from convserve import checks
+from convserve.checks import Shape
 from convserve.errors import invalid, shown
-from convserve.model import checks
-from convserve.model.checks import Shape
 from convserve.model.pipeline import Pipeline
 from convserve.model.precision import TOLERANCES
 

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any
 
+from convserve import checks
+from convserve.checks import Shape
 from convserve.errors import InvalidArgument, invalid, shown
-from convserve.model import checks, sizes
-from convserve.model.checks import Shape
-from convserve.model.conv import Conv2d
-from convserve.model.image import Image
-from convserve.model.op import Op
+from convserve.model import sizes
+from convserve.model.ops.base import Op
+from convserve.model.ops.conv import Conv2d
+from convserve.model.ops.image import Image
 
 MAX_NAME = 256
 MAX_NODE_INPUTS = 256

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
+from convserve import checks
+from convserve.checks import Shape
 from convserve.errors import InvalidArgument, invalid
-from convserve.model import checks
-from convserve.model.checks import Shape
-from convserve.model.op import Op
+from convserve.model.ops.base import Op
 
 MAX_TERMS = 64
 

@@ -1,7 +1,7 @@
 """The order of a convolution's weight axes, on which frameworks differ."""
 
+from convserve.checks import Array, Shape
 from convserve.errors import InvalidArgument, invalid
-from convserve.model.checks import Array, Shape
 
 _WIDEST_USUAL_KERNEL = 11
 

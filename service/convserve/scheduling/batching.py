@@ -4,9 +4,9 @@ import asyncio
 import math
 from time import monotonic
 
-from convserve.engine.graph import Graph
-from convserve.engine.lowering import lower
+from convserve.engine.lower.lowering import lower
 from convserve.errors import Error
+from convserve.ir.graph import Graph
 from convserve.scheduling.job import Placement
 from convserve.scheduling.route import Route
 from convserve.scheduling.stacking import stacked, stacked_pipeline

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from time import monotonic
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from convserve.engine.device import Execution, Lane, Timings
-from convserve.engine.plan import Plan
-from convserve.model.checks import Array
+from convserve.checks import Array
+from convserve.engine.backend.device import Execution, Timings, WorkerContext
+from convserve.engine.backend.plan import Plan
 
 if TYPE_CHECKING:
     from convserve.scheduling.pool import Pool
@@ -24,7 +24,7 @@ class Placement:
     plan: Plan
     calls: int = 1  # how many calls one run serves
     tuned: bool = False
-    executions: dict[Lane, Execution] = field(default_factory=dict)
+    executions: dict[WorkerContext, Execution] = field(default_factory=dict)
     batches: tuple["Placement", ...] = ()  # of this one, largest first
     batches_paused_until: dict[int, float] = field(default_factory=dict)  # by size
     losing_streak: int = 0  # a batch's runs in a row after which it seemed not to pay

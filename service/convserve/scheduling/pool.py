@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic
 
-from convserve.engine.device import Device, Timings
+from convserve.engine.backend.device import Device, Timings
 from convserve.errors import DeadlineExceeded, DeviceFault, Error, ResourceExhausted
 from convserve.scheduling.fair_queue import FairQueue
 from convserve.scheduling.job import Job, Outcome, Placement

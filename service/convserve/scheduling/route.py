@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
-from convserve.engine.call import Signature
-from convserve.engine.graph import Graph
-from convserve.engine.tensors import Tensor
+from convserve.engine.lower.signature import Signature
+from convserve.ir.graph import Graph
+from convserve.ir.tensors import Tensor
 from convserve.model.options import LayerOptions
 from convserve.model.pipeline import Pipeline
 from convserve.scheduling.job import Placement

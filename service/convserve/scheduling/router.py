@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Sequence
 from time import monotonic
 
-from convserve.engine.call import Call
+from convserve.checks import Array
 from convserve.engine.devices import checked_device_name
+from convserve.engine.run.call import Call
 from convserve.errors import DeviceFault, Error, FailedPrecondition, ResourceExhausted
-from convserve.model.checks import Array
 from convserve.scheduling.batching import Batcher
 from convserve.scheduling.job import Job, Outcome, Placement, Terms
 from convserve.scheduling.route import Route

@@ -2,16 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 
+from convserve import checks
+from convserve.checks import Shape
 from convserve.errors import Error
-from convserve.model import checks, sizes
-from convserve.model.checks import Shape
-from convserve.model.conv import Conv2d, ConvTranspose2d
-from convserve.model.elementwise import Activation, Binary, Softmax
-from convserve.model.image import Image
-from convserve.model.op import Op
+from convserve.model import sizes
+from convserve.model.ops.base import Op
+from convserve.model.ops.conv import Conv2d, ConvTranspose2d
+from convserve.model.ops.elementwise import Activation, Binary, Softmax
+from convserve.model.ops.image import Image
+from convserve.model.ops.rearrange import Concat, Flatten, Pad, Reshape, Slice, Split, Transpose
+from convserve.model.ops.spatial import GlobalPool, Pool, Resize
 from convserve.model.pipeline import Node, Pipeline
-from convserve.model.rearrange import Concat, Flatten, Pad, Reshape, Slice, Split, Transpose
-from convserve.model.spatial import GlobalPool, Pool, Resize
 
 _PER_IMAGE = (Activation, Conv2d, ConvTranspose2d, GlobalPool, Image, Pool, Resize)
 

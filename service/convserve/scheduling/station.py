@@ -10,14 +10,14 @@ from typing import TypeVar
 
 import numpy as np
 
-from convserve.engine.call import Signature
-from convserve.engine.device import Device, DeviceInfo
-from convserve.engine.graph import Graph
-from convserve.engine.lowering import lower
-from convserve.engine.planner import Planner, Progress
-from convserve.engine.tuning_cache import TuningCache
+from convserve.engine.backend.device import Device, DeviceInfo
+from convserve.engine.lower.lowering import lower
+from convserve.engine.lower.signature import Signature
+from convserve.engine.planning.planner import Planner, Progress
+from convserve.engine.tune.cache import TuningCache
 from convserve.errors import DeviceFault, Error, ResourceExhausted
-from convserve.model.conv import Conv2d
+from convserve.ir.graph import Graph
+from convserve.model.ops.conv import Conv2d
 from convserve.model.pipeline import as_pipeline
 from convserve.scheduling.job import Placement
 from convserve.scheduling.pool import Pool
@@ -203,6 +203,6 @@ def _probe(planner: Planner) -> None:
     )
     result = np.zeros((1, 1, 6, 6), np.float32)
     expected = 9 * image[:, :, 1:-1, 1:-1]  # on a ramp, a window's mean is its centre
-    planner.device.open_lane().bind(plan).run([image], [result])
+    planner.device.open_context().bind(plan).run([image], [result])
     if not np.array_equal(result, expected):
         raise DeviceFault("the probe's convolution came out wrong.")

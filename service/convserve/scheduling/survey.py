@@ -13,8 +13,8 @@ from pathlib import Path
 from subprocess import PIPE, Popen, TimeoutExpired
 from typing import NamedTuple
 
-from convserve.engine.device import Device, DeviceInfo
-from convserve.engine.resource import Budget
+from convserve.engine.backend.device import Device, DeviceInfo
+from convserve.engine.backend.resource import Budget
 from convserve.errors import DeviceFault, shown
 
 

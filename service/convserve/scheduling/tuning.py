@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from time import monotonic
 
-from convserve.engine.resource import Budget
+from convserve.engine.backend.resource import Budget
 from convserve.errors import Cancelled, Error
 from convserve.scheduling.job import Placement
 from convserve.scheduling.route import Route

@@ -1,4 +1,4 @@
-"""Running one Plan on one Lane."""
+"""Running one Plan on one WorkerContext."""
 
 import threading
 from collections.abc import Sequence
@@ -7,23 +7,23 @@ from weakref import WeakSet
 
 import numpy as np
 
-from convserve.engine.device import Device, Execution, Timings
+from convserve.engine.backend.device import Device, Execution, Timings
 from convserve.scheduling.job import Job, Placement
 
 
 class Worker:
-    """A Lane, and the Executions bound to it. One thread at a time runs it."""
+    """A WorkerContext, and the Executions bound to it. One thread at a time runs it."""
 
     def __init__(self, device: Device) -> None:
         self.executions: WeakSet[Execution] = WeakSet()  # their Placements own them
         self._budget = device.budget
-        self._lane = device.open_lane()
+        self._context = device.open_context()
         self._busy = threading.Lock()
 
     def run(self, placement: Placement, jobs: Sequence[Job]) -> tuple[Timings, float]:
         """Also gives its seconds, without the binding, which says nothing of the next run."""
         with self._busy:
-            execution = placement.executions.get(self._lane) or self._bind(placement)
+            execution = placement.executions.get(self._context) or self._bind(placement)
             began = monotonic()
             if placement.calls > 1:
                 timings = self._run_batch(execution, jobs)
@@ -33,20 +33,20 @@ class Worker:
             return timings, monotonic() - began
 
     def trim(self) -> bool:
-        """Gives back the Lane's memory unless it is in use. Whether that freed any."""
+        """Gives back the WorkerContext's memory unless it is in use. Whether that freed any."""
         if not self._busy.acquire(blocking=False):
             return False
         try:
-            before = self._lane.nbytes
-            self._lane.trim()
-            return self._lane.nbytes < before
+            before = self._context.nbytes
+            self._context.trim()
+            return self._context.nbytes < before
         finally:
             self._busy.release()
 
     def _bind(self, placement: Placement) -> Execution:
         sibling = next(iter(placement.executions.copy().values()), None)
-        execution = sibling.clone(self._lane) if sibling else self._lane.bind(placement.plan)
-        placement.executions[self._lane] = execution
+        execution = sibling.clone(self._context) if sibling else self._context.bind(placement.plan)
+        placement.executions[self._context] = execution
         self.executions.add(execution)
         return execution
 

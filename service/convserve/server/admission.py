@@ -1,6 +1,6 @@
 """The bounds on calls that have been accepted and have not ended."""
 
-from convserve.engine.resource import Budget
+from convserve.engine.backend.resource import Budget
 from convserve.errors import ResourceExhausted, shown
 
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convserve.engine.tensors import Tensor
+from convserve.checks import Array
 from convserve.errors import FailedPrecondition, InvalidArgument, invalid, shown
-from convserve.model.checks import Array
+from convserve.ir.tensors import Tensor
 from convserve.server.shared_memory import SharedMemory
 from convserve.wire.calls import Span, packed_offsets
 from convserve.wire.failures import DestinationTooSmall

@@ -9,10 +9,10 @@ from convserve.catalog.budget import MemoryBudget, host_memory
 from convserve.catalog.catalog import Catalog, Rules, Version
 from convserve.catalog.plans import PlanCache
 from convserve.catalog.store import Store
-from convserve.engine.call import Signature
-from convserve.engine.device import Device, DeviceInfo
+from convserve.engine.backend.device import Device, DeviceInfo
 from convserve.engine.devices import default_cache_dir, open_cpu
-from convserve.engine.tuning_cache import TuningCache
+from convserve.engine.lower.signature import Signature
+from convserve.engine.tune.cache import TuningCache
 from convserve.errors import Error
 from convserve.model.options import CallShape
 from convserve.model.pipeline import Pipeline

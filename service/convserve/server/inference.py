@@ -6,8 +6,8 @@ from time import perf_counter
 from typing import Any
 
 from convserve.catalog.catalog import Version
+from convserve.checks import Shape
 from convserve.errors import DataLoss, FailedPrecondition, InvalidArgument, NotFound
-from convserve.model.checks import Shape
 from convserve.model.pipeline import Pipeline
 from convserve.server.calls import deadline_of, package_version
 from convserve.server.core import Core

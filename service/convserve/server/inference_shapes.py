@@ -1,9 +1,9 @@
 """A pipeline's input and output shapes for model metadata, with -1 for a length that varies."""
 
+from convserve.checks import Shape
 from convserve.errors import Error
-from convserve.model.checks import Shape
-from convserve.model.conv import Conv2d, ConvTranspose2d
-from convserve.model.image import PIXEL_BYTES
+from convserve.model.ops.conv import Conv2d, ConvTranspose2d
+from convserve.model.ops.image import PIXEL_BYTES
 from convserve.model.pipeline import Input, Pipeline
 
 ANY = -1

@@ -1,9 +1,9 @@
 """Refusals by arithmetic, before anything is allocated."""
 
-from convserve.engine.call import Signature
-from convserve.engine.graph import Graph
-from convserve.engine.lowering import lower
+from convserve.engine.lower.lowering import lower
+from convserve.engine.lower.signature import Signature
 from convserve.errors import ResourceExhausted
+from convserve.ir.graph import Graph
 from convserve.model.pipeline import Pipeline
 from convserve.server.settings import Settings
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
 from convserve.catalog.catalog import Version
-from convserve.engine.device import Timings
+from convserve.engine.backend.device import Timings
 from convserve.scheduling.batching import SIZES
 from convserve.scheduling.job import Outcome, Placement
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from functools import partial
 
-from convserve.engine.device import DeviceInfo
+from convserve.engine.backend.device import DeviceInfo
 from convserve.engine.devices import checked_device_name
 from convserve.errors import FailedPrecondition, invalid
 from convserve.scheduling.survey import Survey, open_surveyed, survey

@@ -2,8 +2,8 @@
 
 from itertools import islice
 
-from convserve.engine.plan import Step
-from convserve.engine.problems import Convert
+from convserve.engine.backend.plan import Step
+from convserve.ir.problems import Convert
 from convserve.model.options import CallShape
 from convserve.scheduling.job import Placement
 from convserve.scheduling.route import Route

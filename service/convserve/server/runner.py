@@ -11,13 +11,14 @@ from numpy.typing import ArrayLike
 
 from convserve.catalog.catalog import Catalog, Version
 from convserve.catalog.plans import PlanCache
-from convserve.engine.call import Call, Signature, make_call
-from convserve.engine.device import Timings
-from convserve.engine.plan import Kernel
-from convserve.engine.tensors import Tensor
+from convserve.checks import Array
+from convserve.engine.backend.device import Timings
+from convserve.engine.backend.plan import Kernel
+from convserve.engine.lower.signature import Signature
+from convserve.engine.run.call import Call, make_call
 from convserve.errors import DeadlineExceeded, Error, ResourceExhausted, invalid
-from convserve.model.checks import Array
-from convserve.model.image import FrameMapping
+from convserve.ir.tensors import Tensor
+from convserve.model.ops.image import FrameMapping
 from convserve.scheduling.job import Terms
 from convserve.scheduling.route import Route
 from convserve.scheduling.router import Router

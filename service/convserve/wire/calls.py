@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from convserve import checks
+from convserve.checks import Array, Shape
 from convserve.errors import InvalidArgument, invalid, shown
-from convserve.model import checks
-from convserve.model.checks import Array, Shape
-from convserve.model.image import FrameMapping
+from convserve.model.ops.image import FrameMapping
 from convserve.v1 import service_pb2 as pb
 from convserve.v1 import tensor_pb2
 from convserve.v1.tensor_pb2 import Box, Tensor

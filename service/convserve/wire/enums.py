@@ -5,8 +5,8 @@ from typing import Any
 
 from google.protobuf.descriptor import EnumDescriptor
 
+from convserve import checks
 from convserve.errors import invalid
-from convserve.model import checks
 from convserve.v1 import service_pb2, tensor_pb2
 
 

@@ -13,9 +13,9 @@ from google.protobuf.descriptor_pb2 import FileDescriptorSet
 from google.protobuf.descriptor_pool import DescriptorPool
 from google.protobuf.message_factory import GetMessages
 
+from convserve import checks
+from convserve.checks import Array
 from convserve.errors import InvalidArgument, Unimplemented, invalid, shown
-from convserve.model import checks
-from convserve.model.checks import Array
 from convserve.wire import payloads, tensors
 from convserve.wire.calls import MAX_TENSORS
 from convserve.wire.payloads import Payload, Places

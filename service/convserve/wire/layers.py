@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from convserve import checks
 from convserve.errors import InvalidArgument, invalid
-from convserve.model import checks
 from convserve.model.options import MAX_TUNE_SHAPES, CallShape, LayerOptions, checked_layer_name
 from convserve.model.pipeline import Pipeline
 from convserve.v1 import pipeline_pb2, tensor_pb2

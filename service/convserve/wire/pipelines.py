@@ -12,14 +12,14 @@ from typing import Any
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import Message
 
+from convserve import checks
+from convserve.checks import Array
 from convserve.errors import InvalidArgument, invalid, shown
-from convserve.model import checks
-from convserve.model.checks import Array
 from convserve.model.description import OPS
-from convserve.model.op import Op
+from convserve.model.ops.base import Op
+from convserve.model.ops.window import Padding
 from convserve.model.pipeline import MAX_NODE_INPUTS, Input, Node, Pipeline
 from convserve.model.sizes import Arithmetic, Extent, Size
-from convserve.model.window import Padding
 from convserve.v1 import pipeline_pb2 as pb
 from convserve.wire.enums import words_of
 

@@ -8,9 +8,9 @@ from typing import Any, TypeGuard
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from convserve import checks
+from convserve.checks import Array, Shape
 from convserve.errors import InvalidArgument, invalid
-from convserve.model import checks
-from convserve.model.checks import Array, Shape
 from convserve.v1.tensor_pb2 import Tensor
 from convserve.wire import payloads
 from convserve.wire.enums import DTYPES

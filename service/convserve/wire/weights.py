@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from convserve.checks import Array
 from convserve.errors import InvalidArgument, invalid
-from convserve.model.checks import Array
 from convserve.v1.pipeline_pb2 import Weights
 from convserve.wire import tensors
 from convserve.wire.enums import DTYPES

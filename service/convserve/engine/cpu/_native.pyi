@@ -3,7 +3,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from convserve.model.checks import Array
+from convserve.checks import Array
 
 def instruction_sets() -> dict[str, tuple[int, int]]:
     """The lanes and registers of each set that is built and that this processor runs."""

@@ -1,12 +1,12 @@
 """Every algorithm of the CPU back end."""
 
 from convserve.engine.cpu import ops
-from convserve.engine.cpu.depthwise import Depthwise, Separable
-from convserve.engine.cpu.direct import Direct, DirectWinograd, Grouped
-from convserve.engine.cpu.gemm import Gemm
-from convserve.engine.cpu.gemm_planar import PlanarGemm
-from convserve.engine.cpu.launch import AnyAlgorithm
-from convserve.engine.cpu.winograd import WINOGRAD
+from convserve.engine.cpu.direct.algorithms import Direct, DirectWinograd, Grouped
+from convserve.engine.cpu.gemm.implicit import Gemm
+from convserve.engine.cpu.gemm.planar import PlanarGemm
+from convserve.engine.cpu.runtime.launch import AnyAlgorithm
+from convserve.engine.cpu.stencil.algorithms import Depthwise, Separable
+from convserve.engine.cpu.winograd.algorithms import WINOGRAD
 
 ALGORITHMS: tuple[AnyAlgorithm, ...] = (
     Gemm(),

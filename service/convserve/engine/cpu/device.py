@@ -7,14 +7,17 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from convserve.engine.cpu import _native, host
-from convserve.engine.cpu.execution import CpuLane, allocate
-from convserve.engine.cpu.launch import CACHE_LINE
-from convserve.engine.device import Device, DeviceInfo
-from convserve.engine.resource import Budget, Unlimited
-from convserve.engine.tensors import Form
+from convserve.checks import Array, one_of, whole
+from convserve.engine.backend.device import Device, DeviceInfo
+from convserve.engine.backend.resource import Budget, Unlimited
+from convserve.engine.cpu import _native
+from convserve.engine.cpu.algorithms import ALGORITHMS
+from convserve.engine.cpu.gemm.fp16 import half_algorithms
+from convserve.engine.cpu.runtime import host
+from convserve.engine.cpu.runtime.execution import CpuContext, allocate
+from convserve.engine.cpu.runtime.launch import CACHE_LINE
 from convserve.errors import invalid, shown
-from convserve.model.checks import Array, one_of, whole
+from convserve.ir.tensors import Form
 
 _BEST_FIRST = ("avx512", "avx2", "neon", "portable", "portable16")
 _MOST_THREADS = 1024
@@ -26,7 +29,7 @@ def supported_isas() -> tuple[str, ...]:
 
 
 class CpuDevice(Device):
-    """All its Lanes share one pool of `threads`, held to `cores` if those are given."""
+    """All its workers share one pool of `threads`, held to `cores` if those are given."""
 
     alignment = CACHE_LINE
     cold_byte_seconds = 7e-11  # one read from memory; charging less buys no speed for the memory
@@ -38,10 +41,6 @@ class CpuDevice(Device):
         budget: Budget | None = None,
         isa: str | None = None,
     ) -> None:
-        # The algorithms' modules import this one.
-        from convserve.engine.cpu.algorithms import ALGORITHMS
-        from convserve.engine.cpu.half import half_algorithms
-
         super().__init__(budget or Unlimited())
         usable = _checked_cores(cores)
         self.isa = _checked_isa(isa)
@@ -80,8 +79,8 @@ class CpuDevice(Device):
     def compile(self, launches: Sequence[Any]) -> None:
         """The kernels were compiled with the package."""
 
-    def open_lane(self) -> CpuLane:
-        return CpuLane(self.isa, self._pool, self.budget)
+    def open_context(self) -> CpuContext:
+        return CpuContext(self.isa, self._pool, self.budget)
 
 
 def _checked_isa(isa: str | None) -> str:

@@ -1,6 +1,6 @@
 from collections.abc import Sequence
 
-from convserve.model.checks import Array
+from convserve.checks import Array
 
 class DriverError(Exception): ...
 

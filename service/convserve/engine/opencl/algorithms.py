@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from convserve.engine.algorithm import Algorithm
+from convserve.engine.backend.algorithm import Algorithm
 from convserve.engine.opencl import edge, large, ops
 from convserve.engine.opencl.traits import Traits
 

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import pyopencl as cl
 
-from convserve.engine.device import DeviceInfo
+from convserve.engine.backend.device import DeviceInfo
+from convserve.engine.backend.resource import Budget
 from convserve.engine.opencl.device import OpenClDevice
 from convserve.engine.opencl.diagnosis import explain_missing_gpu
 from convserve.engine.opencl.traits import Traits, read_traits
-from convserve.engine.resource import Budget
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from os import PathLike
 from typing import TYPE_CHECKING
 
 from convserve.errors import FailedPrecondition
-from convserve.model.image import Image
+from convserve.model.ops.image import Image
 from convserve.model.pipeline import Pipeline
 
 if TYPE_CHECKING:

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from convserve.checks import Array
 from convserve.errors import invalid
-from convserve.model.checks import Array
-from convserve.model.conv import Conv2d, ConvTranspose2d
-from convserve.model.elementwise import Activation, Binary, Constant, Softmax
 from convserve.model.onnx import symbols
 from convserve.model.onnx.graph import Graph, Tensor
 from convserve.model.onnx.operator import Operator, Rule, Value
 from convserve.model.onnx.refusals import Unsupported
+from convserve.model.ops.conv import Conv2d, ConvTranspose2d
+from convserve.model.ops.elementwise import Activation, Binary, Constant, Softmax
 
 Operand = Tensor | Array
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
+from convserve.checks import Array
 from convserve.errors import InvalidArgument, ResourceExhausted
-from convserve.model.checks import Array
 from convserve.model.onnx import geometry, symbols
 from convserve.model.onnx.operator import Operator, Quantised, Rule, Value
 from convserve.model.onnx.reading import computable

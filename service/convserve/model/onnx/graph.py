@@ -5,15 +5,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from convserve.checks import Array
 from convserve.errors import invalid
-from convserve.model.checks import Array
-from convserve.model.elementwise import Constant
 from convserve.model.onnx import shapes
 from convserve.model.onnx.refusals import Unsupported
 from convserve.model.onnx.shapes import Inferred, Lengths
-from convserve.model.op import Op
+from convserve.model.ops.base import Op
+from convserve.model.ops.elementwise import Constant
+from convserve.model.ops.rearrange import Reshape, Transpose
 from convserve.model.pipeline import MAX_NAME, Input, Node, Pipeline
-from convserve.model.rearrange import Reshape, Transpose
 from convserve.model.sizes import Extent, Size
 
 

@@ -11,14 +11,14 @@ import numpy as np
 import onnx
 
 from convserve.errors import Error, InvalidArgument, ResourceExhausted, Unimplemented, shown
-from convserve.model.image import Image
 from convserve.model.onnx import arithmetic, folding, inputs, layers, movement
 from convserve.model.onnx.graph import Graph, Tensor
 from convserve.model.onnx.operator import Operator, Pieces, Quantised, Rule, Value
 from convserve.model.onnx.reading import STANDARD_DOMAINS, ModelFile, label, revised_in
 from convserve.model.onnx.refusals import Refusals, Unsupported
+from convserve.model.ops.image import Image
+from convserve.model.ops.spatial import COORDINATES
 from convserve.model.pipeline import Pipeline
-from convserve.model.spatial import COORDINATES
 
 RULES: dict[str, Rule] = {**arithmetic.RULES, **layers.RULES, **movement.RULES}
 

@@ -6,9 +6,9 @@ from dataclasses import replace
 import onnx
 
 from convserve.errors import InvalidArgument, Unimplemented, invalid, shown
-from convserve.model.image import Image
 from convserve.model.onnx.graph import Graph, Tensor
 from convserve.model.onnx.shapes import described
+from convserve.model.ops.image import Image
 from convserve.model.pipeline import Input
 
 _TYPES = onnx.TensorProto

@@ -7,18 +7,19 @@ from typing import Any
 
 import numpy as np
 
+from convserve import checks
+from convserve.checks import Array
 from convserve.errors import InvalidArgument, invalid
-from convserve.model import checks, window
-from convserve.model.checks import Array
-from convserve.model.conv import Conv2d, ConvTranspose2d
-from convserve.model.elementwise import Activation
 from convserve.model.onnx import arithmetic, geometry, symbols
 from convserve.model.onnx.graph import Padded, Tensor
 from convserve.model.onnx.operator import Operator, Quantised, Rule, Value
 from convserve.model.onnx.refusals import Unsupported
 from convserve.model.onnx.shapes import described
-from convserve.model.op import Op
-from convserve.model.spatial import GlobalPool, Pool, Resize
+from convserve.model.ops import window
+from convserve.model.ops.base import Op
+from convserve.model.ops.conv import Conv2d, ConvTranspose2d
+from convserve.model.ops.elementwise import Activation
+from convserve.model.ops.spatial import GlobalPool, Pool, Resize
 
 _AUTO_PADS = {"NOTSET": None, "VALID": "valid", "SAME_UPPER": "same", "SAME_LOWER": "same_lower"}
 RESIZE_MODES = {"nearest": "nearest", "linear": "bilinear", "bilinear": "bilinear"}

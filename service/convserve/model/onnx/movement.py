@@ -6,15 +6,15 @@ from dataclasses import replace
 import numpy as np
 from onnx import helper
 
+from convserve.checks import MAX_INDEX
 from convserve.errors import invalid
-from convserve.model.checks import MAX_INDEX
 from convserve.model.onnx import arithmetic, folding, geometry, symbols
 from convserve.model.onnx.graph import Padded, Tensor
 from convserve.model.onnx.operator import Operator, Pieces, Rule, Value
 from convserve.model.onnx.refusals import Unsupported
 from convserve.model.onnx.shapes import described
+from convserve.model.ops.rearrange import Concat, Pad, Slice, Split
 from convserve.model.pipeline import MAX_NODE_INPUTS
-from convserve.model.rearrange import Concat, Pad, Slice, Split
 from convserve.model.sizes import Size
 
 MAX_RANGE = 16384  # a Range of a call's size is cut from a table this long

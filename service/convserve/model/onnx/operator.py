@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from convserve import checks
+from convserve.checks import Array
 from convserve.errors import InvalidArgument, invalid
-from convserve.model import checks
-from convserve.model.checks import Array
 from convserve.model.onnx.graph import Graph, Tensor
 from convserve.model.onnx.refusals import Unsupported
 from convserve.model.sizes import Size

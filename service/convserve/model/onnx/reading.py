@@ -11,8 +11,8 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import inliner, numpy_helper
 
+from convserve.checks import Array
 from convserve.errors import InvalidArgument, Unimplemented, invalid, shown
-from convserve.model.checks import Array
 
 STANDARD_DOMAINS = ("", "ai.onnx")
 OLDEST_OPSET = 7  # before it, operators broadcast in another way

@@ -4,16 +4,16 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import cast
 
+from convserve.checks import Shape
 from convserve.errors import InvalidArgument
 from convserve.model import sizes
-from convserve.model.checks import Shape
-from convserve.model.conv import Conv2d, ConvTranspose2d
-from convserve.model.elementwise import Binary
 from convserve.model.onnx.symbols import product
-from convserve.model.op import Op
-from convserve.model.rearrange import Concat, Pad, Reshape, Slice, Split, Transpose
+from convserve.model.ops.base import Op
+from convserve.model.ops.conv import Conv2d, ConvTranspose2d
+from convserve.model.ops.elementwise import Binary
+from convserve.model.ops.rearrange import Concat, Pad, Reshape, Slice, Split, Transpose
+from convserve.model.ops.spatial import GlobalPool, Pool, Resize
 from convserve.model.sizes import Extent, Size
-from convserve.model.spatial import GlobalPool, Pool, Resize
 
 Lengths = tuple[int | Extent, ...]
 Inferred = Sequence[Size | None]  # None: only a call will tell

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from convserve.checks import Array
 from convserve.model import sizes
-from convserve.model.checks import Array
 from convserve.model.onnx.refusals import Unsupported
 from convserve.model.sizes import Arithmetic, Extent, Size
 

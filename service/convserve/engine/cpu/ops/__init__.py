@@ -1,7 +1,7 @@
 """The problems other than convolution."""
 
-from convserve.engine.cpu.launch import AnyAlgorithm
 from convserve.engine.cpu.ops import elementwise, frame, softmax, spatial
+from convserve.engine.cpu.runtime.launch import AnyAlgorithm
 
 ALGORITHMS: tuple[AnyAlgorithm, ...] = (
     elementwise.Convert(),

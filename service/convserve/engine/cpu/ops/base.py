@@ -3,24 +3,24 @@
 from collections.abc import Sequence
 from typing import Generic
 
-from convserve.engine.algorithm import Algorithm, P
+from convserve.engine.backend.algorithm import Algorithm, P
 from convserve.engine.cpu import cost
-from convserve.engine.cpu.device import CpuDevice
-from convserve.engine.problems import Problem
+from convserve.engine.cpu.target import Target
+from convserve.ir.problems import Problem
 
 # A task moves about this many values: far more work than handing it to a thread.
 TASK_VALUES = 8192
 _BYTES_A_CYCLE = 10
 
 
-class Op(Algorithm[P, None, CpuDevice], Generic[P]):
-    def usable(self, problem: P, device: CpuDevice) -> bool:
+class Op(Algorithm[P, None, Target], Generic[P]):
+    def usable(self, problem: P, device: Target) -> bool:
         return True
 
-    def variants(self, problem: P, device: CpuDevice) -> Sequence[None]:
+    def variants(self, problem: P, device: Target) -> Sequence[None]:
         return (None,)
 
-    def cost(self, problem: P, variant: None, device: CpuDevice) -> float:
+    def cost(self, problem: P, variant: None, device: Target) -> float:
         cycles = problem.moved_bytes / _BYTES_A_CYCLE + problem.operations / device.lanes
         if problem.src.layout != problem.dst.layout:
             cycles += self._reordering_cycles(problem)

@@ -3,16 +3,17 @@
 import math
 from collections.abc import Sequence
 
-from convserve.engine import problems, strided
-from convserve.engine.algorithm import P, Recipe
-from convserve.engine.cpu.arguments import DTYPES, Arguments, activation
-from convserve.engine.cpu.device import CpuDevice
-from convserve.engine.cpu.launch import INPUT, OUTPUT, Buffer, Launch, read, recipe
+from convserve.engine.backend import strided
+from convserve.engine.backend.algorithm import P, Recipe
+from convserve.engine.backend.strided import Loops, Walk
 from convserve.engine.cpu.ops.base import TASK_VALUES, Op
-from convserve.engine.problems import IDENTITY, Activation, Problem
-from convserve.engine.strided import Loops, Walk
-from convserve.engine.tensors import Form, ceil_div
-from convserve.model.elementwise import BINARY_KINDS
+from convserve.engine.cpu.runtime.arguments import DTYPES, Arguments, activation
+from convserve.engine.cpu.runtime.launch import INPUT, OUTPUT, Buffer, Launch, read, recipe
+from convserve.engine.cpu.target import Target
+from convserve.ir import problems
+from convserve.ir.problems import IDENTITY, Activation, Problem
+from convserve.ir.tensors import Form, ceil_div
+from convserve.model.ops.elementwise import BINARY_KINDS
 
 _KINDS = (*BINARY_KINDS, "copy", "fill")  # as in native/ops/elementwise.cpp
 _TILE = 64  # of a transpose: both sides' cache lines stay in L1
@@ -71,7 +72,7 @@ class _Rearrangement(Op[P]):
     def _reordering_cycles(self, problem: Problem) -> float:
         return 0.5 * problem.operations
 
-    def plan(self, problem: P, variant: None, device: CpuDevice) -> Recipe:
+    def plan(self, problem: P, variant: None, device: Target) -> Recipe:
         return recipe(device.threads, [_copy(problem, copy) for copy in strided.copies(problem)])
 
 
@@ -94,7 +95,7 @@ class Activate(Op[problems.Activate]):
     name = "activation"
     solves = problems.Activate
 
-    def plan(self, problem: problems.Activate, variant: None, device: CpuDevice) -> Recipe:
+    def plan(self, problem: problems.Activate, variant: None, device: Target) -> Recipe:
         loops = strided.elementwise(problem)
         launch = _elementwise(problem, loops, "copy", [INPUT], problem.activation)
         return recipe(device.threads, [launch])
@@ -104,7 +105,7 @@ class Binary(Op[problems.Binary]):
     name = "binary"
     solves = problems.Binary
 
-    def plan(self, problem: problems.Binary, variant: None, device: CpuDevice) -> Recipe:
+    def plan(self, problem: problems.Binary, variant: None, device: Target) -> Recipe:
         loops = strided.elementwise(problem)
         launch = _elementwise(problem, loops, problem.kind, [INPUT, read(1)], problem.activation)
         return recipe(device.threads, [launch])

@@ -1,12 +1,12 @@
 """The image stage."""
 
-from convserve.engine import problems
-from convserve.engine.algorithm import Recipe
-from convserve.engine.cpu.arguments import Arguments
-from convserve.engine.cpu.device import CpuDevice
-from convserve.engine.cpu.launch import INPUT, OUTPUT, Launch, read, recipe
+from convserve.engine.backend.algorithm import Recipe
 from convserve.engine.cpu.ops.base import Op
-from convserve.engine.tensors import PLAIN, ceil_div
+from convserve.engine.cpu.runtime.arguments import Arguments
+from convserve.engine.cpu.runtime.launch import INPUT, OUTPUT, Launch, read, recipe
+from convserve.engine.cpu.target import Target
+from convserve.ir import problems
+from convserve.ir.tensors import PLAIN, ceil_div
 
 _BAND = 32  # rows in a task: enough to pay for working out the columns' sources
 
@@ -15,10 +15,10 @@ class Frame(Op[problems.Frame]):
     name = "image"
     solves = problems.Frame
 
-    def usable(self, problem: problems.Frame, device: CpuDevice) -> bool:
+    def usable(self, problem: problems.Frame, device: Target) -> bool:
         return problem.dst == PLAIN
 
-    def plan(self, problem: problems.Frame, variant: None, device: CpuDevice) -> Recipe:
+    def plan(self, problem: problems.Frame, variant: None, device: Target) -> Recipe:
         format = problem.stage.format
         images, channels, height, width = problem.output_shape
         source: Arguments = INPUT, *problem.input_shape[1:], read(1)

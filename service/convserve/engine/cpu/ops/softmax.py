@@ -2,22 +2,22 @@
 
 import math
 
-from convserve.engine import problems
-from convserve.engine.algorithm import Recipe
-from convserve.engine.cpu.device import CpuDevice
-from convserve.engine.cpu.launch import INPUT, OUTPUT, Launch, recipe
+from convserve.engine.backend.algorithm import Recipe
 from convserve.engine.cpu.ops.base import TASK_VALUES, Op
-from convserve.engine.tensors import PLAIN, ceil_div
+from convserve.engine.cpu.runtime.launch import INPUT, OUTPUT, Launch, recipe
+from convserve.engine.cpu.target import Target
+from convserve.ir import problems
+from convserve.ir.tensors import PLAIN, ceil_div
 
 
 class Softmax(Op[problems.Softmax]):
     name = "softmax"
     solves = problems.Softmax
 
-    def usable(self, problem: problems.Softmax, device: CpuDevice) -> bool:
+    def usable(self, problem: problems.Softmax, device: Target) -> bool:
         return problem.src == problem.dst == PLAIN
 
-    def plan(self, problem: problems.Softmax, variant: None, device: CpuDevice) -> Recipe:
+    def plan(self, problem: problems.Softmax, variant: None, device: Target) -> Recipe:
         shape, axis = problem.output_shape, problem.axis
         length, inner = shape[axis], math.prod(shape[axis + 1 :])
         lines = math.prod(shape[:axis]) * ceil_div(inner, device.lanes)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from convserve.engine.algorithm import Algorithm
+from convserve.engine.backend.algorithm import Algorithm
 from convserve.engine.opencl.edge.direct import Depthwise, Direct, Pointwise
 from convserve.engine.opencl.edge.subgroup import Subgroup
 from convserve.engine.opencl.edge.winograd import Winograd

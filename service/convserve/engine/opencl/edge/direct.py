@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from convserve.engine.opencl.edge.shared import Buffers, access_cost
 from convserve.engine.opencl.edge.tiled import Shape, Tile, Tiled
-from convserve.engine.opencl.launch import Launch
+from convserve.engine.opencl.runtime.launch import Launch
 from convserve.engine.opencl.traits import Target
-from convserve.engine.problems import Convolve
-from convserve.engine.tensors import ceil_div
+from convserve.ir.problems import Convolve
+from convserve.ir.tensors import ceil_div
 
 _PIXELS = ((1, 1), (1, 2), (1, 4), (2, 1), (4, 1), (2, 2))
 _WEIGHT_LOAD = 4.0  # in multiply-adds; cheap, since neighbouring items load the same

@@ -5,12 +5,17 @@ from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from convserve.engine.opencl.launch import Argument, Launch, activation_options, form_options
+from convserve.checks import Array
+from convserve.engine.opencl.runtime.launch import (
+    Argument,
+    Launch,
+    activation_options,
+    form_options,
+)
 from convserve.engine.opencl.traits import Target, Traits
-from convserve.engine.problems import Convolve
-from convserve.engine.tensors import CHANNEL_BLOCKS, Form, ceil_div, round_up
-from convserve.model.checks import Array
-from convserve.model.conv import PADDING_MODES
+from convserve.ir.problems import Convolve
+from convserve.ir.tensors import CHANNEL_BLOCKS, Form, ceil_div, round_up
+from convserve.model.ops.conv import PADDING_MODES
 
 V = TypeVar("V")
 

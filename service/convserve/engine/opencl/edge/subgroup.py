@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convserve.engine.algorithm import Algorithm, Recipe
+from convserve.checks import Array
+from convserve.engine.backend.algorithm import Algorithm, Recipe
 from convserve.engine.opencl.edge import shared
 from convserve.engine.opencl.edge.shared import Buffers
-from convserve.engine.opencl.launch import INPUT, OUTPUT, WEIGHT, Launch, epilogue_arguments
+from convserve.engine.opencl.runtime.launch import INPUT, OUTPUT, WEIGHT, Launch, epilogue_arguments
 from convserve.engine.opencl.traits import Target
-from convserve.engine.problems import Convolve
-from convserve.engine.tensors import ceil_div, round_up
-from convserve.model.checks import Array
+from convserve.ir.problems import Convolve
+from convserve.ir.tensors import ceil_div, round_up
 
 _LANES = 16
 _COLUMNS = (8, 4, 2)

@@ -7,10 +7,11 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from convserve.engine.algorithm import Algorithm, Recipe
+from convserve.checks import Array, Pair
+from convserve.engine.backend.algorithm import Algorithm, Recipe
 from convserve.engine.opencl.edge import shared
 from convserve.engine.opencl.edge.shared import Buffers
-from convserve.engine.opencl.launch import (
+from convserve.engine.opencl.runtime.launch import (
     BIAS,
     INPUT,
     OUTPUT,
@@ -21,9 +22,8 @@ from convserve.engine.opencl.launch import (
     scratch,
 )
 from convserve.engine.opencl.traits import Target
-from convserve.engine.problems import Convolve
-from convserve.engine.tensors import ceil_div, round_up
-from convserve.model.checks import Array, Pair
+from convserve.ir.problems import Convolve
+from convserve.ir.tensors import ceil_div, round_up
 
 Shape = tuple[int, int, int]  # channels, rows, columns
 _WORK_SIZES = ((32, 8), (64, 4), (64, 64), (128, 16), (256, 32))  # items, strip

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from convserve.engine import cook_toom
-from convserve.engine.algorithm import Algorithm, Recipe
+from convserve.checks import Array
+from convserve.engine.backend import cook_toom
+from convserve.engine.backend.algorithm import Algorithm, Recipe
 from convserve.engine.opencl.edge import shared
 from convserve.engine.opencl.edge.shared import Banked, Buffers
-from convserve.engine.opencl.launch import (
+from convserve.engine.opencl.runtime.launch import (
     INPUT,
     OUTPUT,
     WEIGHT,
@@ -24,9 +25,8 @@ from convserve.engine.opencl.launch import (
     scratch,
 )
 from convserve.engine.opencl.traits import Target
-from convserve.engine.problems import IDENTITY, Convolve
-from convserve.engine.tensors import CHANNEL_BLOCKS, Form, round_up
-from convserve.model.checks import Array
+from convserve.ir.problems import IDENTITY, Convolve
+from convserve.ir.tensors import CHANNEL_BLOCKS, Form, round_up
 
 _TAPS = 3
 _OUTPUTS = (2, 4)

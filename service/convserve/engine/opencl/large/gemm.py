@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from convserve.checks import Array
 from convserve.engine.opencl.large.sizes import Sizes
 from convserve.engine.opencl.large.timing import Work, register_limit
-from convserve.engine.opencl.launch import Argument, Launch, Options
+from convserve.engine.opencl.runtime.launch import Argument, Launch, Options
 from convserve.engine.opencl.traits import Traits
-from convserve.engine.tensors import ceil_div, round_up
-from convserve.model.checks import Array
+from convserve.ir.tensors import ceil_div, round_up
 
 _INPUT_BLOCK, _OUTPUT_BLOCK = 16, 4
 _BLOCK_TERMS = 128  # of a block sum

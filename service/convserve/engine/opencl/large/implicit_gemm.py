@@ -4,7 +4,8 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from convserve.engine.algorithm import Algorithm, Recipe
+from convserve.checks import Array
+from convserve.engine.backend.algorithm import Algorithm, Recipe
 from convserve.engine.opencl.large import gemm
 from convserve.engine.opencl.large.gemm import Gemm, Tile
 from convserve.engine.opencl.large.sizes import (
@@ -16,7 +17,7 @@ from convserve.engine.opencl.large.sizes import (
     variable_sizes,
 )
 from convserve.engine.opencl.large.timing import Work, likeliest
-from convserve.engine.opencl.launch import (
+from convserve.engine.opencl.runtime.launch import (
     INPUT,
     OUTPUT,
     WEIGHT,
@@ -24,8 +25,7 @@ from convserve.engine.opencl.launch import (
     scratch,
 )
 from convserve.engine.opencl.traits import Target
-from convserve.engine.problems import Convolve
-from convserve.model.checks import Array
+from convserve.ir.problems import Convolve
 
 _REFINEMENTS = 16
 _MOST_SPLITS = 32

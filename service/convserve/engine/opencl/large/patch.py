@@ -9,7 +9,7 @@ import math
 from typing import NamedTuple
 
 from convserve.engine.opencl.large.sizes import Sizes
-from convserve.engine.tensors import ceil_div, round_up
+from convserve.ir.tensors import ceil_div, round_up
 
 
 class Axis(NamedTuple):

@@ -4,15 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convserve.engine.opencl.launch import (
+from convserve.engine.opencl.runtime.launch import (
     Argument,
     activation_arguments,
     epilogue_arguments,
     form_options,
 )
 from convserve.engine.opencl.traits import Traits
-from convserve.engine.problems import Convolve
-from convserve.model.conv import PADDING_MODES
+from convserve.ir.problems import Convolve
+from convserve.model.ops.conv import PADDING_MODES
 
 IMAGE_FIELDS = ("images", "height", "width", "out_height", "out_width", "top", "left")
 FLOAT_TYPES = ("float32", "float16")

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convserve.engine.algorithm import Algorithm, Recipe
+from convserve.checks import Array
+from convserve.engine.backend.algorithm import Algorithm, Recipe
 from convserve.engine.opencl.large.sizes import (
     Sizes,
     longest_sum,
@@ -18,11 +19,10 @@ from convserve.engine.opencl.large.sizes import (
     variable_sizes,
 )
 from convserve.engine.opencl.large.timing import Work, likeliest
-from convserve.engine.opencl.launch import INPUT, OUTPUT, WEIGHT, Launch
+from convserve.engine.opencl.runtime.launch import INPUT, OUTPUT, WEIGHT, Launch
 from convserve.engine.opencl.traits import Target
-from convserve.engine.problems import Convolve
-from convserve.engine.tensors import ceil_div, round_up
-from convserve.model.checks import Array
+from convserve.ir.problems import Convolve
+from convserve.ir.tensors import ceil_div, round_up
 
 _ITEMS = 128
 _REFINEMENTS = 12

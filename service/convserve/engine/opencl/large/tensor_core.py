@@ -5,7 +5,8 @@ from functools import lru_cache, partial
 
 import numpy as np
 
-from convserve.engine.algorithm import Algorithm, Recipe
+from convserve.checks import Array
+from convserve.engine.backend.algorithm import Algorithm, Recipe
 from convserve.engine.opencl.large.sizes import (
     FLOAT_TYPES,
     IMAGE_FIELDS,
@@ -23,16 +24,15 @@ from convserve.engine.opencl.large.tensor_tiling import (
     column_counts,
 )
 from convserve.engine.opencl.large.timing import likeliest
-from convserve.engine.opencl.launch import (
+from convserve.engine.opencl.runtime.launch import (
     INPUT,
     OUTPUT,
     WEIGHT,
     Launch,
 )
 from convserve.engine.opencl.traits import Target, Traits
-from convserve.engine.problems import Convolve
-from convserve.engine.tensors import round_up
-from convserve.model.checks import Array
+from convserve.ir.problems import Convolve
+from convserve.ir.tensors import round_up
 
 _REFINEMENTS = 20
 # The driver reports 48 KiB, yet builds what the hardware has: at least this, since Ampere.

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from convserve.engine.opencl.large.patch import Axis, Patch
 from convserve.engine.opencl.large.sizes import sizes_of
 from convserve.engine.opencl.large.timing import Work, register_limit
-from convserve.engine.problems import Convolve
-from convserve.engine.tensors import ceil_div, round_up
+from convserve.ir.problems import Convolve
+from convserve.ir.tensors import ceil_div, round_up
 
 _TURN_SLOTS = 136  # in which a warp turns its results
 

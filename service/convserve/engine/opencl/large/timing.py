@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple, TypeVar
 
 from convserve.engine.opencl.traits import Traits
-from convserve.engine.tensors import ceil_div
+from convserve.ir.tensors import ceil_div
 
 V = TypeVar("V")
 

@@ -4,8 +4,9 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from convserve.engine import cook_toom
-from convserve.engine.algorithm import Algorithm, Recipe
+from convserve.checks import Array, Pair
+from convserve.engine.backend import cook_toom
+from convserve.engine.backend.algorithm import Algorithm, Recipe
 from convserve.engine.opencl.large import gemm
 from convserve.engine.opencl.large.gemm import Gemm, Tile
 from convserve.engine.opencl.large.sizes import (
@@ -17,7 +18,7 @@ from convserve.engine.opencl.large.sizes import (
     variable_sizes,
 )
 from convserve.engine.opencl.large.timing import Work, likeliest
-from convserve.engine.opencl.launch import (
+from convserve.engine.opencl.runtime.launch import (
     BIAS,
     INPUT,
     OUTPUT,
@@ -27,9 +28,8 @@ from convserve.engine.opencl.launch import (
     scratch,
 )
 from convserve.engine.opencl.traits import Target, Traits
-from convserve.engine.problems import Convolve
-from convserve.engine.tensors import ceil_div, round_up
-from convserve.model.checks import Array, Pair
+from convserve.ir.problems import Convolve
+from convserve.ir.tensors import ceil_div, round_up
 
 _MOST_POINTS = 8  # along one axis; more would need the points +-3, which lose two digits
 # The transforms magnify a sum's error: F(6, 3) over 512 terms comes within a sixth of the limit.

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from convserve.engine.algorithm import Algorithm
+from convserve.engine.backend.algorithm import Algorithm
 from convserve.engine.opencl.ops import elementwise, rearrange, spatial
 
 ALGORITHMS: tuple[Algorithm[Any, Any, Any], ...] = (

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Generic
 
-from convserve.engine.algorithm import Algorithm, P
-from convserve.engine.opencl.launch import Argument, Launch, form_options
+from convserve.engine.backend.algorithm import Algorithm, P
+from convserve.engine.opencl.runtime.launch import Argument, Launch, form_options
 from convserve.engine.opencl.traits import Target
-from convserve.engine.problems import Problem
-from convserve.engine.tensors import CHANNEL_BLOCKS, ceil_div, round_up
+from convserve.ir.problems import Problem
+from convserve.ir.tensors import CHANNEL_BLOCKS, ceil_div, round_up
 
 
 class Op(Algorithm[P, None, Target], Generic[P]):

@@ -3,9 +3,11 @@
 import math
 from dataclasses import replace
 
-from convserve.engine import problems, strided
-from convserve.engine.algorithm import Recipe
-from convserve.engine.opencl.launch import (
+from convserve.engine.backend import strided
+from convserve.engine.backend.algorithm import Recipe
+from convserve.engine.opencl.ops.base import Op, quad_launch
+from convserve.engine.opencl.ops.rearrange import strided_launch
+from convserve.engine.opencl.runtime.launch import (
     INPUT,
     OUTPUT,
     Arguments,
@@ -13,12 +15,11 @@ from convserve.engine.opencl.launch import (
     activation_arguments,
     read,
 )
-from convserve.engine.opencl.ops.base import Op, quad_launch
-from convserve.engine.opencl.ops.rearrange import strided_launch
 from convserve.engine.opencl.traits import Target
-from convserve.engine.problems import IDENTITY, Activation, Problem
-from convserve.engine.tensors import PLAIN
-from convserve.model.elementwise import BINARY_KINDS
+from convserve.ir import problems
+from convserve.ir.problems import IDENTITY, Activation, Problem
+from convserve.ir.tensors import PLAIN
+from convserve.model.ops.elementwise import BINARY_KINDS
 
 
 def _map(problem: Problem, activation: Activation) -> Recipe:

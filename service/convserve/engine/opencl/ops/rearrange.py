@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from itertools import accumulate
 
-from convserve.engine import problems, strided
-from convserve.engine.algorithm import Recipe
-from convserve.engine.opencl.launch import OUTPUT, Argument, Arguments, Launch, read
+from convserve.engine.backend import strided
+from convserve.engine.backend.algorithm import Recipe
 from convserve.engine.opencl.ops.base import Op, quad_launch, stored_channels
+from convserve.engine.opencl.runtime.launch import OUTPUT, Argument, Arguments, Launch, read
 from convserve.engine.opencl.traits import Target
-from convserve.engine.problems import Problem
+from convserve.ir import problems
+from convserve.ir.problems import Problem
 
 
 def strided_launch(

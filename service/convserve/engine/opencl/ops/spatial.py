@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from convserve.engine import problems
-from convserve.engine.algorithm import Recipe
-from convserve.engine.opencl.launch import (
+from convserve.engine.backend.algorithm import Recipe
+from convserve.engine.opencl.ops.base import Op, quad_launch
+from convserve.engine.opencl.runtime.launch import (
     INPUT,
     OUTPUT,
     Arguments,
@@ -15,9 +15,9 @@ from convserve.engine.opencl.launch import (
     read,
     scratch,
 )
-from convserve.engine.opencl.ops.base import Op, quad_launch
 from convserve.engine.opencl.traits import Target
-from convserve.model.image import PIXEL_BYTES
+from convserve.ir import problems
+from convserve.model.ops.image import PIXEL_BYTES
 
 # Past this, one work item for a whole image would leave the device idle for too long.
 _SERIAL_PIXELS = 256

@@ -1,0 +1,71 @@
+// Tensors and convolution geometry as kernel arguments; cpu/runtime/arguments.py builds them.
+#pragma once
+
+#include "common/kernel.h"
+
+namespace convserve::CONVSERVE_ISA {
+
+enum class Dtype : Int { float32, float16, uint8, uint16 };
+
+// Item (n, c, y, x) is item n * image + c * channel + y * row + x * column of `data`.
+struct View {
+  void* data;
+  Dtype dtype;
+  Int image, channel, row, column;
+
+  float* floats() const { return static_cast<float*>(data); }
+};
+
+// Calls `body` with `data` as a pointer to its real type.
+template <class Body>
+CONVSERVE_INLINE auto with_items(void* data, Dtype dtype, Body&& body) {
+  if (dtype == Dtype::float32) return body(static_cast<float*>(data));
+  if (dtype == Dtype::float16) return body(static_cast<Half*>(data));
+  if (dtype == Dtype::uint8) return body(static_cast<std::uint8_t*>(data));
+  return body(static_cast<std::uint16_t*>(data));
+}
+
+// `count` <= kLanes items of any type, from item `offset` on.
+inline Vec load_items(void* data, Dtype dtype, Int offset, int count) {
+  return with_items(data, dtype, [&](const auto* items) { return load(items + offset, count); });
+}
+
+// Integers round to nearest even and saturate, and a NaN becomes 0.
+template <class Item>
+CONVSERVE_INLINE void store_rounded(Item* p, Vec v, int count) {
+  if constexpr (std::is_unsigned_v<Item>) {
+    v = round_small(at_most(v > zero() ? v : zero(), splat(static_cast<Item>(-1))));
+  }
+  store(p, v, count);
+}
+
+inline void store_items(void* data, Dtype dtype, Int offset, Vec v, int count) {
+  with_items(data, dtype, [&](auto* items) { store_rounded(items + offset, v, count); });
+}
+
+// As model.conv.PADDING_MODES lists them.
+enum class PaddingMode : Int { zeros, reflect, replicate, circular };
+
+// One spatial axis of a convolution. Tap t of output o reads o * stride + t * dilation - pad.
+struct Axis {
+  Int size, out_size, taps, stride, dilation, pad;
+};
+
+struct Geometry {
+  Int batch, groups;
+  Int channels, out_channels;  // of one group
+  Axis y, x;
+  PaddingMode padding;
+};
+
+// The pixel that stands at `index` of a padded axis, however far outside, or -1 for a zero.
+CONVSERVE_INLINE Int padded_index(Int index, Int size, PaddingMode mode) {
+  if (index >= 0 && index < size) return index;
+  if (mode == PaddingMode::zeros) return -1;
+  if (mode == PaddingMode::replicate || size == 1) return index < 0 ? 0 : size - 1;
+  const Int period = mode == PaddingMode::circular ? size : 2 * (size - 1);
+  const Int phase = (index % period + period) % period;
+  return phase < size ? phase : period - phase;
+}
+
+}  // namespace convserve::CONVSERVE_ISA

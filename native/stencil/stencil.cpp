@@ -1,0 +1,172 @@
+// Depthwise, separable and few-output convolution, on the caller's own layout.
+//
+// Float input is read, and plain output written, where it lies. Other types, padding modes and
+// mixed layouts pass through scratch one box at a time, which stays in the cache.
+//
+// weight  [output][channel][down][across], or with `is_spread` as Stencil::spread leaves it
+// across  null, or for a separable filter [output][across]; `weight` then is [output][down]
+// task    one box of some planes. A plane is a group of one image, or with `pixel` > 1 a whole
+//         nhwc image
+#include "stencil/stencil.h"
+
+#include <optional>
+
+namespace convserve::CONVSERVE_ISA {
+namespace {
+
+struct Arguments {
+  View src;
+  Geometry geometry;
+  const float *weight, *across, *bias;
+  Int is_spread;
+  Epilogue epilogue;
+  Int pixel, box_rows, box_columns, planes;
+  StencilOptions options;
+  Int reads_in_place;
+};
+
+// What stays the same from one plane of a task to the next.
+class BoxFilter {
+ public:
+  BoxFilter(const Arguments& a, const Box& box, bool staged, Scratch scratch)
+      : a_(a),
+        g_(a.geometry),
+        box_(box),
+        input_(input_box(g_.y, g_.x, box)),
+        in_place_(a.epilogue.is_plain() && !a.epilogue.residual &&
+                  a.epilogue.dst.column == a.pixel),
+        window_pitch_(round_up(input_.columns * a.pixel, kLanes)),
+        pitch_(round_up(box.columns * a.pixel, kLanes)),
+        window_(staged ? scratch.take<float>(g_.channels * input_.rows * window_pitch_) : nullptr),
+        sums_(in_place_ ? nullptr : scratch.take<float>(box.rows * pitch_)),
+        between_(a.across ? scratch.take<float>(input_.rows * pitch_) : nullptr),
+        weights_(scratch.take<float>(a.is_spread ? 0 : spread_floats())),
+        first_pass_(first_pass(scratch)),
+        last_pass_(last_pass(scratch)) {}
+
+  void run(Int image, Int group) const {
+    const Int plane = image * a_.src.image + group * g_.channels * a_.src.channel;
+    const float* source = window_ ? stage(plane) : a_.src.floats() + plane;
+    for (Int i = 0; i < g_.out_channels; ++i) filter(source, image, group * g_.out_channels + i);
+  }
+
+ private:
+  Int spread_floats() const {
+    const Int taps = a_.across ? max(g_.y.taps, g_.x.taps) : g_.y.taps * g_.x.taps;
+    return (g_.channels * taps + 1) * weight_period(a_.pixel) * kLanes;
+  }
+
+  // As seen from the input, or from the window that holds its box.
+  StencilShape shape() const {
+    const Int out_row = in_place_ ? a_.epilogue.dst.row : pitch_;
+    StencilShape s{g_.y, g_.x, g_.channels, a_.pixel, a_.src.channel, a_.src.row, out_row};
+    if (window_) {
+      s.y.size = input_.rows;
+      s.y.pad += input_.top;
+      s.x.size = input_.columns;
+      s.x.pad += input_.left;
+      s.in_channel = input_.rows * window_pitch_;
+      s.in_row = window_pitch_;
+    }
+    return s;
+  }
+
+  // Of a separable filter: along each of the padded input's rows that the box needs.
+  std::optional<Stencil> first_pass(Scratch& scratch) const {
+    if (!a_.across) return {};
+    StencilShape s = shape();
+    s.y.taps = s.y.stride = 1;
+    s.out_row = pitch_;
+    const Box rows{box_.top * g_.y.stride, box_.left, input_.rows, box_.columns};
+    return Stencil(s, rows, a_.options, -kInfinity, kInfinity, scratch);
+  }
+
+  Stencil last_pass(Scratch& scratch) const {
+    StencilShape s = shape();
+    if (a_.across) {
+      s.y.size = input_.rows;
+      s.y.pad = box_.top * s.y.stride;
+      s.x = {box_.columns, box_.columns, 1, 1, 1, box_.left};
+      s.in_row = pitch_;
+    }
+    const Activation& clip = a_.epilogue.activation;
+    return Stencil(s, box_, a_.options, in_place_ ? static_cast<float>(clip.alpha) : -kInfinity,
+                   in_place_ ? static_cast<float>(clip.beta) : kInfinity, scratch);
+  }
+
+  const float* stage(Int plane) const {
+    const WindowReader reader(a_.src, g_, input_, 1, a_.pixel);
+    for (Int i = 0; i < g_.channels; ++i) {
+      reader.read(plane + i * a_.src.channel, window_ + i * input_.rows * window_pitch_,
+                  window_pitch_);
+    }
+    return window_;
+  }
+
+  void filter(const float* source, Int image, Int output) const {
+    if (first_pass_) {
+      first_pass_->spread(a_.across + output * g_.x.taps, nullptr, weights_);
+      first_pass_->apply(weights_, source, between_);
+      source = between_;
+    }
+    const Int fan_in = g_.channels * g_.y.taps * (a_.across ? 1 : g_.x.taps);
+    if (!a_.is_spread) last_pass_.spread(a_.weight + output * fan_in, a_.bias + output, weights_);
+    const View& dst = a_.epilogue.dst;
+    const Int corner =
+        image * dst.image + output * dst.channel + box_.top * dst.row + box_.left * dst.column;
+    last_pass_.apply(a_.is_spread ? a_.weight : weights_, source,
+                     in_place_ ? dst.floats() + corner : sums_);
+    for (Int row = 0; !in_place_ && row < box_.rows; ++row) {
+      finish_run(a_.epilogue, sums_ + row * pitch_, corner + row * dst.row, dst.column / a_.pixel,
+                 box_.columns * a_.pixel);
+    }
+  }
+
+  const Arguments& a_;
+  const Geometry& g_;
+  Box box_, input_;
+  bool in_place_;
+  Int window_pitch_, pitch_;
+  float *window_, *sums_, *between_, *weights_;
+  std::optional<Stencil> first_pass_;
+  Stencil last_pass_;
+};
+
+// Vectors at a row's ends reach into its neighbours, which the tensor's outermost rows lack.
+bool needs_staging(const Arguments& a, const Box& input, Int plane) {
+  const Geometry& g = a.geometry;
+  if (!a.reads_in_place) return true;
+  if (g.padding != PaddingMode::zeros &&
+      (min(input.top, input.left) < 0 || input.top + input.rows > g.y.size ||
+       input.left + input.columns > g.x.size)) {
+    return true;
+  }
+  if (a.pixel % kLanes == 0) return false;
+  const Int items = a.pixel > 1 ? a.src.image : g.channels * g.y.size * a.src.row;
+  const Int before = plane * items + max(input.top, 0) * a.src.row;
+  const Int after = g.batch * a.src.image - (plane + 1) * items +
+                    max(g.y.size - input.top - input.rows, 0) * a.src.row;
+  return min(before, after) < kSlack;
+}
+
+void stencil(const Arguments& a, Task task) {
+  const Geometry& g = a.geometry;
+  const Int groups = a.pixel > 1 ? 1 : g.groups, boxes = box_count(g, a.box_rows, a.box_columns);
+  const Box box = output_box(g, a.box_rows, a.box_columns, task.index % boxes);
+  const Box input = input_box(g.y, g.x, box);
+  Int plane = task.index / boxes * a.planes;
+  const Int end = min(plane + a.planes, g.batch * groups);
+  for (Int image = plane / groups, group = plane % groups; plane < end;) {
+    const bool staged = needs_staging(a, input, plane);
+    const BoxFilter filter(a, box, staged, Scratch(task.scratch));
+    do {
+      filter.run(image, group);
+      if (++group == groups) group = 0, ++image;
+    } while (++plane < end && needs_staging(a, input, plane) == staged);
+  }
+}
+
+CONVSERVE_KERNEL("stencil", stencil);
+
+}  // namespace
+}  // namespace convserve::CONVSERVE_ISA

@@ -1,0 +1,51 @@
+#include "winograd/transforms.h"
+
+#include "winograd/steps.h"
+
+namespace convserve::CONVSERVE_ISA {
+namespace {
+
+template <class Step>
+void transform(const Pass& arguments) {
+  const Pass pass = arguments;  // a copy, which the stores cannot alias
+  for (Int i = 0; i < pass.outer.count; ++i) {
+    const float* from = pass.from + i * pass.outer.from_step;
+    float* to = pass.to + i * pass.outer.to_step;
+    for (Int j = 0; j < pass.inner.count; ++j) {
+      for (Int k = 0; k < pass.floats; k += kLanes) {
+        Vec in[Step::kInputs];
+        unroll<Step::kInputs>(
+            [&](auto n) CONVSERVE_LAMBDA { in[n] = load(from + k + n * pass.from_stride); });
+        Step::apply(in,
+                    [&](int n, Vec v) CONVSERVE_LAMBDA { store(to + k + n * pass.to_stride, v); });
+      }
+      from += pass.inner.from_step;
+      to += pass.inner.to_step;
+    }
+  }
+}
+
+constexpr int kFormCount = sizeof cook_toom::kForms / sizeof cook_toom::kForms[0];
+
+}  // namespace
+
+Transform source_transform(Int points) {
+  Transform found = nullptr;
+  unroll<kFormCount>([&](auto i) {
+    constexpr int size = cook_toom::kForms[decltype(i)::value][0];
+    if (points == size) found = transform<SourceStep<size>>;
+  });
+  return found;
+}
+
+Transform destination_transform(Int points, Int outputs) {
+  Transform found = nullptr;
+  unroll<kFormCount>([&](auto i) {
+    constexpr auto& form = cook_toom::kForms[decltype(i)::value];
+    if (points == form[0] && outputs == form[1])
+      found = transform<DestinationStep<form[0], form[1]>>;
+  });
+  return found;
+}
+
+}  // namespace convserve::CONVSERVE_ISA

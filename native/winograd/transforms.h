@@ -1,0 +1,27 @@
+// Winograd's transforms along one axis. A 2-D transform is two of them.
+#pragma once
+
+#include "common/kernel.h"
+
+namespace convserve::CONVSERVE_ISA {
+
+// Distances count floats.
+struct Loop {
+  Int count, from_step, to_step;
+};
+
+// Transforms one vector of tiles for each step of the three loops. It may work in place.
+struct Pass {
+  const float* from;
+  float* to;
+  Int from_stride, to_stride;  // between a tile's points
+  Loop outer, inner;
+  Int floats;  // the innermost loop, over neighbouring floats
+};
+
+using Transform = void (*)(const Pass&);
+
+Transform source_transform(Int points);
+Transform destination_transform(Int points, Int outputs);
+
+}  // namespace convserve::CONVSERVE_ISA

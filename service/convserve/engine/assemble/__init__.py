@@ -1,0 +1,1 @@
+"""From chosen algorithms to a Plan: packed weights, and a place for every tensor."""

@@ -1,0 +1,1 @@
+"""What a back end implements, and the Plans that it is handed."""

@@ -1,0 +1,93 @@
+"""One way to solve one kind of problem on one kind of device."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
+
+from convserve.checks import Array
+from convserve.ir.problems import Problem
+
+P = TypeVar("P", bound=Problem)
+V = TypeVar("V", bound=Hashable)
+D = TypeVar("D")
+
+
+class Launch(Protocol):
+    """One timed piece of a step. Each back end has its own kind, with what it needs to run it."""
+
+    @property
+    def stage(self) -> str:
+        """A metric label from a small fixed set, such as "source_transform"."""
+
+    @property
+    def operations(self) -> int:
+        """The arithmetic that this launch really does."""
+
+    @property
+    def detail(self) -> str:
+        """Free text for a caller who asks for timings, such as a GEMM's sizes."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    launches: tuple[Any, ...]  # the back end's own kind of Launch
+    workspace: tuple[int, ...] = ()  # bytes of each scratch buffer; their content is arbitrary
+
+
+class Algorithm(ABC, Generic[P, V, D]):
+    """Stateless. It describes work as data; shared code packs, binds, times and tunes it.
+
+    A variant is an immutable value whose `repr` identifies it in the tuning cache.
+    """
+
+    name: str  # what `algorithm=` takes, and a metric label
+    solves: ClassVar[type[Problem]]
+
+    @abstractmethod
+    def usable(self, problem: P, device: D) -> bool:
+        """Whether it is right for this problem, in its forms and at its precision.
+
+        Correctness only: speed is the tuner's question.
+        """
+
+    @abstractmethod
+    def variants(self, problem: P, device: D) -> Sequence[V]:
+        """What the cost model chooses from. None of them compiles anew for a new image size."""
+
+    def refinements(self, problem: P, variant: V, device: D) -> Sequence[V]:
+        """Neighbours to time once `variant` has proved fast: work sizes, sizes compiled in."""
+        return ()
+
+    @abstractmethod
+    def cost(self, problem: P, variant: V, device: D) -> float:
+        """Modelled seconds."""
+
+    def packing(self, problem: P, variant: V, device: D) -> Hashable:
+        """All that `pack` depends on besides constants and groups. Equals share a Resource."""
+        return self.name
+
+    def pack(self, constants: Sequence[Array], problem: P, variant: V, device: D) -> list[Array]:
+        """The problem's constants as the kernels read them."""
+        return list(constants)
+
+    def growth(self, problem: P, variant: V, device: D) -> float:
+        """About how many times larger `pack` makes the constants, to reserve memory first."""
+        return 1.0
+
+    @abstractmethod
+    def plan(self, problem: P, variant: V, device: D) -> Recipe: ...
+
+
+@dataclass(frozen=True)
+class Candidate:
+    algorithm: Algorithm[Any, Any, Any]
+    variant: Hashable
+
+    def __str__(self) -> str:
+        return f"{self.algorithm.name} {self.variant!r}"
+
+
+class Choice(NamedTuple):
+    candidate: Candidate
+    seconds: float  # measured or modelled

@@ -1,0 +1,86 @@
+"""A pipeline at given shapes on one device, as data."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from convserve.engine.backend.algorithm import Candidate
+from convserve.engine.backend.resource import Resource
+from convserve.ir.problems import Convolve, Problem
+from convserve.ir.tensors import Tensor
+
+
+class InputRef(NamedTuple):
+    position: int  # among the call's inputs
+
+
+class OutputRef(NamedTuple):
+    position: int  # among the call's outputs; a later step may read it
+
+
+class ArenaRef(NamedTuple):
+    offset: int  # a multiple of the device's alignment
+    nbytes: int
+
+
+class ConstantRef(NamedTuple):
+    resource: Resource  # of one buffer
+
+
+Ref = InputRef | OutputRef | ArenaRef | ConstantRef
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """What it writes never overlaps what it reads."""
+
+    node: str
+    problem: Problem
+    candidate: Candidate
+    launches: tuple[Any, ...]
+    reads: tuple[Ref, ...]  # in the order of `problem.reads`
+    writes: OutputRef | ArenaRef
+    workspace: tuple[ArenaRef, ...]
+    resource: Resource | None
+
+
+class Kernel(NamedTuple):
+    """Who a launch's time belongs to."""
+
+    node: str
+    algorithm: str
+    stage: str
+    operations: int
+    detail: str
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """Immutable, and shared by every worker of its device."""
+
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    steps: tuple[Step, ...]
+    arena_bytes: int
+    seconds: float  # what the tuner measured or the cost model expects
+    # Positions among the inputs, then outputs, of float32 arrays that the device holds as float16.
+    halved: frozenset[int] = frozenset()
+
+    @cached_property
+    def kernels(self) -> tuple[Kernel, ...]:
+        """One for each launch, in order."""
+        return tuple(
+            Kernel(step.node, step.candidate.algorithm.name, it.stage, it.operations, it.detail)
+            for step in self.steps
+            for it in step.launches
+        )
+
+    @cached_property
+    def algorithms(self) -> tuple[str, ...]:
+        """The convolution algorithms in use, in order of first use."""
+        steps = (step for step in self.steps if isinstance(step.problem, Convolve))
+        return tuple(dict.fromkeys(step.candidate.algorithm.name for step in steps))
+
+    @cached_property
+    def operations(self) -> int:
+        return sum(step.problem.operations for step in self.steps)

@@ -1,0 +1,161 @@
+"""Runs every algorithm of a device against the float64 reference, and times it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import Any
+
+from convserve.checks import Pair
+from convserve.engine.backend.algorithm import Algorithm, Candidate
+from convserve.engine.backend.candidates import candidates, refinements
+from convserve.engine.backend.device import Device
+from convserve.engine.check.bench import CandidateBench
+from convserve.errors import DeviceFault, ResourceExhausted
+from convserve.ir import problems
+from convserve.ir.problems import Activation, Convolve, Problem
+from convserve.ir.tensors import PLAIN, Form
+from convserve.model.ops.image import Image
+
+_RELU6 = Activation("clip", 0.0, 6.0)
+
+
+@dataclass(frozen=True)
+class Result:
+    case: str
+    algorithm: str
+    variant: str
+    operations: int
+    error: float | None = None  # the largest, against float64
+    tolerance: float | None = None
+    seconds: float | None = None
+    fault: str | None = None  # why it did not run
+    passed: bool = False
+
+
+def _layer(
+    inputs: int, outputs: int, size: int, kernel: Pair, stride: int = 1, **more: Any
+) -> Convolve:
+    """Padded to keep its size. The image is one column wider than high, to show swapped axes."""
+    pads = kernel[0] // 2, kernel[1] // 2
+    height, width = (
+        (n + 2 * p - k) // stride + 1
+        for n, p, k in zip((size, size + 1), pads, kernel, strict=True)
+    )
+    return Convolve(
+        inputs=((1, inputs, size, size + 1),),
+        output_shape=(1, outputs, height, width),
+        kernel=kernel,
+        stride=(stride, stride),
+        pads=(*pads, *pads),
+        activation=_RELU6,
+        **more,
+    )
+
+
+def cases() -> dict[str, Problem]:
+    """Large enough for the speeds to mean something, and ragged along every axis."""
+    return {
+        "3x3": _layer(62, 67, 45, (3, 3), residual=True),
+        "3x3 fp32-strict": _layer(62, 67, 45, (3, 3), precision="fp32-strict"),
+        "3x3 tf32": _layer(64, 64, 45, (3, 3), precision="tf32"),
+        "3x3 fp16": _layer(64, 64, 45, (3, 3), precision="fp16"),
+        "3x3 deep": _layer(384, 96, 7, (3, 3)),
+        "1x1": _layer(126, 131, 29, (1, 1)),
+        "5x5 reflected": _layer(32, 48, 29, (5, 5), padding_mode="reflect"),
+        "2x2": _layer(32, 48, 29, (2, 2)),
+        "4x4": _layer(32, 48, 29, (4, 4)),
+        "1x7": _layer(32, 48, 29, (1, 7)),
+        "3x3 stride 2": _layer(32, 48, 57, (3, 3), 2),
+        "7x7 stride 2": _layer(3, 35, 113, (7, 7), 2),
+        "3x3 grouped": _layer(64, 64, 29, (3, 3), groups=8),
+        "3x3 depthwise": _layer(70, 70, 57, (3, 3), groups=70),
+        "3x3 depthwise fp16": _layer(70, 70, 57, (3, 3), groups=70, precision="fp16"),
+        "9x9 separable": _layer(3, 3, 241, (9, 9), groups=3, separable=True),
+        "3x3 weights with the call": _layer(6, 9, 57, (3, 3), groups=3, call_weights=True),
+        **operation_cases(23),
+    }
+
+
+def operation_cases(half: int) -> dict[str, Problem]:
+    """The problems other than convolution, on images about twice `half` a side."""
+    size = 2 * half - 1, 2 * half
+    shape = 1, 14, *size
+    out: dict[str, Any] = {"output_shape": shape}
+    same = {"inputs": (shape,), **out}
+    return {
+        "convert": problems.Convert(**same, src=Form("nhwc", "uint8")),
+        "activate": problems.Activate(**same, activation=Activation("silu")),
+        "softmax": problems.Softmax(**same, axis=1),
+        "multiply": problems.Binary(inputs=(shape, (1, 14, 1, 1)), **out, kind="multiply"),
+        "max pool": problems.Pool(**same, kind="max", kernel=(3, 3), pads=(1, 1, 1, 1)),
+        "resize": problems.Resize(inputs=((1, 14, half, half),), **out, bilinear=True),
+        "concat": problems.Concat(inputs=((1, 5, *size), (1, 9, *size)), **out, axis=1),
+        "transpose": problems.Gather(
+            inputs=((1, size[1], 14, size[0]),),
+            **out,
+            order=(0, 2, 3, 1),
+            starts=(0,) * 4,
+            steps=(1,) * 4,
+        ),
+        "overlap": problems.Overlap(
+            inputs=((1, 4 * 14, half, half),),
+            **out,
+            kernel=(2, 2),
+            stride=(2, 2),
+            dilation=(1, 1),
+            pads=(0, 0, 1, 0),
+            groups=1,
+        ),
+        "NV12 frame": problems.Frame(
+            inputs=((1, 9 * half, 8 * half),), output_shape=(1, 3, *size), stage=Image("nv12", size)
+        ),
+    }
+
+
+def in_best_forms(
+    device: Device, algorithm: Algorithm[Any, Any, Any], problem: Problem
+) -> Problem | None:
+    """In the first of the device's own forms that the algorithm takes."""
+    if not isinstance(problem, algorithm.solves):
+        return None
+    forms = [*device.forms(problem.precision if isinstance(problem, Convolve) else "fp32"), PLAIN]
+    sources = [problem.src] if isinstance(problem, problems.Convert | problems.Frame) else forms
+    pairs = sorted(product(sources, forms), key=lambda pair: pair[0] != pair[1])
+    formed = (replace(problem, src=src, dst=dst) for src, dst in pairs)
+    return next((it for it in formed if algorithm.usable(it, device)), None)
+
+
+def _wanted(device: Device, problem: Problem, name: str, every_variant: bool) -> list[Candidate]:
+    found = candidates(device, problem, name)
+    found.sort(key=lambda it: it.algorithm.cost(problem, it.variant, device))
+    if not every_variant:
+        return found[:1]
+    return list(dict.fromkeys([*found, *refinements(device, problem, found[0])]))
+
+
+def _try(case: str, bench: CandidateBench, candidate: Candidate) -> Result:
+    result = Result(
+        case, candidate.algorithm.name, repr(candidate.variant), bench.problem.operations
+    )
+    try:
+        verdict, seconds = bench.check(candidate), bench.time(candidate)
+    except (DeviceFault, ResourceExhausted) as error:
+        return replace(result, fault=error.message)
+    error_found, tolerance = verdict
+    return replace(
+        result, error=error_found, tolerance=tolerance, seconds=seconds, passed=verdict.passed
+    )
+
+
+def selftest(
+    device: Device, algorithm: str | None = None, every_variant: bool = False
+) -> Iterator[Result]:
+    """By default, the variant of each algorithm that the cost model would run."""
+    chosen = [it for it in device.algorithms if algorithm in (None, it.name)]
+    for case, general in cases().items():
+        benches: dict[Problem, CandidateBench] = {}
+        for solver in chosen:
+            if problem := in_best_forms(device, solver, general):
+                bench = benches[problem] = benches.get(problem) or CandidateBench(device, problem)
+                for candidate in _wanted(device, problem, solver.name, every_variant):
+                    yield _try(case, bench, candidate)

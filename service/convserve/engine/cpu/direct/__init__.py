@@ -1,0 +1,1 @@
+"""Direct convolution, for groups of few input channels."""

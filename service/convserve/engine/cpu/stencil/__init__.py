@@ -1,0 +1,1 @@
+"""Depthwise convolution and image filters."""

@@ -1,0 +1,1 @@
+"""From a pipeline at given shapes to a Graph of problems."""

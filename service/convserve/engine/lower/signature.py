@@ -1,0 +1,64 @@
+"""The shapes and forms of a call's tensors."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from convserve.checks import Shape
+from convserve.errors import InvalidArgument
+from convserve.ir.tensors import Form, Tensor
+from convserve.model.pipeline import Pipeline
+
+
+class Signature(NamedTuple):
+    """With the pipeline and its precision, all that a Plan depends on."""
+
+    inputs: tuple[Tensor, ...]  # in the pipeline's order
+    layout: str = "nchw"  # of outputs with four axes
+    output_dtype: str = "float32"
+    call_weights: bool = False
+
+    @classmethod
+    def of_shapes(
+        cls, pipeline: Pipeline, shapes: Sequence[Shape], layout: str = "nchw"
+    ) -> "Signature":
+        """For float32 arrays of these shapes; a frame's is [batch, rows, pitch]."""
+        frames = pipeline.image_stages
+        inputs = (
+            Tensor(shape, Form(dtype="uint8"))
+            if item.name in frames
+            else stored_tensor(shape, layout)
+            for item, shape in zip(pipeline.inputs, shapes, strict=True)
+        )
+        return cls(tuple(inputs), layout)
+
+    def shapes(self, pipeline: Pipeline) -> dict[str, Shape]:
+        """Every tensor's shape. A refusal suggests the other layout if that would fit."""
+        try:
+            return _shapes(pipeline, self.inputs)
+        except InvalidArgument as error:
+            other = "nhwc" if self.layout == "nchw" else "nchw"
+            try:
+                _shapes(pipeline, [stored_tensor(it.stored_shape, other) for it in self.inputs])
+            except InvalidArgument:
+                raise error from None
+            place = "last" if other == "nhwc" else "first"
+            hint = f'If channels come {place}, pass layout="{other}".'
+            raise InvalidArgument(f"{error} {hint}") from None
+
+    def outputs(self, shapes: Mapping[str, Shape], pipeline: Pipeline) -> tuple[Tensor, ...]:
+        results = (shapes[source] for source in pipeline.outputs.values())
+        return tuple(
+            Tensor(shape, Form(self.layout if len(shape) == 4 else "nchw", self.output_dtype))
+            for shape in results
+        )
+
+
+def _shapes(pipeline: Pipeline, inputs: Sequence[Tensor]) -> dict[str, Shape]:
+    pairs = zip(pipeline.inputs, inputs, strict=True)
+    return pipeline.shapes({item.name: tensor.shape for item, tensor in pairs})
+
+
+def stored_tensor(stored: Shape, layout: str, dtype: str = "float32") -> Tensor:
+    if layout == "nhwc" and len(stored) == 4:
+        return Tensor((stored[0], stored[3], stored[1], stored[2]), Form(layout, dtype))
+    return Tensor(tuple(stored), Form("nchw", dtype))

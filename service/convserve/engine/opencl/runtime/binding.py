@@ -1,0 +1,128 @@
+"""A Plan's kernel objects, with their arguments set for one arena."""
+
+import math
+import struct
+from collections import defaultdict
+from typing import cast
+
+import pyopencl as cl
+
+from convserve.engine.backend.plan import ArenaRef, ConstantRef, InputRef, Plan, Step
+from convserve.engine.opencl import _replay
+from convserve.engine.opencl.runtime.arena import Arena
+from convserve.engine.opencl.runtime.driver import DriverDevice
+from convserve.engine.opencl.runtime.launch import Launch, Slot
+from convserve.engine.opencl.runtime.layout import Layout
+from convserve.engine.opencl.traits import Traits
+from convserve.errors import ResourceExhausted
+from convserve.ir.tensors import round_up
+
+_LARGEST_INT = 2**31 - 1
+# Below this, copying an array is quicker than making a buffer of it.
+_SMALLEST_BORROWED = 64 << 10
+_CACHE_LINE = 64
+
+
+def check_indices(plan: Plan) -> None:
+    """Kernels index with 32 bits, which is much the faster on a GPU."""
+    for step in plan.steps:
+        counts = [math.prod(it.stored_shape) for it in (*step.problem.reads, step.problem.writes)]
+        counts += [ref.nbytes // 2 for ref in step.workspace]
+        counts += [
+            abs(it) for launch in step.launches for it in launch.arguments if type(it) is int
+        ]
+        if max(counts) > _LARGEST_INT:
+            raise ResourceExhausted(
+                f"node {step.node} needs an index of {max(counts)}; OpenCL kernels take at most "
+                f"{_LARGEST_INT}. Use a smaller batch, or the CPU."
+            )
+
+
+def _borrow_alignment(traits: Traits, nbytes: int) -> int:
+    """How a caller's array must be aligned for the device to use it in place; 0 if it cannot."""
+    if nbytes < _SMALLEST_BORROWED or not traits.shares_host_memory:
+        return 0
+    if traits.family == "cpu":
+        return 16
+    # These two take whole cache lines in place. Other drivers would copy anyway.
+    able = traits.imports_host_memory or traits.family == "intel"
+    return _CACHE_LINE if able and nbytes % _CACHE_LINE == 0 else 0
+
+
+class Binding:
+    """Keeps alive every handle that `replay` was given."""
+
+    def __init__(self, device: DriverDevice, plan: Plan, layout: Layout, arena: Arena) -> None:
+        self._device, self._plan, self._arena = device, plan, arena
+        self._ports = layout.ports
+        self._regions: dict[ArenaRef, cl.Buffer] = {
+            ref: arena.buffers[at] for ref, at in layout.homes.items()
+        }
+        self._kernels: list[cl.Kernel] = []
+        self._uses: dict[ArenaRef, list[tuple[int, int]]] = defaultdict(list)
+        launches = [self._bind(step, it) for step in plan.steps for it in step.launches]
+        self.replay = _replay.Replay(
+            device.context.int_ptr,
+            device.traits.family in ("nvidia", "intel"),  # their drivers spin while they wait
+            device.copy_threads,
+            launches,
+            [self._port(region, at in plan.halved) for at, region in enumerate(self._ports)],
+            len(plan.inputs),
+        )
+
+    def _port(self, region: ArenaRef, halved: bool) -> _replay.Port:
+        pinned = self._arena.pinned_address
+        return _replay.Port(
+            self._region(region).int_ptr,
+            region.nbytes,
+            halved,
+            pinned and pinned + region.offset - self._ports[0].offset,
+            _borrow_alignment(self._device.traits, region.nbytes),
+            self._device.import_function,
+            self._uses[region],
+        )
+
+    def _bind(self, step: Step, launch: Launch) -> _replay.Launch:
+        kernel = self._device.programs.kernel(launch)
+        for position, argument in enumerate(launch.arguments):
+            if isinstance(argument, Slot):
+                kernel.set_arg(position, self._buffer(step, argument, position))
+            elif argument is None:
+                kernel.set_arg(position, None)
+            else:
+                code = "f" if isinstance(argument, float) else "i"
+                kernel.set_arg(position, struct.pack(code, argument))
+        self._kernels.append(kernel)
+        local = self._local_size(kernel, launch)
+        grid = [round_up(*pair) for pair in zip((*launch.grid, 1, 1), local, strict=False)]
+        return _replay.Launch(kernel.int_ptr, f"launching {launch.kernel}", grid, local)
+
+    def _local_size(self, kernel: cl.Kernel, launch: Launch) -> list[int]:
+        local = [*launch.local, 1, 1][:3]
+        names, handle = cl.kernel_work_group_info, self._device.handle
+        if any(kernel.get_work_group_info(names.COMPILE_WORK_GROUP_SIZE, handle)):
+            return local
+        limit = kernel.get_work_group_info(names.WORK_GROUP_SIZE, handle)
+        local = list(map(min, local, self._device.traits.max_group_shape))
+        while math.prod(local) > limit:
+            local[local.index(max(local))] //= 2
+        return local
+
+    def _buffer(self, step: Step, slot: Slot, argument: int) -> cl.Buffer:
+        if slot.kind == "packed":
+            assert step.resource is not None
+            return cast(cl.Buffer, step.resource.buffers[slot.position])
+        refs = {"read": step.reads, "write": (step.writes,), "scratch": step.workspace}
+        ref = refs[slot.kind][slot.position]
+        if isinstance(ref, ConstantRef):
+            return cast(cl.Buffer, ref.resource.buffers[0])
+        if not isinstance(ref, ArenaRef):
+            first = 0 if isinstance(ref, InputRef) else len(self._plan.inputs)
+            ref = self._ports[first + ref.position]
+            self._uses[ref].append((len(self._kernels), argument))
+        return self._region(ref)
+
+    def _region(self, ref: ArenaRef) -> cl.Buffer:
+        if ref not in self._regions:
+            self._regions[ref] = self._arena.region(ref)
+        return self._regions[ref]

@@ -1,0 +1,1 @@
+"""From a Graph to a Plan: each tensor's form, and each problem's algorithm."""

@@ -1,0 +1,1 @@
+"""Running Plans on a caller's arrays."""

@@ -1,0 +1,95 @@
+"""A caller's arrays, checked and put in the order that a Plan takes them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from convserve import checks
+from convserve.checks import Array
+from convserve.engine.lower.signature import Signature, stored_tensor
+from convserve.errors import InvalidArgument, invalid, shown
+from convserve.ir.tensors import WIRE_DTYPES
+from convserve.model.frames import frame_bytes
+from convserve.model.ops.image import FrameMapping
+from convserve.model.pipeline import Pipeline
+
+# Looking a dtype up is several times quicker than asking for its name.
+_WIRE_NAMES = {np.dtype(name): name for name in WIRE_DTYPES}
+
+
+def _readable(array: Array) -> Array:
+    """The array itself if kernels can read it; other number types become float32."""
+    if array.dtype in _WIRE_NAMES and array.flags.c_contiguous and array.flags.aligned:
+        return array
+    return np.array(array, dtype=_WIRE_NAMES.get(array.dtype, "float32"), order="C")
+
+
+@dataclass(frozen=True)
+class Call:
+    signature: Signature
+    arrays: list[Array]  # the inputs, then each frame's mapping, then the call's weight and bias
+    mappings: dict[str, FrameMapping]
+
+
+def in_input_order(pipeline: Pipeline, given: Any) -> list[Any]:
+    """One value for each input, from a mapping by name or from the only input's own value."""
+    names = [item.name for item in pipeline.inputs]
+    named = given if isinstance(given, Mapping) else {names[0]: given}
+    if len(named) != len(names) or any(name not in named for name in names):
+        raise invalid("the list of inputs", list(named), shown(names))
+    return [named[name] for name in names]
+
+
+def make_call(
+    pipeline: Pipeline,
+    inputs: ArrayLike | Mapping[str, ArrayLike],
+    *,
+    layout: str = "nchw",
+    output_dtype: str = "float32",
+    crops: Mapping[str, Sequence[int]] | None = None,
+    frame_widths: Mapping[str, int] | None = None,
+    weight: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
+) -> Call:
+    """Checks all but the shapes, which `Signature.shapes` and planning check."""
+    checks.one_of("layout", layout, ("nchw", "nhwc"))
+    checks.one_of("output dtype", output_dtype, WIRE_DTYPES)
+    stages, crops, frame_widths = pipeline.image_stages, crops or {}, frame_widths or {}
+    for name in (*crops, *frame_widths):
+        if name not in stages:
+            raise InvalidArgument(f"input {shown(name)} has no image stage to crop a frame for.")
+    arrays, tensors, mappings = [], [], {}
+    for item, given in zip(pipeline.inputs, in_input_order(pipeline, inputs), strict=True):
+        name = item.name
+        array = checks.numbers(name, given)
+        if name in stages:
+            array, width = frame_bytes(array, stages[name].format, frame_widths.get(name))
+            size = stages[name].frame_size(array.shape, width)
+            mappings[name] = stages[name].mapping(size, crops.get(name))
+        arrays.append(_readable(array))
+        tensors.append(stored_tensor(array.shape, layout, _WIRE_NAMES[arrays[-1].dtype]))
+    arrays += [np.array([*it.source, *it.target], np.int32) for it in mappings.values()]
+    call_weights = weight is not None or bias is not None
+    if call_weights:
+        arrays += _call_weights(pipeline, weight, bias)
+    return Call(Signature(tuple(tensors), layout, output_dtype, call_weights), arrays, mappings)
+
+
+def _call_weights(
+    pipeline: Pipeline, weight: ArrayLike | None, bias: ArrayLike | None
+) -> list[Array]:
+    """What the call gives stands in for the layer's own; the rest stays the layer's."""
+    layer = pipeline.layer
+    if layer is None:
+        raise InvalidArgument("weight and bias can be sent only to a single Conv2d layer.")
+    if weight is None:
+        filters = layer.float_weight()
+    else:
+        filters = checks.finite_floats("weight", weight, layer.weight.shape)
+        filters = np.ascontiguousarray(filters[:, :, ::-1, ::-1] if layer.flip else filters)
+    if bias is None:
+        bias = np.zeros(layer.out_channels) if layer.bias is None else layer.bias
+    return [filters, checks.finite_floats("bias", bias, (layer.out_channels,))]

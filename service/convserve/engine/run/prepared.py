@@ -1,0 +1,226 @@
+"""The engine in the caller's own process."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Hashable, Mapping, Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from convserve import checks
+from convserve.checks import Array
+from convserve.engine.backend.device import Execution
+from convserve.engine.backend.plan import Kernel, Plan
+from convserve.engine.devices import checked_device_name, default_cache_dir, open_device
+from convserve.engine.lower.lowering import lower
+from convserve.engine.lower.signature import Signature
+from convserve.engine.planning.planner import Planner
+from convserve.engine.run.call import Call, in_input_order, make_call
+from convserve.engine.run.outputs import OutputRecycler
+from convserve.engine.tune.cache import TuningCache
+from convserve.errors import FailedPrecondition, InvalidArgument, invalid
+from convserve.model.ops.conv import Conv2d
+from convserve.model.ops.image import FrameMapping
+from convserve.model.pipeline import Pipeline, as_pipeline
+from convserve.model.precision import TOLERANCES
+
+_KEPT_SHAPES = 16
+
+
+def prepare(
+    layer: Conv2d | Pipeline,
+    device: str = "cpu",
+    threads: int | None = None,
+    precision: str = "fp32",
+    tune: str = "full",
+    algorithm: str | None = None,
+) -> "Prepared":
+    """A function that runs the layer or pipeline. It tunes on the first call at each shape.
+
+    `threads` defaults to all that the process may use. `tune` is off, fast or full.
+    """
+    checks.one_of("precision", precision, TOLERANCES)
+    checks.one_of("tune", tune, ("off", "fast", "full"))
+    return Prepared(as_pipeline(layer), _planner(device, threads), precision, tune, algorithm)
+
+
+def algorithms(
+    layer: Conv2d | Pipeline,
+    shape: Sequence[int] | Mapping[str, Sequence[int]],
+    device: str = "cpu",
+    precision: str = "fp32",
+) -> list[str]:
+    """The names that `algorithm=` takes for an NCHW input of this shape."""
+    pipeline = as_pipeline(layer)
+    shapes = [checks.wholes("shape", item) for item in in_input_order(pipeline, shape)]
+    graph = lower(pipeline, Signature.of_shapes(pipeline, shapes), precision)
+    return _planner(device, None).algorithms(graph)
+
+
+def _planner(device: str, threads: int | None) -> Planner:
+    count = None if threads is None else checks.whole("threads", threads, 1, 1024)
+    return _shared_planner(checked_device_name(device), count, default_cache_dir())
+
+
+@lru_cache(maxsize=16)
+def _shared_planner(device: str, threads: int | None, cache_dir: Path) -> Planner:
+    """Shared, so that equal layers have one Resource and all use one set of threads."""
+    return Planner(open_device(device, threads, cache_dir), TuningCache(cache_dir))
+
+
+class _Binding(NamedTuple):
+    execution: Execution
+    recyclers: list[OutputRecycler]
+
+
+class Prepared:
+    """Calls from several threads take turns."""
+
+    def __init__(
+        self, pipeline: Pipeline, planner: Planner, precision: str, tune: str, algorithm: str | None
+    ) -> None:
+        self._pipeline, self._planner = pipeline, planner
+        self._precision, self._tune, self._algorithm = precision, tune, algorithm
+        self._worker = planner.device.open_context()
+        self._lock = threading.Lock()
+        self._bindings: OrderedDict[Signature, _Binding] = OrderedDict()
+        self._plain_calls: dict[Hashable, _Binding] = {}
+        self._last: tuple[Execution, list[Array], list[Array]] | None = None
+        self.mappings: dict[str, FrameMapping] = {}  # where the last call's frames landed
+
+    def __call__(
+        self,
+        x: ArrayLike | Mapping[str, ArrayLike],
+        *,
+        layout: str = "nchw",
+        dtype: DTypeLike = "float32",
+        out: Array | Mapping[str, Array] | None = None,
+        crop: Sequence[int] | None = None,
+        frame_width: int | None = None,
+        weight: ArrayLike | None = None,
+        bias: ArrayLike | None = None,
+    ) -> Any:
+        """One array in and out, or dicts by name. The options are those of `Client.run`."""
+        with self._lock:
+            key = binding = None
+            if (
+                type(x) is np.ndarray
+                and crop is None
+                and frame_width is None
+                and weight is None
+                and bias is None
+                and out is None
+                and type(layout) is type(dtype) is str
+                and x.flags.c_contiguous
+                and x.flags.aligned
+            ):
+                # Checking a call takes as long as a small layer, so it is done once for each shape.
+                key, arrays = (x.shape, x.dtype, layout, dtype), [x]
+                binding = self._plain_calls.get(key)
+            if binding is None:
+                call = self._call(x, layout, dtype, out, crop, frame_width, weight, bias)
+                binding, arrays = self._binding(call.signature), call.arrays
+                self.mappings = call.mappings
+                if key and len(arrays) == 1 and arrays[0] is x:
+                    self._plain_calls[key] = binding
+            self._last = None
+            if out is None:
+                outputs = [recycler.take() for recycler in binding.recyclers]
+            else:
+                outputs = self._given_outputs(out, binding.execution.plan, arrays)
+            binding.execution.run(arrays, outputs)
+            self._last = binding.execution, arrays, outputs
+        if len(outputs) == 1:
+            return outputs[0]
+        return dict(zip(self._pipeline.outputs, outputs, strict=True))
+
+    def replay(self, count: int = 1) -> float:
+        """The last call's launches again, back to back and without copies. Waits; in seconds.
+
+        Where the device works in the caller's memory, that call's result is written again.
+        """
+        count = checks.whole("count", count, 0)
+        with self._lock:
+            return self._last_call()[0].replay(count) if count else 0.0
+
+    def kernel_times(self) -> list[tuple[Kernel, float]]:
+        """Repeats the last call, and gives every launch with its seconds."""
+        with self._lock:
+            execution, arrays, outputs = self._last_call()
+            seconds = execution.run(arrays, outputs, timed=True).kernels
+        return list(zip(execution.plan.kernels, seconds, strict=True))
+
+    @property
+    def plan(self) -> Plan:
+        """The last call's Plan: for benchmarks and debugging, and no part of the stable API."""
+        return self._last_call()[0].plan
+
+    def _last_call(self) -> tuple[Execution, list[Array], list[Array]]:
+        if self._last is None:
+            raise FailedPrecondition("there is no call to repeat yet: call it with an input first.")
+        return self._last
+
+    def _call(
+        self,
+        x: ArrayLike | Mapping[str, ArrayLike],
+        layout: str,
+        dtype: DTypeLike,
+        out: Array | Mapping[str, Array] | None,
+        crop: Sequence[int] | None,
+        frame_width: int | None,
+        weight: ArrayLike | None,
+        bias: ArrayLike | None,
+    ) -> Call:
+        first = next(iter(out.values()), None) if isinstance(out, Mapping) else out
+        frames = list(self._pipeline.image_stages) or [self._pipeline.inputs[0].name]
+        return make_call(
+            self._pipeline,
+            x,
+            layout=layout,
+            output_dtype=_dtype_name(first.dtype if isinstance(first, np.ndarray) else dtype),
+            crops=None if crop is None else dict.fromkeys(frames, crop),
+            frame_widths=None if frame_width is None else dict.fromkeys(frames, frame_width),
+            weight=weight,
+            bias=bias,
+        )
+
+    def _binding(self, signature: Signature) -> _Binding:
+        if signature not in self._bindings:
+            graph = lower(self._pipeline, signature, self._precision)
+            plan = self._planner.plan(graph, self._tune, self._algorithm)
+            recyclers = [OutputRecycler(tensor) for tensor in plan.outputs]
+            self._bindings[signature] = _Binding(self._worker.bind(plan), recyclers)
+            if len(self._bindings) > _KEPT_SHAPES:
+                self._bindings.popitem(last=False)
+                self._plain_calls.clear()
+        self._bindings.move_to_end(signature)
+        return self._bindings[signature]
+
+    def _given_outputs(
+        self, out: Array | Mapping[str, Array], plan: Plan, inputs: list[Array]
+    ) -> list[Array]:
+        names = list(self._pipeline.outputs)
+        named = out if isinstance(out, Mapping) else {names[0]: out}
+        if set(named) != set(names):
+            raise invalid("the list of arrays in out", list(named), str(names))
+        outputs: list[Array] = []
+        for name, tensor in zip(names, plan.outputs, strict=True):
+            array, shape, dtype = named[name], tensor.stored_shape, tensor.form.dtype
+            if not isinstance(array, np.ndarray) or not array.flags.carray:
+                raise InvalidArgument("out must be a writable, C-contiguous NumPy array.")
+            if array.shape != shape or array.dtype != dtype:
+                raise invalid("out", f"{array.dtype}{list(array.shape)}", f"{dtype}{list(shape)}")
+            if any(np.may_share_memory(array, other) for other in (*inputs, *outputs)):
+                raise InvalidArgument("out overlaps an input or another output.")
+            outputs.append(array)
+        return outputs
+
+
+def _dtype_name(dtype: DTypeLike) -> str:
+    try:
+        return np.dtype(dtype).name
+    except TypeError:
+        raise invalid("dtype", dtype, "float32, float16, uint8 or uint16") from None

@@ -1,0 +1,1 @@
+"""Choosing each problem's algorithm, by cost model or by measurement."""

@@ -1,0 +1,1 @@
+"""The intermediate representation: tensors, and the problems that ops lower to."""

@@ -1,0 +1,28 @@
+"""The layer benchmark runs, and compares like with like."""
+
+import json
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+from benchmarks.shapes import HELD_OUT, STANDARD, load_shapes
+
+
+def test_no_held_out_layer_is_a_standard_one():
+    standard, held_out = (
+        {repr(replace(shape, id="", activation="")) for shape in load_shapes(path)}
+        for path in (STANDARD, HELD_OUT)
+    )
+    assert (len(standard), len(held_out), len(standard | held_out)) == (24, 20, 44)
+
+
+def test_every_engine_computes_the_same_layer(tmp_path):
+    options = ["--peers", "onnxruntime", "--threads", "1", "--rounds", "1"]
+    command = [sys.executable, "-m", "benchmarks.cpu_layers", "convnext-dw7x7", *options]
+    report = tmp_path / "report.json"
+    subprocess.run([*command, "--json", report], cwd=Path(__file__).parents[3], check=True)
+    (row,) = json.loads(report.read_text())["runs"][0]["layers"]
+    assert set(row["errors"]) == {"convserve", "untuned", "onnxruntime"}
+    assert all(0 < error < 2e-4 for error in row["errors"].values())
+    assert row["lead"] == row["seconds"]["onnxruntime"] / row["seconds"]["convserve"]

@@ -1,0 +1,142 @@
+"""The kernels for discrete cards as such a card gets them: sizes compiled in, and tensor cores."""
+
+import random
+from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from convserve.engine.backend.candidates import candidates, refinements
+from convserve.engine.check.bench import CandidateBench
+from convserve.engine.devices import default_cache_dir
+from convserve.engine.opencl.algorithms import algorithms_for
+from convserve.engine.opencl.large.tensor_tiling import Variant, Warps, column_counts, run_length
+from convserve.engine.opencl.runtime import programs
+from convserve.engine.opencl.runtime.sources import program_source
+from convserve.ir.problems import Activation
+from convserve.ir.tensors import Form
+from tests.support.cases import conv_problem
+from tests.support.opencl import open_opencl
+
+HERE = Path(__file__).parent
+CARD = {
+    "shares_host_memory": False,
+    "family": "nvidia",
+    "compute_units": 132,
+    "flops": 67e12,
+    "bandwidth": 2.7e12,
+    "launch_seconds": 6e-6,
+    "busy_items": 132 * 1024,
+    "local_bytes": 48 << 10,
+}
+
+
+@pytest.fixture(scope="module")
+def card():
+    return open_opencl(default_cache_dir(), **CARD)
+
+
+@pytest.fixture
+def tensor_cores(card, monkeypatch):
+    """Real ones, or else a model of their instructions on Intel's subgroups."""
+    if card.traits.tensor_cores:
+        return card
+    if not card.traits.subgroups:
+        pytest.skip("needs tensor cores, or Intel's subgroups: scripts/test-opencl.sh")
+
+    def emulated(file, options):
+        source = program_source(file, options)
+        start = source.index("// NVIDIA's warp-wide")
+        end = source.index("  return rounded;\n}", start) + len("  return rounded;\n}")
+        return source[:start] + (HERE / "emulated_warp.cl").read_text() + source[end:]
+
+    monkeypatch.setattr(programs, "program_source", emulated)
+    return open_opencl(default_cache_dir(), compute_capability=(9, 0), **CARD)
+
+
+def assert_a_refinement_is_right(device, name, problem):
+    problem = replace(problem, residual=True, activation=Activation("clip", -1.0, 1.5))
+    parent = candidates(device, problem, name)[-1]
+    candidate = random.Random(name).choice(refinements(device, problem, parent))
+    assert CandidateBench(device, problem).check(candidate).passed, candidate
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "outputs", "kernel", "geometry"),
+    [
+        ("implicit_gemm", (2, 72, 6, 6), 36, (1, 1), {}),
+        ("implicit_gemm", (3, 20, 9, 7), 40, (3, 3), {"stride": 2, "padding": 1}),
+        ("winograd_gemm", (2, 16, 9, 11), 12, (3, 3), {"dilation": (2, 3), "groups": 2}),
+        ("stencil", (2, 6, 9, 16), 6, (5, 5), {"padding": 2, "groups": 6}),
+    ],
+)
+def test_sizes_compiled_in(card, name, shape, outputs, kernel, geometry):
+    assert_a_refinement_is_right(card, name, conv_problem(shape, outputs, kernel, **geometry))
+
+
+@pytest.mark.parametrize("name", ["implicit_gemm", "winograd_gemm", "stencil"])
+def test_every_variant(card, name):
+    problem = conv_problem((2, 13, 9, 7), 21, (3, 3), padding=1)
+    bench = CandidateBench(card, problem)
+    for candidate in candidates(card, problem, name):
+        assert bench.check(candidate).passed, candidate
+
+
+@pytest.mark.parametrize(
+    ("precision", "form", "channels", "stride"),
+    [("tf32", Form(), 3, 2), ("fp16", Form("nhwc", "float16"), 40, 1)],
+)
+def test_tensor_cores_across_images(tensor_cores, precision, form, channels, stride):
+    problem = conv_problem((3, channels, 7, 9), 20, (3, 3), precision, stride=stride, padding=1)
+    assert_a_refinement_is_right(tensor_cores, "tensor_core", replace(problem, src=form, dst=form))
+
+
+@pytest.mark.parametrize(
+    ("precision", "dtype", "width", "kernel", "geometry"),
+    [
+        ("fp16", "float16", 14, (3, 3), {"padding": 1}),
+        ("fp16", "float16", 7, (1, 1), {}),
+        ("fp16", "float32", 16, (3, 3), {"stride": 2, "padding": 1}),
+        ("tf32", "float32", 12, (2, 2), {}),
+        ("fp16", "float16", 10, (3, 3), {"dilation": (4, 2), "padding": (4, 2)}),
+    ],
+)
+def test_tensor_cores_load_pairs_of_pixels(tensor_cores, precision, dtype, width, kernel, geometry):
+    problem = conv_problem((3, 21, 6, width), 20, kernel, precision, **geometry)
+    problem = replace(problem, src=Form(dtype=dtype), dst=Form(dtype=dtype), residual=True)
+    warps, parent = Warps(2, 2, 2, 2), candidates(tensor_cores, problem, "tensor_core")[0]
+    assert run_length(problem) == 2
+    variant = Variant(warps, column_counts(problem, warps)[0], 2, fixed=True)
+    assert CandidateBench(tensor_cores, problem).check(replace(parent, variant=variant)).passed
+
+
+def test_tensor_cores_take_a_widely_dilated_layer(tensor_cores):
+    problem = conv_problem((1, 16, 26, 5), 16, (3, 3), "fp16", dilation=24, padding=24)
+    general = candidates(tensor_cores, problem, "tensor_core")
+    assert CandidateBench(tensor_cores, problem).check(general[-1]).passed
+
+
+def favourite(traits, problem):
+    device = SimpleNamespace(traits=traits, algorithms=algorithms_for(traits))
+    found = candidates(device, problem)
+    return min(found, key=lambda it: it.algorithm.cost(problem, it.variant, device)).algorithm.name
+
+
+@pytest.mark.parametrize(
+    ("name", "kernel", "options"),
+    [
+        ("implicit_gemm", (1, 1), {}),
+        ("winograd_gemm", (3, 3), {}),
+        ("stencil", (3, 3), {"groups": 128}),
+        ("tensor_core", (3, 3), {"precision": "tf32"}),
+    ],
+)
+def test_the_cost_model_picks_them_on_a_card_and_not_on_mali(card, name, kernel, options):
+    problem = conv_problem((32, 128, 28, 28), 128, kernel, **options)
+    assert favourite(replace(card.traits, compute_capability=(9, 0)), problem) == name
+    board = {"compute_units": 4, "flops": 4e11, "bandwidth": 2e10, "busy_items": 2048}
+    mali = replace(
+        card.traits, family="mali", shares_host_memory=True, compute_capability=(0, 0), **board
+    )
+    assert favourite(mali, problem) != name

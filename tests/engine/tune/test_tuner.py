@@ -1,0 +1,183 @@
+"""The tuner, with real kernels and one algorithm that misbehaves on purpose."""
+
+import math
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import convserve as cs
+from convserve.engine.backend.algorithm import Algorithm
+from convserve.engine.check.bench import CandidateBench
+from convserve.engine.cpu.device import CpuDevice
+from convserve.engine.lower.lowering import lower
+from convserve.engine.lower.signature import Signature
+from convserve.engine.planning.planner import Planner
+from convserve.engine.tune.cache import TuningCache
+from convserve.errors import DeviceFault, ResourceExhausted
+from convserve.ir.problems import Convolve
+from convserve.model.pipeline import as_pipeline
+
+LAYER = as_pipeline(cs.Conv2d(np.random.default_rng(0).standard_normal((16, 16, 3, 3)), padding=1))
+GRAPH = lower(LAYER, Signature.of_shapes(LAYER, [(1, 16, 40, 40)]))
+
+
+class Misbehaving(Algorithm):
+    """Claims to be free. It does one task of an honest algorithm's work, or worse."""
+
+    name = "misbehaving"
+    solves = Convolve
+
+    def __init__(self, honest, fault):
+        self.honest, self.fault = honest, fault
+
+    def usable(self, problem, device):
+        return True
+
+    def variants(self, problem, device):
+        return self.honest.variants(problem, device)[:1]
+
+    def cost(self, problem, variant, device):
+        return 0.0
+
+    def pack(self, *arguments):
+        if self.fault == "fails":
+            raise DeviceFault("the driver refused it")
+        if self.fault == "starves":
+            raise ResourceExhausted("there is no room")
+        if self.fault == "dies":
+            os.kill(os.getpid(), signal.SIGKILL)
+        return self.honest.pack(*arguments)
+
+    def plan(self, problem, variant, device):
+        one_row = replace(problem, output_shape=(1, 16, 1, 40))
+        return self.honest.plan(one_row, variant, device)
+
+
+def planner_with(folder, fault=None, threads=1):
+    device = CpuDevice(threads=threads)
+    if fault:
+        honest = next(it for it in device.algorithms if it.name == "gemm")
+        device.algorithms = (Misbehaving(honest, fault), *device.algorithms)
+    return Planner(device, TuningCache(Path(folder)))
+
+
+def picks(plan):
+    return [str(step.candidate) for step in plan.steps]
+
+
+@pytest.mark.parametrize("level", ["fast", "full"])
+@pytest.mark.parametrize(("fault", "outcome"), [("cuts corners", "wrong"), ("fails", "failed")])
+def test_a_bad_candidate_is_dropped_and_counted(tmp_path, level, fault, outcome):
+    planner = planner_with(tmp_path, fault)
+    assert "misbehaving" not in planner.plan(GRAPH, level).algorithms
+    assert planner.tuner.stats[outcome] >= 1
+    assert "misbehaving" not in planner_with(tmp_path, fault).plan(GRAPH, "cached").algorithms
+
+
+def test_a_candidate_that_killed_the_process_is_not_tried_again(tmp_path):
+    script = (
+        "import sys; from tests.engine.tune.test_tuner import GRAPH, planner_with;"
+        "planner = planner_with(sys.argv[1], 'dies'); planner.plan(GRAPH, sys.argv[2]);"
+        "print(planner.tuner.stats['fatal'])"
+    )
+
+    def start(level):
+        command = [sys.executable, "-c", script, tmp_path, level]
+        return subprocess.run(command, cwd=Path(__file__).parents[3], capture_output=True)
+
+    assert start("fast").returncode == -signal.SIGKILL
+    assert start("cached").returncode == 0
+    assert int(start("fast").stdout) >= 1
+
+
+def test_a_kill_during_the_only_candidate_does_not_lose_the_pipeline(tmp_path, monkeypatch):
+    pool = as_pipeline(cs.ops.Pool("max", 2))
+    graph = lower(pool, Signature.of_shapes(pool, [(1, 8, 8, 4)], "nhwc"))
+    with monkeypatch.context() as killed:
+        killed.setattr(Path, "unlink", lambda *_, **__: None)
+        killed.setattr(TuningCache, "write", lambda *_: None)
+        with pytest.raises(DeviceFault):  # its own marks stay, so it bans what it has just timed
+            planner_with(tmp_path).plan(graph, "fast")
+    assert list(tmp_path.rglob("*.trying"))
+    assert picks(planner_with(tmp_path).plan(graph, "fast")) == ["pool None"]
+
+
+def test_a_shortage_of_memory_is_not_blamed_on_the_device(tmp_path):
+    planner = planner_with(tmp_path, "starves")
+    planner.device.algorithms = planner.device.algorithms[:1]
+    with pytest.raises(ResourceExhausted, match="no room"):
+        planner.plan(GRAPH, "fast")
+
+
+def test_a_mark_held_by_a_live_process_bans_nothing(tmp_path):
+    with TuningCache(tmp_path).attempt("key"):
+        assert not TuningCache(tmp_path).was_fatal("key")
+    assert not TuningCache(tmp_path).was_fatal("key")
+
+
+@pytest.mark.parametrize(("model_error", "tried"), [(math.inf, True), (3.0, False)])
+def test_a_trusted_cost_model_spares_timing_the_hopeless(tmp_path, model_error, tried):
+    planner = planner_with(tmp_path, "fails")
+    planner.device.model_error = model_error
+    planner.device.algorithms[0].cost = lambda *_: 1000.0
+    planner.plan(GRAPH, "full")
+    assert bool(planner.tuner.stats["failed"]) == tried
+
+
+def test_the_hopeless_still_run_when_the_favourite_is_wrong(tmp_path):
+    planner = planner_with(tmp_path, "cuts corners")
+    planner.device.model_error = 3.0
+    (algorithm,) = planner.plan(GRAPH, "full").algorithms
+    assert algorithm != "misbehaving" and planner.tuner.stats["wrong"]
+
+
+def test_on_a_gpu_the_fastest_wins_although_its_first_timing_was_disturbed(tmp_path, monkeypatch):
+    planner, (task,) = planner_with(tmp_path), GRAPH.tasks
+    planner.device.info = replace(planner.device.info, is_gpu=True)
+    fastest, timings = planner.tuner.ranked(task.problem, None)[-1].candidate, iter([10.0])
+
+    def time(bench, candidate, cutoff):
+        return next(timings, 0.5) if candidate == fastest else 1.0
+
+    monkeypatch.setattr(CandidateBench, "time", time)
+    assert planner.tuner.tuned(task, None, "full") == (fastest, 0.5)
+
+
+def test_a_restart_or_a_twin_box_times_nothing(tmp_path):
+    tuned = picks(planner_with(tmp_path / "a").plan(GRAPH, "full"))
+    twin = planner_with(shutil.copytree(tmp_path / "a", tmp_path / "b"))
+    for level in ("cached", "fast", "full"):
+        assert picks(twin.plan(GRAPH, level)) == tuned
+    assert not twin.tuner.stats
+
+
+@pytest.mark.parametrize("change", ["damage", "threads", "effort"])
+def test_a_result_that_no_longer_holds_is_tuned_again(tmp_path, change):
+    planner_with(tmp_path).plan(GRAPH, "fast")
+    for file in tmp_path.rglob("*.json") if change == "damage" else ():
+        file.write_bytes(file.read_bytes().replace(b"]", b"1]"))
+    planner = planner_with(tmp_path, threads=2 if change == "threads" else 1)
+    planner.plan(GRAPH, "full" if change == "effort" else "fast")
+    assert planner.tuner.stats["timed"] > 0
+
+
+def test_an_unwritable_cache_only_loses_the_results(tmp_path):
+    (tmp_path / "tuning").write_text("a file where the folder should be")
+    planner = planner_with(tmp_path)
+    tuned = picks(planner.plan(GRAPH, "fast"))
+    assert picks(planner.plan(GRAPH, "cached")) == tuned
+
+
+def test_off_and_cached_time_nothing_and_progress_counts_up(tmp_path):
+    planner, told = planner_with(tmp_path), []
+    assert picks(planner.plan(GRAPH, "off")) == picks(planner.plan(GRAPH, "cached"))
+    assert not planner.tuner.stats
+    planner.plan(GRAPH, "fast", progress=lambda done, total, _: told.append((done, total)))
+    assert told == [(done, len(told) - 1) for done in range(len(told))]
