@@ -18,7 +18,7 @@ from benchmarks.shapes import load_shapes
 from benchmarks.tables import milliseconds, print_header, print_row, write_json
 from benchmarks.timing import median_seconds
 from benchmarks.transport_peers import echo_timer, peer
-from convserve.cli.load import Load, drive
+from convserve.cli.commands.bench_load import Load, drive
 from convserve.engine.devices import default_cache_dir
 from tests.support.server import ServerProcess, running_server
 

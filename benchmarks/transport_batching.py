@@ -15,7 +15,7 @@ import numpy as np
 import convserve as cs
 from benchmarks.tables import print_header, print_row
 from benchmarks.transport import CALLERS, resnet18
-from convserve.cli.load import Load, drive
+from convserve.cli.commands.bench_load import Load, drive
 from tests.support.server import running_server
 
 PROCESSES = 4  # one Python process of callers would be the limit itself

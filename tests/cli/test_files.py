@@ -12,8 +12,8 @@ from safetensors.numpy import save_file
 
 import convserve as cs
 from convserve.catalog.store import Store
-from convserve.cli.classes import read_labels
-from convserve.cli.pictures import read_frame, read_picture
+from convserve.cli.commands.run_classes import read_labels
+from convserve.cli.files.pictures import read_frame, read_picture
 from tests.support.onnx_models import FIXTURES, normal
 
 WEIGHT = np.arange(-27, 27, dtype=np.float32).reshape(2, 3, 3, 3)

@@ -23,7 +23,7 @@ def parse(monkeypatch):
     def parse(*arguments, **env):
         given = []
         monkeypatch.setattr(
-            import_module("convserve.cli.serve"),
+            import_module("convserve.cli.commands.serve"),
             "_run",
             lambda settings, level: given.append(settings),
         )

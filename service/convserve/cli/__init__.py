@@ -5,16 +5,16 @@ import sys
 
 import typer
 
-from convserve.cli.bench import bench
-from convserve.cli.demo import demo
-from convserve.cli.devices import devices
-from convserve.cli.layers import delete, list_layers, show
-from convserve.cli.register import pack, register
-from convserve.cli.run import run
-from convserve.cli.selftest import selftest
-from convserve.cli.serve import serve
+from convserve.cli.commands.bench import bench
+from convserve.cli.commands.demo import demo
+from convserve.cli.commands.devices import devices
+from convserve.cli.commands.layers import delete, list_layers, show
+from convserve.cli.commands.register import pack, register
+from convserve.cli.commands.run import run
+from convserve.cli.commands.selftest import selftest
+from convserve.cli.commands.serve import serve
+from convserve.cli.commands.tune import tune
 from convserve.cli.terminal import printable
-from convserve.cli.tune import tune
 from convserve.errors import Error
 
 app = typer.Typer(

@@ -3,8 +3,8 @@
 from collections import Counter
 from typing import TYPE_CHECKING, Annotated
 
+from convserve.cli.commands.layers import plan_summary
 from convserve.cli.connection import Connection, connected
-from convserve.cli.layers import plan_summary
 from convserve.cli.options import Device, Json, Layout, Name, call_shape, option
 from convserve.cli.terminal import print_json, print_line, print_table, printable, shapes_text
 from convserve.errors import InvalidArgument

@@ -12,7 +12,7 @@ from convserve.cli.terminal import print_json, print_line, print_table, shapes_t
 from convserve.errors import FailedPrecondition, invalid
 
 if TYPE_CHECKING:
-    from convserve.cli.bench_levels import Level
+    from convserve.cli.commands.bench_workload import Level
 
 _MOST_CALLERS = 1024
 _PLOT_SUFFIXES = (".png", ".svg", ".pdf")
@@ -42,8 +42,8 @@ def bench(
     as_json: Json = False,
 ) -> None:
     """Measure a layer's throughput and latency, and where the time goes."""
-    from convserve.cli.bench_levels import Workload, random_inputs
-    from convserve.cli.inputs import read_inputs
+    from convserve.cli.commands.bench_workload import Workload, random_inputs
+    from convserve.cli.files.inputs import read_inputs
 
     counts = numbers("--callers", callers, int)
     if not all(1 <= count <= _MOST_CALLERS for count in counts):
@@ -71,7 +71,7 @@ def bench(
         print_line(title + (", through shared memory" if shared_memory else ""))
         _print_levels(levels)
     if plot is not None:
-        from convserve.cli.bench_plot import draw
+        from convserve.cli.commands.bench_plot import draw
 
         draw(levels, title, plot)
 

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from convserve.checks import Array
-from convserve.cli.arrays import handling
+from convserve.cli.files.arrays import handling
 from convserve.errors import invalid
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}

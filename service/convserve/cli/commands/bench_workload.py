@@ -10,7 +10,7 @@ import numpy as np
 
 from convserve import checks
 from convserve.checks import Array
-from convserve.cli.load import Load, drive
+from convserve.cli.commands.bench_load import Load, drive
 from convserve.client import Client
 from convserve.client.records import LayerDetails, Phases
 from convserve.errors import InvalidArgument

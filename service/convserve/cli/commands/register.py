@@ -3,8 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from convserve.cli.connection import Connection, connected
-from convserve.cli.definition import (
+from convserve.cli.commands.register_options import (
     File,
     ImageFlags,
     LayerFlags,
@@ -13,6 +12,7 @@ from convserve.cli.definition import (
     load,
     serving_options,
 )
+from convserve.cli.connection import Connection, connected
 from convserve.cli.options import Command, Json, Name, grouped, option
 from convserve.cli.terminal import print_json, print_line, size_text, version_text
 from convserve.errors import InvalidArgument

@@ -40,15 +40,15 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Run a layer on a picture or an array."""
-    from convserve.cli import classes, results
-    from convserve.cli.inputs import read_inputs, sends_raw_pixels
+    from convserve.cli.commands import run_classes, run_report
+    from convserve.cli.files.inputs import read_inputs, sends_raw_pixels
 
-    names = classes.read_labels(labels) if labels else None
+    names = run_classes.read_labels(labels) if labels else None
     box = None if crop is None else numbers("--crop", crop, int)
     with connection.open() as client:
         layer = client.get(name)
         if out is not None:
-            results.check_destination(out, len(layer.outputs))
+            run_report.check_destination(out, len(layer.outputs))
         inputs = read_inputs(layer, files, layout)
         reply = client.run_detailed(
             name,
@@ -60,14 +60,18 @@ def run(
             crop=box,
         )
     if out is not None:
-        results.save(out, reply, layout, stretch)
+        run_report.save(out, reply, layout, stretch)
     first, *others = reply.outputs.values()
     guesses = None
-    if top or labels or (not (out or others) and first.ndim == 2 and classes.holds_scores(first)):
-        guesses = classes.best(first, top or _TOP, names)
+    if (
+        top
+        or labels
+        or (not (out or others) and first.ndim == 2 and run_classes.holds_scores(first))
+    ):
+        guesses = run_classes.best(first, top or _TOP, names)
     if guesses and sends_raw_pixels(layer, files):
         print(_RAW_PIXELS, file=sys.stderr)
     if as_json:
-        results.print_reply_json(reply, guesses)
+        run_report.print_reply_json(reply, guesses)
     else:
-        results.print_reply(reply, guesses, out)
+        run_report.print_reply(reply, guesses, out)

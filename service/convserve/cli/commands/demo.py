@@ -29,9 +29,9 @@ def demo(
     """Start a server, send a picture through a filter bank, and stop."""
     import numpy as np
 
-    from convserve.cli import pictures
-    from convserve.cli.filter_bank import filter_bank, landscape
-    from convserve.cli.results import print_kernels, time_summary
+    from convserve.cli.commands.demo_filters import filter_bank, landscape
+    from convserve.cli.commands.run_report import print_kernels, time_summary
+    from convserve.cli.files import pictures
     from convserve.client import Client
 
     if not pictures.is_picture(out) or (picture and out.resolve() == picture.resolve()):

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from convserve.cli.arrays import handling
-from convserve.cli.bench_levels import Level
+from convserve.cli.commands.bench_workload import Level
+from convserve.cli.files.arrays import handling
 
 
 def draw(levels: Sequence[Level], title: str, path: Path) -> None:

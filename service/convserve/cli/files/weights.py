@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from convserve.checks import Array
-from convserve.cli.arrays import SUFFIXES, read_array, read_arrays
+from convserve.cli.files.arrays import SUFFIXES, read_array, read_arrays
 from convserve.errors import InvalidArgument, invalid, shown
 
 _PARTS = ("weight", "bias", "weight_scale", "weight_zero_point")

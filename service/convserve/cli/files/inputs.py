@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from convserve.checks import Array
-from convserve.cli import pictures
-from convserve.cli.arrays import SUFFIXES, read_array, read_arrays
+from convserve.cli.files import pictures
+from convserve.cli.files.arrays import SUFFIXES, read_array, read_arrays
 from convserve.cli.terminal import shape_text
 from convserve.client.records import LayerDetails
 from convserve.errors import InvalidArgument, invalid, shown

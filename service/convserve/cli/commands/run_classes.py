@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from convserve.checks import Array
-from convserve.cli.arrays import handling
+from convserve.cli.files.arrays import handling
 from convserve.cli.terminal import print_table, shape_text
 from convserve.errors import InvalidArgument
 

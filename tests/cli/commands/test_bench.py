@@ -7,7 +7,14 @@ from typer.testing import CliRunner
 
 from convserve import errors
 from convserve.cli import app
-from convserve.cli.load import drive
+from convserve.cli.commands.bench_load import drive
+from tests.support.sharing import sharing_server
+
+
+@pytest.fixture(scope="module")
+def server():
+    with sharing_server() as it:
+        yield it
 
 
 def bench(server, *arguments):

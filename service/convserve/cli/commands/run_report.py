@@ -4,8 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
-from convserve.cli import arrays, classes, pictures
-from convserve.cli.classes import Guess
+from convserve.cli.commands import run_classes
+from convserve.cli.commands.run_classes import Guess
+from convserve.cli.files import arrays, pictures
 from convserve.cli.terminal import print_json, print_line, print_table, shape_text, timing_cells
 from convserve.client.records import Reply
 from convserve.errors import InvalidArgument, invalid
@@ -13,7 +14,7 @@ from convserve.errors import InvalidArgument, invalid
 
 def print_reply(reply: Reply, guesses: list[list[Guess]] | None, written: Path | None) -> None:
     if guesses:
-        classes.print_guesses(guesses)
+        run_classes.print_guesses(guesses)
     else:
         _print_outputs(reply)
     if reply.kernels:

@@ -59,7 +59,7 @@ class LayerFlags:
     flip: Annotated[bool, option(None, "Convolve rather than correlate.", "--flip")] = False
 
     def build(self, file: Path) -> "Conv2d":
-        from convserve.cli.weights import read_layer
+        from convserve.cli.files.weights import read_layer
         from convserve.model.ops.conv import Conv2d
 
         settings = {k: v for k, v in _given(self).items() if k not in ("tensor", "bias")}
@@ -139,7 +139,7 @@ Outputs = Annotated[
 def load(
     file: Path, outputs: list[str] | None, layer: LayerFlags, frames: ImageFlags
 ) -> "Pipeline":
-    from convserve.cli.arrays import SUFFIXES
+    from convserve.cli.files.arrays import SUFFIXES
     from convserve.model.onnx import from_onnx
     from convserve.model.pipeline import Node, Pipeline, as_pipeline
 

@@ -1,0 +1,1 @@
+"""One module for each command, beside the modules that only it uses."""
