@@ -1,6 +1,9 @@
 import asyncio
 import gc
 import weakref
+from contextlib import suppress
+from errno import EACCES, EIO, EMFILE, ESTALE
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -122,6 +125,50 @@ async def test_the_count_of_layers_is_bounded_even_in_a_race(tmp_path):
             await box.run("copied", X)
         await box.core.catalog.delete(kept)
         assert_result((await box.run("copied", X)).outputs["output"], small_layer(), X)
+
+
+@pytest.mark.parametrize("step", ["os.listdir", "pathlib.Path.stat", "pathlib.Path.open"])
+@pytest.mark.parametrize(
+    "fault", [MemoryError(), *(OSError(it, "a fault") for it in (EMFILE, EIO, ESTALE, EACCES))]
+)
+@on_loop
+async def test_a_file_that_met_a_passing_fault_is_read_again(tmp_path, step, fault):
+    async with rig(tmp_path) as box:
+        catalog, store = box.core.catalog, box.core.store
+        old = await box.register("edges", small_layer(0))
+        new = store.write("edges", as_pipeline(small_layer(1)), LayerOptions(), True)
+        store.write("other", new.pipeline, LayerOptions())
+        with mock.patch(step, side_effect=fault), suppress(cs.Error, MemoryError):
+            await catalog.rescan()
+        assert catalog.versions() == [old]
+        await catalog.rescan()
+        assert [it.digest for it in catalog.versions()] == [new.digest] * 2
+        assert not catalog.damaged
+
+
+@on_loop
+async def test_a_replacement_that_met_a_full_budget_is_loaded_once_there_is_room(tmp_path):
+    async with rig(tmp_path) as box:
+        catalog, host = box.core.catalog, box.core.host
+        old = await box.register("edges", small_layer(0))
+        new = box.core.store.write("edges", as_pipeline(small_layer(1)), LayerOptions(), True)
+        with host.holding(host.total - host.used):
+            await catalog.rescan()
+        assert catalog.versions() == [old] and catalog.damaged["edges"].retryable
+        await catalog.rescan()
+        assert (await box.run("edges", X)).version == new.digest
+
+
+@on_loop
+async def test_a_file_whose_content_is_bad_is_read_once(tmp_path):
+    async with rig(tmp_path, max_model_bytes=100) as box:
+        store = box.core.store
+        store.write("large", as_pipeline(small_layer()), LayerOptions())
+        store.path("torn").write_bytes(b"junk")
+        with mock.patch.object(store, "read", wraps=store.read) as read:
+            for _ in range(3):
+                await box.core.catalog.rescan()
+        assert read.call_count == len(box.core.catalog.damaged) == 2
 
 
 @on_loop

@@ -203,3 +203,12 @@ def test_a_scan_lists_layers_and_clears_only_dead_drafts(store):
         fcntl.flock(live, fcntl.LOCK_EX)
         assert store.scan() == {"edges": stamp}
     assert [it.name for it in store.folder.glob(".draft-*")] == [".draft-live"]
+
+
+def test_weights_are_not_world_readable_under_any_umask(tmp_path):
+    before = os.umask(0)
+    try:
+        path = write(Store(tmp_path / "fresh")).path
+    finally:
+        os.umask(before)
+    assert [it.stat().st_mode & 0o007 for it in (path, path.parent)] == [0, 0]

@@ -197,7 +197,7 @@ def test_an_image_stage_must_fit_the_input():
 
 def test_without_the_onnx_package_it_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
-    assert "convserve[onnx]" in refusal(EXTERNAL, "FAILED_PRECONDITION")
+    assert "pip install onnx" in refusal(EXTERNAL, "FAILED_PRECONDITION")
 
 
 def test_an_opset_that_nothing_here_knows_is_refused():

@@ -50,6 +50,10 @@ class Version:
             self._retire(self)
 
 
+class _OverLimit(FailedPrecondition):
+    """A stored layer is larger than this server allows."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Rules:
     max_layers: int
@@ -76,7 +80,7 @@ class Catalog:
         self._budget = budget
         self._rules = rules
         self._current: dict[str, Version] = {}
-        self._seen: dict[str, Stamp] = {}
+        self._settled: dict[str, Stamp] = {}  # files that are loaded, or whose content is bad
         self._arriving: set[str] = set()
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
@@ -115,15 +119,16 @@ class Catalog:
     async def rescan(self) -> None:
         """Catches up with files that others have added, replaced or removed."""
         stamps = await asyncio.to_thread(self._store.scan)
-        for name in sorted(stamps.keys() | self._seen.keys()):
-            if stamps.get(name) == self._seen.get(name):
+        for name in sorted(stamps.keys() | self._current.keys() | self.damaged.keys()):
+            if name in stamps and stamps[name] == self._settled.get(name):
                 continue
             try:
                 await self._refresh(checked_layer_name(name))
             except InvalidArgument as error:
                 self._withdraw(name)
                 if name in stamps:
-                    self._report(name, stamps[name], error)
+                    self._settled[name] = stamps[name]
+                    self._report(name, error)
 
     def _turn(self, name: str) -> asyncio.Lock:
         return self._turns.setdefault(name, asyncio.Lock())
@@ -148,26 +153,33 @@ class Catalog:
 
     async def _refresh(self, name: str) -> None:
         async with self._turn(name):
-            stamp = await asyncio.to_thread(self._store.stamp, name)
-            may_fit_now = isinstance(self.damaged.get(name), ResourceExhausted)
-            if stamp is None:
-                self._withdraw(name)
-            elif stamp != self._seen.get(name) or may_fit_now:
-                try:
+            try:
+                stamp = await asyncio.to_thread(self._store.stamp, name)
+                if stamp is None:
+                    self._withdraw(name)
+                elif stamp != self._settled.get(name):
                     await self._load(name, stamp)
-                except Error as error:
-                    self._report(name, stamp, error)
+            except Error as error:
+                if not isinstance(error, DataLoss | _OverLimit):
+                    self._settled.pop(name, None)
+                self._report(name, error)
 
     async def _load(self, name: str, stamp: Stamp) -> None:
+        """Only bad content is given up on. After any other failure the file is read again."""
+
         def read() -> Record:
             record = self._store.read(name)
             try:
                 self._rules.check(record.pipeline, record.weight_bytes)
-            except ResourceExhausted as error:  # for good, so it is not read again at each call
-                raise FailedPrecondition(f"store file {record.path.name}: {error}") from None
+            except ResourceExhausted as error:
+                raise _OverLimit(f"store file {record.path.name}: {error}") from None
             return record
 
-        await self._take_in(name, stamp.size, read)
+        try:
+            await self._take_in(name, stamp.size, read)
+        except (DataLoss, _OverLimit):
+            self._settled[name] = stamp
+            raise
 
     async def _take_in(self, name: str, nbytes: int, transfer: Callable[[], Record]) -> Version:
         """Holds a place, and memory for the weights and the file's bytes, around a transfer."""
@@ -186,7 +198,7 @@ class Catalog:
         finally:
             self._budget.release(spare)
             self._arriving.discard(name)
-        self._seen[name] = record.stamp
+        self._settled[name] = record.stamp
         self.damaged.pop(name, None)
         return self._current[name]
 
@@ -202,18 +214,17 @@ class Catalog:
         self._on_added(version)
 
     def _withdraw(self, name: str) -> None:
-        self._seen.pop(name, None)
+        self._settled.pop(name, None)
         self.damaged.pop(name, None)
         if (version := self._current.pop(name, None)) is not None:
             log.info("layer_removed", extra={"layer": name, "version": version.digest})
             version.release()
 
-    def _report(self, name: str, stamp: Stamp, error: Error) -> None:
+    def _report(self, name: str, error: Error) -> None:
         """An earlier version stays in service: the file may be half-way through a copy."""
-        if stamp != self._seen.get(name):
+        if name not in self.damaged or self.damaged[name].code != error.code:
             event = "store_file_damaged" if isinstance(error, DataLoss) else "store_file_refused"
             log.error(event, extra={"file": name + SUFFIX, "cause": error.message})
-        self._seen[name] = stamp
         # A fresh error, since a traceback would keep the file's bytes alive.
         self.damaged[name] = error_for(error.code, error.message, retryable=error.retryable)
 

@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,6 +26,7 @@ from convserve.model.options import LayerOptions, checked_layer_name
 from convserve.model.pipeline import Pipeline
 
 SUFFIX = ".safetensors"
+_FOLDER_MODE, _FILE_MODE = 0o770, 0o660  # less the umask: weights are never world-readable
 _DRAFT_PREFIX = ".draft-"
 _DRAFT_GRACE_SECONDS = 5  # between creating a draft and locking it
 
@@ -66,7 +68,7 @@ class Store:
     def create(self) -> None:
         missing = [it for it in (self.folder, *self.folder.parents) if not it.is_dir()]
         with _refusals(f"create the folder {shown(str(self.folder))}"):
-            self.folder.mkdir(parents=True, exist_ok=True)
+            self.folder.mkdir(_FOLDER_MODE, parents=True, exist_ok=True)
             for folder in missing:
                 _sync(folder.parent)
 
@@ -92,15 +94,11 @@ class Store:
     def read(self, name: str) -> Record:
         path = self.path(name)
         try:
-            content, stamp = _read(path)
-            return Record(path, stamp, content.digest, *content.layer(), content.nbytes)
+            with _refusals(f"read store file {path.name}"):
+                content, stamp = _read(path)
+                return Record(path, stamp, content.digest, *content.layer(), content.nbytes)
         except DataLoss as error:
             raise DataLoss(f"store file {path.name} is damaged: {error}") from None
-        except OSError as error:
-            message = f"cannot read store file {path.name}: {error.strerror}."
-            raise FailedPrecondition(message) from None
-        except MemoryError:
-            raise ResourceExhausted(f"there is no memory to read store file {path.name}.") from None
 
     def write(
         self, name: str, pipeline: Pipeline, options: LayerOptions, replace: bool = False
@@ -145,7 +143,7 @@ def _reuse(path: Path, content: Content, replace: bool) -> Stamp | None:
     if not os.path.lexists(path):
         return None
     holds = "is in a file that cannot be read"
-    with suppress(DataLoss, OSError):
+    with suppress(DataLoss, FileNotFoundError, PermissionError):
         if _stamp(path):
             version = claimed_version(path)
             if version == content.digest:
@@ -162,7 +160,7 @@ def _reuse(path: Path, content: Content, replace: bool) -> Stamp | None:
 def _put(path: Path, content: Content, replace: bool) -> Stamp | None:
     """None if another writer took the name first."""
     draft = path.with_name(_DRAFT_PREFIX + secrets.token_hex(8))
-    with draft.open("xb") as file:
+    with open(draft, "xb", opener=partial(os.open, mode=_FILE_MODE)) as file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX)
             file.write(content.encode())
@@ -202,7 +200,10 @@ def _sync(path: Path) -> None:
 def _refusals(action: str) -> Iterator[None]:
     try:
         yield
+    except MemoryError:
+        raise ResourceExhausted(f"there is no memory to {action}.", retryable=True) from None
     except OSError as error:
+        passing = error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
         full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-        kind: type[Error] = ResourceExhausted if full else FailedPrecondition
-        raise kind(f"cannot {action}: {error.strerror}.") from None
+        kind: type[Error] = ResourceExhausted if passing or full else FailedPrecondition
+        raise kind(f"cannot {action}: {error.strerror}.", retryable=passing) from None

@@ -59,6 +59,7 @@ class PlanInfo:
 @dataclass(frozen=True)
 class LayerDetails(LayerInfo):
     nodes: tuple[NodeInfo, ...]
+    output_nodes: dict[str, str]  # the node or input that each output comes from
     plans: tuple[PlanInfo, ...]  # the most recently used first
 
 
@@ -147,7 +148,9 @@ def layer_details(response: pb.GetLayerResponse) -> LayerDetails:
         op, arguments = decode_arguments(node, lambda _, weights: tuple(weights.shape))
         nodes.append(NodeInfo(node.name, op, tuple(node.inputs), arguments))
     plans = tuple(map(plan_info, response.plans))
-    return LayerDetails(**vars(layer_info(response.layer)), nodes=tuple(nodes), plans=plans)
+    sources = {it.name: it.node for it in response.pipeline.outputs}
+    summary = vars(layer_info(response.layer))
+    return LayerDetails(**summary, nodes=tuple(nodes), output_nodes=sources, plans=plans)
 
 
 def plan_info(plan: pb.Plan) -> PlanInfo:

@@ -15,13 +15,13 @@ from time import monotonic
 import grpc
 from prometheus_client import CollectorRegistry, ProcessCollector
 
-from convserve.errors import Error, InvalidArgument
+from convserve.errors import InvalidArgument
 from convserve.scheduling.tasks import Tasks
 from convserve.server import listeners
 from convserve.server.calls import CallService
 from convserve.server.core import Core
 from convserve.server.exposition import Exposition
-from convserve.server.gate import Gate
+from convserve.server.gate import Gate, as_error
 from convserve.server.inference import InferenceService
 from convserve.server.layers import LayerService
 from convserve.server.liveness import Liveness
@@ -149,7 +149,8 @@ class Server:
                 if await reload():
                     log.info("reloaded", extra={"source": source})
                 complaint = None
-            except Error as error:
+            except Exception as cause:  # whatever it was, the next look may succeed
+                error = as_error(cause)
                 if error.message != complaint:
                     log.error("reload_failed", extra={"source": source, "cause": error.message})
                 complaint = error.message

@@ -80,7 +80,7 @@ def _check_plot(plot: Path) -> None:
     if plot.suffix.lower() not in _PLOT_SUFFIXES or not plot.parent.is_dir():
         raise invalid("--plot", str(plot), "a .png, .svg or .pdf file in a folder that exists")
     if find_spec("matplotlib") is None:
-        raise FailedPrecondition("--plot needs Matplotlib: pip install 'convserve[plot]'.")
+        raise FailedPrecondition("--plot needs Matplotlib: pip install matplotlib.")
 
 
 def _print_levels(levels: list["Level"]) -> None:

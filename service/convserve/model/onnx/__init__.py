@@ -25,9 +25,7 @@ def from_onnx(
     `image` puts an image stage before the model's input, or before each input that it names.
     """
     if find_spec("onnx") is None:
-        raise FailedPrecondition(
-            "reading ONNX needs the onnx package: pip install 'convserve[onnx]'."
-        )
+        raise FailedPrecondition("reading ONNX needs the onnx package: pip install onnx.")
     from convserve.model.onnx.importer import import_model
 
     return import_model(model, outputs, image)
