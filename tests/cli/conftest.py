@@ -2,9 +2,11 @@ import json
 import os
 import sys
 from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 
+from convserve.catalog.store import Store
 from convserve.cli import main
 from tests.support.server import running_server
 
@@ -65,3 +67,12 @@ def client(server):
 def convserve(offline, server, client, monkeypatch):
     monkeypatch.setenv("CONVSERVE_SERVER", server.address)
     return offline
+
+
+@pytest.fixture
+def packed(offline):
+    def layer(arguments):
+        offline(f"pack layer {arguments} --replace --data-dir store")
+        return Store(Path("store")).read("layer").pipeline.layer
+
+    return layer

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import re
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -23,6 +24,11 @@ def print_json(value: object) -> None:
 
 def print_line(text: str) -> None:
     print(printable(text))
+
+
+def print_note(text: str) -> None:
+    """On standard error, so that --json's output stays JSON."""
+    print(printable(f"Note: {text}"), file=sys.stderr)
 
 
 def shape_text(shape: Sequence[Any] | None) -> str:

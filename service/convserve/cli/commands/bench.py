@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from convserve.cli.connection import Connection, connected
+from convserve.cli.files.access import refuse_overwriting
 from convserve.cli.options import Device, Json, Layout, Name, call_shape, numbers, option
 from convserve.cli.terminal import print_json, print_line, print_table, shapes_text
 from convserve.errors import FailedPrecondition, invalid
@@ -55,7 +56,10 @@ def bench(
     with connection.open(shared_memory=shared_memory) as client:
         layer = client.get(name)
         if files:
-            inputs = read_inputs(layer, files, layout)
+            read = read_inputs(layer, files, layout)
+            inputs = read.arrays
+            if plot is not None:
+                refuse_overwriting("--plot", plot, read.paths)
         else:
             inputs = random_inputs(
                 layer, call_shape("--shape", shape) if shape else {}, dtype, layout

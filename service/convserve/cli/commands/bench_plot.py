@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from convserve.cli.commands.bench_workload import Level
-from convserve.cli.files.arrays import handling
+from convserve.cli.files.access import handling
 
 
 def draw(levels: Sequence[Level], title: str, path: Path) -> None:

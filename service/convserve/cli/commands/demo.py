@@ -12,7 +12,7 @@ from typing import Annotated
 
 import typer
 
-from convserve.cli.options import Device, option
+from convserve.cli.options import Device, Json, option
 from convserve.cli.terminal import print_line
 from convserve.errors import Unavailable, invalid
 
@@ -25,30 +25,37 @@ def demo(
     ] = None,
     out: Annotated[Path, option("FILE", "The picture to write.", "--out", "-o")] = Path("demo.png"),
     device: Device = "auto",
+    as_json: Json = False,
 ) -> None:
     """Start a server, send a picture through a filter bank, and stop."""
     import numpy as np
 
     from convserve.cli.commands.demo_filters import filter_bank, landscape
-    from convserve.cli.commands.run_report import print_kernels, time_summary
-    from convserve.cli.files import pictures
+    from convserve.cli.commands.run_report import print_kernels, print_reply_json, time_summary
+    from convserve.cli.files.access import refuse_overwriting
+    from convserve.cli.files.picture_reading import as_bytes, as_image, read_bytes
+    from convserve.cli.files.picture_writing import is_picture, sheet, write_picture
     from convserve.client import Client
 
-    if not pictures.is_picture(out) or (picture and out.resolve() == picture.resolve()):
-        raise invalid("--out", str(out), "a picture other than the input, such as demo.png")
-    pixels = landscape() if picture is None else pictures.read_picture(picture, 3)
-    original = pictures.as_picture(np.moveaxis(pixels, -1, 0))
+    if not is_picture(out):
+        raise invalid("--out", str(out), "a picture, such as demo.png")
+    refuse_overwriting("--out", out, [picture])
+    original = as_image(landscape() if picture is None else read_bytes(picture, 3))
     original.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
     x = np.moveaxis(np.asarray(original), -1, 0)[np.newaxis]
 
     with _own_server() as address, Client(address) as client:
-        print_line(f"Started a server on {address}")
+        if not as_json:
+            print_line(f"Started a server on {address}")
         client.register("filters", filter_bank())
         client.run("filters", x, device=device)  # plans and compiles, which the next call reuses
         reply = client.run_detailed("filters", x, device=device, kernel_times=True)
 
-    tiles = [original, *(pictures.as_picture(y[0]) for y in reply.outputs.values())]
-    pictures.write_picture(out, pictures.sheet(tiles, ["original", *reply.outputs]))
+    tiles = [as_image(as_bytes(np.moveaxis(y[0], 0, -1))) for y in reply.outputs.values()]
+    write_picture(out, sheet([original, *tiles], ["original", *reply.outputs]))
+    if as_json:
+        print_reply_json(reply, None)
+        return
     size, count = f"{original.width}x{original.height}", len(reply.outputs)
     print_line(f"Sent a {size} picture through {count} filters on {reply.device}:")
     print()

@@ -61,11 +61,14 @@ def _layer_row(it: "LayerInfo") -> Sequence[object]:
 
 
 @connected
-def delete(name: Name, connection: Connection) -> None:
+def delete(name: Name, connection: Connection, as_json: Json = False) -> None:
     """Delete a layer. Calls in flight finish."""
     with connection.open() as client:
         client.delete(name)
-    print_line(f"Deleted {name}")
+    if as_json:
+        print_json({"name": name})
+    else:
+        print_line(f"Deleted {name}")
 
 
 @connected

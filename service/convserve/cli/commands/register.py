@@ -13,9 +13,9 @@ from convserve.cli.commands.register_options import (
     serving_options,
 )
 from convserve.cli.connection import Connection, connected
+from convserve.cli.files.access import refuse_overwriting
 from convserve.cli.options import Command, Json, Name, grouped, option
 from convserve.cli.terminal import print_json, print_line, size_text, version_text
-from convserve.errors import InvalidArgument
 
 if TYPE_CHECKING:
     from convserve.model.options import LayerOptions
@@ -74,10 +74,8 @@ def pack(
     from convserve.engine.lower.signature import Signature
 
     store = Store(data_dir)
-    if store.path(name).resolve() == file.resolve():
-        raise InvalidArgument(
-            "the store file would overwrite the weights; pass another --data-dir."
-        )
+    sources = file, Path(layer.bias) if layer.bias else None
+    refuse_overwriting("the store file (see --data-dir)", store.path(name), sources)
     pipeline = load(file, outputs, layer, frames)
     for shape in options.tune_shapes:
         Signature.of_shapes(pipeline, shape.ordered(pipeline), shape.layout).shapes(pipeline)

@@ -44,8 +44,15 @@ def _flag(name: str) -> str:
 @dataclass(frozen=True)
 class LayerFlags:
     tensor: Annotated[Text, option("NAME", "Which weights of a file, as conv1.")] = None
-    bias: Annotated[Text, option("FILE|NAME", "The bias, if not beside the weights.")] = None
-    weight_scale: Annotated[Text, option("X[,...]", "For int8 weights.")] = None
+    bias: Annotated[
+        Text, option("FILE|NAME|none", "The bias.  [default: the one named like the weights]")
+    ] = None
+    weight_order: Annotated[
+        Text, option("ORDER", "Of the weights' axes: oihw (PyTorch, ONNX) or hwio (Keras).")
+    ] = None
+    weight_scale: Annotated[
+        Text, option("X[,...]", "Multiplies the weights. int8 ones need it.")
+    ] = None
     stride: Annotated[Text, option("N|H,W", "[default: 1]")] = None
     dilation: Annotated[Text, option("N|H,W", "[default: 1]")] = None
     padding: Annotated[
@@ -59,8 +66,8 @@ class LayerFlags:
     flip: Annotated[bool, option(None, "Convolve rather than correlate.", "--flip")] = False
 
     def build(self, file: Path) -> "Conv2d":
-        from convserve.cli.files.weights import read_layer
-        from convserve.model.ops.conv import Conv2d
+        from convserve.cli.files.convolution import convolution
+        from convserve.cli.files.weights import read_weights
 
         settings = {k: v for k, v in _given(self).items() if k not in ("tensor", "bias")}
         for name in settings.keys() & {"stride", "dilation", "padding", "weight_scale"}:
@@ -68,8 +75,8 @@ class LayerFlags:
                 settings[name] = one_or_more(_flag(name), settings[name], float)
             elif not settings[name][:1].isalpha():
                 settings[name] = one_or_more(_flag(name), settings[name], int)
-        arrays: dict[str, Any] = read_layer(file, self.tensor, self.bias, self.groups)
-        return Conv2d(**arrays | settings)
+        arrays: dict[str, Any] = read_weights(file, self.tensor, self.bias)
+        return convolution(**arrays | settings)
 
 
 @dataclass(frozen=True)
@@ -105,8 +112,10 @@ class ImageFlags:
 
 
 def _size_of(model: "Pipeline") -> list[int]:
+    from convserve.cli.graph import Graph
+
     shape = model.inputs[0].shape or ()
-    last = len(shape) == 4 and shape[1] not in (1, 3) and shape[3] in (1, 3)
+    last = len(shape) == 4 and Graph.of(model).channels_last(model.inputs[0].name, shape)
     size = [n for n in (shape[1:3] if last else shape[2:]) if n is not None]
     if len(size) != 2:
         raise InvalidArgument("the image stage needs --size, since the model fixes none.")

@@ -1,19 +1,21 @@
 """`convserve run`."""
 
-import sys
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from convserve.cli.connection import Connection, connected
 from convserve.cli.options import Device, Json, Layout, Name, numbers, option
+from convserve.cli.terminal import print_note
+from convserve.errors import InvalidArgument, shown
+
+if TYPE_CHECKING:
+    from convserve.checks import Array
+    from convserve.client.records import LayerDetails
 
 _TOP = 5
-_RAW_PIXELS = (
-    "Note: the model has no image stage, so it was given pixels of 0 to 255. "
-    "If it expects them normalised, register it with --imagenet or --image."
-)
 
 
 @connected
@@ -28,8 +30,15 @@ def run(
         Path | None, option("FILE", "Write the result: .npy, .npz or a picture.", "--out", "-o")
     ] = None,
     stretch: Annotated[
-        bool, option(None, "Map a picture's range onto 0 to 255, not clip it.", "--stretch")
-    ] = False,
+        bool | None,
+        option(
+            None,
+            "Spread the result from black to white in a picture, or clip it to 0 to 255.  "
+            "[default: stretch if clipping would lose much]",
+            "--stretch/--no-stretch",
+            show_default=False,
+        ),
+    ] = None,
     top: Annotated[int | None, option("N", "Print the best classes.", min=1)] = None,
     labels: Annotated[Path | None, option("FILE", "Class names, one a line.")] = None,
     layout: Layout = "nchw",
@@ -41,37 +50,56 @@ def run(
 ) -> None:
     """Run a layer on a picture or an array."""
     from convserve.cli.commands import run_classes, run_report
-    from convserve.cli.files.inputs import read_inputs, sends_raw_pixels
+    from convserve.cli.files.access import refuse_overwriting
+    from convserve.cli.files.inputs import read_inputs
+    from convserve.cli.files.labels import read_labels
+    from convserve.cli.files.outputs import check_destination, write_outputs
+    from convserve.cli.files.picture_writing import is_picture
+    from convserve.cli.graph import Graph
 
-    names = run_classes.read_labels(labels) if labels else None
+    if stretch is not None and not (out and is_picture(out)):
+        raise InvalidArgument("--stretch and --no-stretch are for a picture; name one with --out.")
+    names = read_labels(labels) if labels else None
     box = None if crop is None else numbers("--crop", crop, int)
     with connection.open() as client:
         layer = client.get(name)
-        if out is not None:
-            run_report.check_destination(out, len(layer.outputs))
         inputs = read_inputs(layer, files, layout)
+        if out is not None:
+            check_destination(out, len(layer.outputs))
+            refuse_overwriting("--out", out, [*inputs.paths, labels])
         reply = client.run_detailed(
             name,
-            inputs,
+            inputs.arrays,
+            version=layer.version,  # the graph that the files were read for
             kernel_times=timings,
             layout=layout,
             device=device,
             algorithm=algorithm,
             crop=box,
         )
-    if out is not None:
-        run_report.save(out, reply, layout, stretch)
     first, *others = reply.outputs.values()
+    asked = bool(top or labels)
+    if inputs.raw_pictures and (asked or _is_a_network(layer, reply.outputs.values(), layout)):
+        raise InvalidArgument(
+            f"{shown(name)} has no image stage, so it would get a picture's raw pixels, which few "
+            "networks are trained on. Register it with --imagenet, or with --image rgb and the "
+            "--mean and --scale of its training (neither, if it takes 0 to 255)."
+        )
     guesses = None
-    if (
-        top
-        or labels
-        or (not (out or others) and first.ndim == 2 and run_classes.holds_scores(first))
-    ):
-        guesses = run_classes.best(first, top or _TOP, names)
-    if guesses and sends_raw_pixels(layer, files):
-        print(_RAW_PIXELS, file=sys.stderr)
+    if asked or (not (out or others) and first.ndim == 2 and first.shape[1] > 1):
+        final = Graph.of(layer).gives_probabilities(layer.output_nodes[layer.outputs[0]])
+        guesses = run_classes.best(first, final, top or _TOP, names)
+    if out is not None:
+        for note in write_outputs(out, layer, reply.outputs, layout, inputs.raw_pictures, stretch):
+            print_note(note)
     if as_json:
         run_report.print_reply_json(reply, guesses)
     else:
         run_report.print_reply(reply, guesses, out)
+
+
+def _is_a_network(layer: "LayerDetails", outputs: Iterable["Array"], layout: str) -> bool:
+    """Whether it gives scores or boxes, where a filter would give a picture."""
+    pixels = slice(1, 3) if layout == "nhwc" else slice(2, 4)
+    pooled = any(node.op in ("global_pool", "pool") for node in layer.nodes)
+    return any(y.ndim != 4 or (pooled and y.shape[pixels] == (1, 1)) for y in outputs)

@@ -1,12 +1,10 @@
 """A classifier's best classes."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
 from convserve.checks import Array
-from convserve.cli.files.arrays import handling
 from convserve.cli.terminal import print_table, shape_text
 from convserve.errors import InvalidArgument
 
@@ -19,19 +17,11 @@ class Guess:
     probability: float
 
 
-def read_labels(path: Path) -> list[str]:
-    with handling("read UTF-8 labels from", path):
-        text = path.read_text("utf-8-sig").rstrip()
-    return [line.strip() for line in text.split("\n")] if text else []
-
-
-def holds_scores(result: Array) -> bool:
-    """Whether it is a row of class scores for each image."""
-    return result.ndim >= 2 and sum(length > 1 for length in result.shape[1:]) == 1
-
-
-def best(result: Array, count: int, labels: list[str] | None) -> list[list[Guess]]:
-    if not holds_scores(result):
+def best(
+    result: Array, are_probabilities: bool, count: int, labels: list[str] | None
+) -> list[list[Guess]]:
+    """For each image. Scores that are not probabilities yet are taken as logits."""
+    if result.ndim < 2 or sum(length > 1 for length in result.shape[1:]) > 1:
         raise InvalidArgument(
             f"the output is {shape_text(result.shape)}; classes need [batch, scores]."
         )
@@ -41,19 +31,22 @@ def best(result: Array, count: int, labels: list[str] | None) -> list[list[Guess
             f"the labels file has {len(labels)} lines; expected one for each of "
             f"{rows.shape[1]} classes."
         )
-    return [_best_of(scores, count, labels) for scores in rows]
-
-
-def _best_of(scores: Array, count: int, labels: list[str] | None) -> list[Guess]:
-    shares = scores
-    if not (scores.min() >= 0 and np.isclose(scores.sum(), 1, atol=1e-3)):
-        with np.errstate(invalid="ignore"):
-            shares = np.exp(scores - scores.max())
-            shares /= shares.sum()
     return [
-        Guess(index, labels[index] if labels else None, scores[index], shares[index])
-        for index in np.argsort(-scores, kind="stable")[:count].tolist()
+        [
+            Guess(index, labels[index] if labels else None, scores[index], shares[index])
+            for index in np.argsort(-scores, kind="stable")[:count].tolist()
+        ]
+        for scores, shares in zip(rows, rows if are_probabilities else _shares(rows), strict=True)
     ]
+
+
+def _shares(logits: Array) -> Array:
+    """The softmax of each row. A lone logit is a yes or no, whose softmax would always be 1."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        if logits.shape[1] == 1:
+            return np.asarray(1 / (1 + np.exp(-logits)))
+        powers = np.exp(logits - logits.max(axis=1, keepdims=True))
+        return np.asarray(powers / powers.sum(axis=1, keepdims=True))
 
 
 def print_guesses(batch: list[list[Guess]]) -> None:

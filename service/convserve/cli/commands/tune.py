@@ -27,7 +27,12 @@ def tune(
     layout: Layout = "nchw",
     device: Device = "auto",
     effort: Annotated[
-        str, option("EFFORT", "fast times the likeliest few ways; full times all.")
+        str,
+        option(
+            "EFFORT",
+            "fast times the likeliest few ways, for up to about 3 s a convolution; "
+            "full times as many as fit in about 40 s.",
+        ),
     ] = "fast",
     as_json: Json = False,
 ) -> None:

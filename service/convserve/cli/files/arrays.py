@@ -1,80 +1,101 @@
 """Arrays in files: .npy, .npz and safetensors. Nothing is ever unpickled."""
 
 import zipfile
-import zlib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
-from tokenize import TokenError
 from typing import Any
 
 import numpy as np
 import safetensors
 
-from convserve.checks import Array
-from convserve.errors import Error, InvalidArgument, invalid, shown
+from convserve.checks import Array, Shape
+from convserve.cli.files.access import handling
+from convserve.errors import invalid, shown
 
 SUFFIXES = (".npy", ".npz", ".safetensors")
 
-_DAMAGE = (
-    EOFError,
-    MemoryError,
-    OSError,
-    SyntaxError,
-    TokenError,
-    ValueError,
-    safetensors.SafetensorError,
-    zipfile.BadZipFile,
-    zlib.error,
-)
 
+class ArrayFile(Mapping[str, Array]):
+    """Arrays by name; the one array of a .npy file has an empty name.
 
-@contextmanager
-def handling(verb: str, path: Path, *more: type[Exception]) -> Iterator[None]:
-    """Turns what goes wrong with a user's file into an error that names it."""
-    expected: tuple[type[Exception], ...] = (*_DAMAGE, *more)
-    try:
-        yield
-    except Error:
-        raise
-    except expected as error:
-        why = getattr(error, "strerror", None) or f"{error!s:.300}".rstrip(".")
-        raise InvalidArgument(f"cannot {verb} {shown(str(path))}: {why}.") from None
+    An array is decoded when it is asked for, so one that cannot be does not spoil the others.
+    """
 
+    def __init__(self, path: Path) -> None:
+        if path.suffix.lower() not in SUFFIXES:
+            raise invalid("the file", str(path), "a .npy, .npz or .safetensors file")
+        self._path = path
+        self._decoders: dict[str, Callable[[], Array]] = {}
+        self.shapes: dict[str, Shape] = {}
+        with handling("read", path, safetensors.SafetensorError):
+            self._index()
 
-def read_arrays(path: Path) -> dict[str, Array]:
-    """By name. The one array of a .npy file has an empty name."""
-    if path.suffix.lower() not in SUFFIXES:
-        raise invalid("the file", str(path), "a .npy, .npz or .safetensors file")
-    with handling("read", path), path.open("rb") as file:
-        start = file.read(24)
-        file.seek(0)
+    def _index(self) -> None:
+        with self._path.open("rb") as file:
+            start = file.read(24)
         if start.startswith(b"version https://git-lfs"):
             raise ValueError("it is a Git LFS pointer; fetch the file with `git lfs pull`")
-        if path.suffix.lower() == ".safetensors":
-            tensors = safetensors.deserialize(file.read())  # type: ignore[no-untyped-call]
-            return {name: _decoded(tensor) for name, tensor in tensors}
-        if not start.startswith((np.lib.format.MAGIC_PREFIX, b"PK")):
+        if self._path.suffix.lower() == ".safetensors":
+            content = self._path.read_bytes()
+            for name, tensor in safetensors.deserialize(content):  # type: ignore[no-untyped-call]
+                self._add(name, tuple(tensor["shape"]), partial(_decoded, name, tensor))
+        elif start.startswith(np.lib.format.MAGIC_PREFIX):
+            array = np.load(self._path, allow_pickle=False)
+            self._add("", array.shape, lambda: array)
+        elif start.startswith(b"PK"):
+            with zipfile.ZipFile(self._path) as archive:
+                for member in archive.namelist():
+                    decode = partial(_member, self._path, member)
+                    self._add(member.removesuffix(".npy"), _shape(archive, member), decode)
+        else:
             raise ValueError("it is not a file that numpy.save or numpy.savez wrote")
-        loaded = np.load(file, allow_pickle=False)
-        named = {"": loaded} if isinstance(loaded, np.ndarray) else loaded
-        return {name: np.asarray(array) for name, array in named.items()}
+
+    def _add(self, name: str, shape: Shape, decode: Callable[[], Array]) -> None:
+        self.shapes[name], self._decoders[name] = shape, decode
+
+    def __getitem__(self, name: str) -> Array:
+        """A mask's True and False come as 1 and 0."""
+        with handling("read", self._path):
+            array = self._decoders[name]()
+        return array.astype(np.uint8) if array.dtype == np.bool_ else array
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.shapes
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.shapes)
+
+    def __len__(self) -> int:
+        return len(self.shapes)
 
 
-def _decoded(tensor: Mapping[str, Any]) -> Array:
+def _shape(archive: zipfile.ZipFile, member: str) -> Shape:
+    with archive.open(member) as file:
+        if np.lib.format.read_magic(file) == (1, 0):
+            return tuple(np.lib.format.read_array_header_1_0(file)[0])
+        return tuple(np.lib.format.read_array_header_2_0(file)[0])
+
+
+def _member(path: Path, member: str) -> Array:
+    with zipfile.ZipFile(path) as archive, archive.open(member) as file:
+        return np.asarray(np.lib.format.read_array(file, allow_pickle=False))
+
+
+def _decoded(name: str, tensor: Mapping[str, Any]) -> Array:
     """safetensors' own NumPy reader fails on a file with any bfloat16 in it."""
     kind, data, shape = tensor["dtype"], tensor["data"], tensor["shape"]
     if kind == "BF16":
         data, kind = np.frombuffer(data, "<u2").astype("<u4") << 16, "F32"
     if kind == "BOOL":
         return np.frombuffer(data, np.bool_).reshape(shape)
-    if not kind[1:].isdigit():
-        raise ValueError(f"it holds {kind} numbers, which are not supported")
+    if kind[1:] not in ("8", "16", "32", "64"):
+        raise ValueError(f"{shown(name)} holds {kind} numbers; save it as float16 or float32")
     return np.frombuffer(data, f"<{kind[0].lower()}{int(kind[1:]) // 8}").reshape(shape)
 
 
 def read_array(path: Path) -> Array:
-    arrays = read_arrays(path)
+    arrays = ArrayFile(path)
     if len(arrays) != 1:
         raise invalid(f"the list of arrays in {shown(str(path))}", list(arrays), "one array")
     return next(iter(arrays.values()))

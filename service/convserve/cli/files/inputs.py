@@ -1,34 +1,52 @@
 """From the files on a command line to the arrays that a layer takes."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from convserve.checks import Array
-from convserve.cli.files import pictures
-from convserve.cli.files.arrays import SUFFIXES, read_array, read_arrays
+from convserve.cli.files.arrays import SUFFIXES, ArrayFile, read_array
+from convserve.cli.files.frames import read_frame
+from convserve.cli.files.picture_reading import Picture, read_picture
+from convserve.cli.graph import Graph
 from convserve.cli.terminal import shape_text
 from convserve.client.records import LayerDetails
 from convserve.errors import InvalidArgument, invalid, shown
 from convserve.model.pipeline import Input
 
 
-def read_inputs(layer: LayerDetails, arguments: Sequence[str], layout: str) -> dict[str, Array]:
+@dataclass
+class Inputs:
+    paths: list[Path]
+    arrays: dict[str, Array] = field(default_factory=dict)
+    raw_pictures: list[Picture] = field(default_factory=list)  # those that meet no image stage
+
+
+def read_inputs(layer: LayerDetails, arguments: Sequence[str], layout: str) -> Inputs:
     """Each argument is FILE or INPUT=FILE. One .npz or safetensors file may hold them all."""
     declared = {item.name: item for item in layer.inputs}
-    if len(arguments) == 1 < len(declared) and _split(layer, arguments[0])[0] is None:
-        return read_arrays(Path(arguments[0]))
     given = [_split(layer, argument) for argument in arguments]
+    inputs = Inputs([path for _, path in given])
+    if len(given) == 1 < len(declared) and given[0][0] is None:
+        inputs.arrays.update(ArrayFile(given[0][1]))
+        return inputs
     files = {name or default: path for (name, path), default in zip(given, declared, strict=False)}
     if len(arguments) != len(declared) or files.keys() != declared.keys():
         raise invalid("the list of files", arguments, f"one for each of {shown(list(declared))}")
-    return {name: _read(layer, declared[name], path, layout) for name, path in files.items()}
-
-
-def sends_raw_pixels(layer: LayerDetails, arguments: Sequence[str]) -> bool:
-    staged = any(node.op == "image" for node in layer.nodes)
-    return not staged and any(Path(it).suffix.lower() not in SUFFIXES for it in arguments)
+    graph = Graph.of(layer)
+    for name, path in files.items():
+        stage = next((node for node in graph.readers(name) if node.op == "image"), None)
+        if path.suffix.lower() in SUFFIXES:
+            inputs.arrays[name] = read_array(path)
+        elif stage is not None:
+            inputs.arrays[name] = read_frame(path, stage.arguments["format"])
+        else:
+            picture, x = _picture_for(graph, declared[name], path)
+            inputs.raw_pictures.append(picture)
+            inputs.arrays[name] = x.transpose(0, 2, 3, 1) if layout == "nhwc" else x
+    return inputs
 
 
 def _split(layer: LayerDetails, argument: str) -> tuple[str | None, Path]:
@@ -38,25 +56,20 @@ def _split(layer: LayerDetails, argument: str) -> tuple[str | None, Path]:
     return None, Path(argument)
 
 
-def _read(layer: LayerDetails, item: Input, path: Path, layout: str) -> Array:
-    if path.suffix.lower() in SUFFIXES:
-        return read_array(path)
-    readers = {node.op: node.arguments for node in layer.nodes if item.name in node.inputs}
-    if "image" in readers:
-        return pictures.read_frame(path, readers["image"]["format"])
+def _picture_for(graph: Graph, item: Input, path: Path) -> tuple[Picture, Array]:
+    """The picture, and its pixels with the axes that the model itself takes."""
     declared = item.shape if item.shape and len(item.shape) == 4 else (None,) * 4
-    _, channels, *size = declared
-    if "conv" in readers:
-        channels = readers["conv"]["weight"][1] * readers["conv"].get("groups", 1)
-    elif channels not in (1, 3, 4) and declared[3] in (1, 3, 4):
-        _, *size, channels = declared  # the model itself takes its channels last
-        layout = "nhwc"
-    pixels = pictures.read_picture(path, channels)[np.newaxis]
-    _, height, width, _ = pixels.shape
+    axes = (0, 1, 2, 3) if graph.channels_last(item.name, declared) else (0, 3, 1, 2)
+    _, *size, channels = (declared[axes.index(axis)] for axis in range(4))
+    for node in graph.readers(item.name):
+        if node.op == "conv":
+            channels = node.arguments["weight"][1] * node.arguments.get("groups", 1)
+    picture = read_picture(path, channels)
+    height, width, _ = picture.pixels.shape
     if size[0] not in (None, height) or size[1] not in (None, width):
         raise InvalidArgument(
             f"{shown(str(path))} is {width} wide and {height} high, but input {shown(item.name)} "
             f"takes {shape_text(declared)}. "
             "Register the model with --image or --imagenet to have pictures resized."
         )
-    return pixels if layout == "nhwc" else pixels.transpose(0, 3, 1, 2)
+    return picture, picture.pixels[np.newaxis].transpose(axes)
