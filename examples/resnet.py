@@ -1,18 +1,20 @@
-"""Writes a pretrained ResNet as an ONNX file, with ImageNet's labels, without PyTorch.
+"""Writes a pretrained ResNet as an ONNX file, with ImageNet's labels and a photograph to try.
 
-pip install onnx huggingface-hub
-python examples/resnet.py         # resnet18.onnx and imagenet.txt
+pip install onnx huggingface-hub scikit-image
+python examples/resnet.py         # resnet18.onnx, imagenet.txt and cat.jpg
 python examples/resnet.py 50
 """
 
 import argparse
 import json
 from collections.abc import Callable
+from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
+from PIL import Image
 from safetensors.numpy import load_file
 
 Weights = Callable[[str, tuple[int, ...]], np.ndarray]  # by PyTorch's name, and shape
@@ -125,6 +127,10 @@ def main() -> None:
     onnx.save(resnet(depth, pretrained(depth), ("batch", 3, 224, 224)), f"resnet{depth}.onnx")
     Path("imagenet.txt").write_text("\n".join(imagenet_labels()) + "\n", encoding="utf-8")
     print(f"Wrote resnet{depth}.onnx and imagenet.txt")
+    if not Path("cat.jpg").exists():
+        # Stefan van der Walt's photograph (CC0), which comes with scikit-image.
+        Image.open(files("skimage") / "data/chelsea.png").save("cat.jpg", quality=95)
+        print("Wrote cat.jpg")
 
 
 if __name__ == "__main__":

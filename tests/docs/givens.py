@@ -1,0 +1,78 @@
+"""What a page takes its reader to have already: their own files, layers and variables.
+
+The README is given nothing, since it must work from a fresh clone.
+"""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import onnx
+from PIL import Image
+from safetensors.numpy import save_file
+
+import convserve as cs
+from examples import resnet
+from tests.server.test_security import issue
+from tests.support.onnx_models import FIXTURES, normal, parse
+from tests.support.tools import missing
+
+FRAME = np.zeros((1620, 1920), np.uint8)  # 1080p NV12
+
+
+def readme(reader):
+    try:
+        resnet.pretrained(18), resnet.imagenet_labels()
+    except OSError as error:
+        missing("model-hub", f"cannot fetch the quick start's model: {error}")
+
+
+def models(reader):
+    """Small networks under the names of large ones."""
+    shutil.copy(FIXTURES / "mobilenet_v2-torchscript-static.onnx", "resnet18.onnx")
+    shutil.copy(FIXTURES / "detector-torchscript-dynamic.onnx", "detector.onnx")
+
+
+def command_line(reader):
+    models(reader)
+    np.save("gaussian.npy", np.outer([1, 2, 1], [1, 2, 1]) / 16)
+    np.save("x.npy", normal(1, 3, 16, 16))
+    save_file({"conv1.weight": normal(8, 3, 7, 7), "fc.weight": normal(4, 8)}, "model.safetensors")
+    pair = "float[1,3,h,w] left, float[1,3,h,w] right"
+    onnx.save(parse(pair, "y = Sub(left, right)"), "stereo.onnx")
+    for name in ("photo.jpg", "a.png", "b.png"):
+        Image.new("RGB", (32, 24), "orange").save(name)
+
+
+def transport(reader):
+    models(reader)
+    np.save("box.npy", np.ones((3, 3)) / 9)
+    store = '--data-dir "$XDG_DATA_HOME/convserve"'
+    reader.shell(f"""
+        convserve pack blur box.npy --groups 3 --padding same {store}
+        convserve pack resnet box.npy --groups 3 {store}
+        convserve pack detector detector.onnx --image nv12 --size 64 {store}
+    """)
+    reader.names.update(
+        cs=cs,
+        x=np.zeros((1, 3, 1080, 1920), np.float32),
+        camera_frames=lambda: iter([FRAME] * 3),
+        draw=lambda *_: None,
+    )
+
+
+def security(reader):
+    authority = issue(Path(), "ca")
+    issue(Path(), "server", authority)
+    issue(Path(), "camera", authority)
+    reader.names["cs"] = cs
+
+
+GIVENS = {
+    "README.md": readme,
+    "docs/cli.md": command_line,
+    "docs/deploying.md": models,
+    "docs/pipelines.md": models,
+    "docs/security.md": security,
+    "docs/transport.md": transport,
+}
