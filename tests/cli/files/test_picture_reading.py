@@ -125,3 +125,18 @@ def test_a_profile_that_is_stale_is_passed_over_and_one_that_is_damaged_is_named
     Image.fromarray(COLOURS).save(tmp_path / "p.png", icc_profile=SRGB[:50])
     with pytest.raises(cs.Error, match="colour profile is damaged"):
         read_picture(tmp_path / "p.png")
+
+
+@pytest.mark.parametrize("suffix", ["gif", "png", "tiff", "webp"])
+def test_further_frames_are_not_dropped(tmp_path, suffix):
+    first, second = Image.fromarray(COLOURS), Image.fromarray(~COLOURS)
+    first.save(tmp_path / f"p.{suffix}", save_all=True, append_images=[second])
+    with pytest.raises(cs.Error, match="several frames"):
+        read_picture(tmp_path / f"p.{suffix}")
+
+
+@pytest.mark.parametrize(("suffix", "size"), [("tiff", (4, 3)), ("mpo", (8, 6))])
+def test_a_preview_is_no_further_frame(tmp_path, suffix, size):
+    preview = [Image.new("L", size)]
+    Image.new("L", (8, 6), 90).save(tmp_path / f"p.{suffix}", save_all=True, append_images=preview)
+    assert (read_picture(tmp_path / f"p.{suffix}").pixels == 90).all()

@@ -35,6 +35,7 @@ def read_picture(path: Path, channels: int | None = None) -> Picture:
     """
     if channels is not None and channels not in _MODES:
         raise invalid("the layer's number of channels", channels, "1, 3 or 4 for a picture")
+    _check_one_frame(path)
     with _opened(path) as file:
         samples, profile = _sample_format(file), file.info.get("icc_profile")
         grey = Image.getmodebase(file.mode) == "L" or samples.startswith("LA")
@@ -88,6 +89,18 @@ def _opened(path: Path) -> Iterator[ImageFile.ImageFile]:
     faults = Image.DecompressionBombError, ImageCms.PyCMSError
     with handling("read", path, *faults), Image.open(path) as file:
         yield file
+
+
+def _check_one_frame(path: Path) -> None:
+    """A preview, a phone's gain map and a painting's layers are no further frames."""
+    with _opened(path) as file:
+        if getattr(file, "is_animated", False) and file.format not in ("MPO", "PSD"):
+            size = file.size
+            file.seek(1)
+            if file.size == size:
+                raise ValueError(
+                    "it has several frames; save one, or all as a batch in a .npy file"
+                )
 
 
 def _upright(file: Image.Image) -> Image.Image:
