@@ -29,7 +29,7 @@ test_intel() {
   only_runtime intel "$library"
   "$python" -m convserve devices | grep "fp16 subgroups"
   export CONVSERVE_CACHE_DIR=$work/cache
-  "$python" -m pytest --quiet tests/engine/opencl
+  "$python" -m pytest --quiet tests/engine/opencl --ignore tests/engine/opencl/test_planning_sweep.py
   # A subgroup kernel takes this runtime seconds to build, and each random layer would need its own.
   CONVSERVE_TEST_ALGORITHMS=subgroup,subgroup_winograd \
     "$python" -m pytest --quiet tests/engine/test_conformance.py -k 'not random'

@@ -1,7 +1,6 @@
-// Padding modes, numbered as model.conv.PADDING_MODES lists them.
+// What lies beyond an image's edge.
 #include "common/storage.cl"
-
-enum { ZEROS, REFLECT, REPLICATE, CIRCULAR };
+#include "generated/padding_modes.cl"
 
 // The row or column that stands at `at`, or -1 where the value is zero. Padding never wraps twice,
 // but a ragged tile may ask for more: what it gets is in bounds.

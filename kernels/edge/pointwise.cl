@@ -6,32 +6,33 @@
 #include "edge/tile.cl"
 
 kernel void pointwise(global const src_t* restrict src, global const weight_t* restrict weight,
-                      global dst_t* restrict dst, int strip, int bank_step, GEOMETRY_PARAMETERS,
+                      global dst_t* restrict dst, int strip, int bank_step, SIZE_PARAMETERS
                       EPILOGUE_PARAMETERS) {
-  const Geometry g = GEOMETRY;
-  Geometry line = g;
-  line.out_width *= g.out_height;
+  const Sizes size = {SIZES};
+  Sizes line = size;
+  line.out_width *= size.out_height;
   line.out_height = 1;
-  const Place place = place_of(get_global_id(0), strip, slab_count(g));
+  const Place place = place_of(get_global_id(0), strip, slab_count(size));
   const Corner corner = corner_of(line, place.tile, 1, COLUMNS);
-  if (corner.image >= g.images) return;
-  const int depth = ceil_div(g.in_channels, 4);
+  if (corner.image >= size.images) return;
+  const int depth = ceil_div(size.inputs, 4);
 
   int filters[BLOCKS], pixels[PIXELS];
   UNROLL for (int b = 0; b < BLOCKS; ++b)
-    filters[b] = corner.image * bank_step + real_block(g, place.slab * BLOCKS + b) * depth * 16;
+    filters[b] = corner.image * bank_step + real_block(size, place.slab * BLOCKS + b) * depth * 16;
   UNROLL for (int p = 0; p < PIXELS; ++p) {
     const uint out = min(corner.x + p, line.out_width - 1);  // a ragged tile rereads its last pixel
     pixels[p] = out;
-    if (g.stride_y > 1 || g.stride_x > 1)
-      pixels[p] = out / g.out_width * g.stride_y * g.width + out % g.out_width * g.stride_x;
+    if (size.stride_y > 1 || size.stride_x > 1)
+      pixels[p] = out / size.out_width * size.stride_y * size.width +
+                  out % size.out_width * size.stride_x;
   }
   Sums sums;
   clear_sums(&sums);
   for (int block = 0; block < depth; ++block) {
     part_t x[PIXELS];
     UNROLL for (int p = 0; p < PIXELS; ++p)
-      x[p] = load_inputs(src, g, corner.image, 4 * block, pixels[p]);
+      x[p] = load_inputs(src, size, corner.image, 4 * block, pixels[p]);
     multiply(&sums, x, weight, filters, block * 16);
   }
   finish_tile(&sums, dst, line, corner, place.slab, EPILOGUE);

@@ -5,15 +5,14 @@
 // While a slice multiplies one unit, the next is on its way to the other half of its local memory.
 //
 // src, dst  NCHW; with PARTIAL, dst is [split][NCHW] and gets neither bias nor activation
-// weight    [group][tap][input, padded to 16][output, padded to 4]
+// weight    [group][tap][input, padded to INPUT_BLOCK][output, padded to 4]
 // grid      work groups by (channel tile, pixel tile, group, split); pixels run on across images
 // options   TILE_CHANNELS, TILE_PIXELS: a slice's tile; ITEM_CHANNELS, ITEM_PIXELS: an item's
-//           DEPTH: 4, 8 or 16; SPLITS; SLICES
+//           DEPTH: 4, 8 or 16; SPLITS; SLICES; LOCAL_BYTES
 //           LOAD_WIDTH: 4 if pixels can be read four at a time, else 1; STORE_WIDTH: likewise
 //           BLOCK_UNITS: if not 0, sums restart after so many units, which bounds their error
-#include "common/padding.cl"
+#include "common/sizes.cl"
 #include "large/output.cl"
-#include "large/sizes.cl"
 
 #define ITEMS_ACROSS (TILE_PIXELS / ITEM_PIXELS)
 #define ITEMS_DOWN (TILE_CHANNELS / ITEM_CHANNELS)
@@ -95,7 +94,7 @@ INLINE void fetch_pixels(Staged* staged, global const src_t* restrict src, const
 // Past the last unit or channel it rereads the last: those products are zero or never stored.
 INLINE void fetch_weights(Staged* staged, global const float4* restrict weight, int first_vector,
                           Unit unit, uint item, Sizes size) {
-  const int rows = ceil_div(size.inputs, 16) * 16, vectors = ceil_div(size.outputs, 4);
+  const int rows = round_up(size.inputs, INPUT_BLOCK), vectors = ceil_div(size.outputs, 4);
   weight += ((unit.y * size.kernel_x + unit.x) * rows + min(unit.channel, rows - DEPTH)) * vectors;
   UNROLL for (int i = 0; i < FETCH_WEIGHTS; ++i) {
     const uint index = (item + i * ITEMS) % WEIGHT_VECTORS;
@@ -178,7 +177,7 @@ INLINE void store_sum(float4 sum, global dst_t* restrict dst, int at, int part, 
 kernel GROUP_OF(ITEMS * SLICES) void implicit_gemm(
     global const src_t* restrict src, global const float4* restrict weight,
     global dst_t* restrict dst, SIZE_PARAMETERS OUTPUT_PARAMETERS) {
-  local float4 shared[SLICES * LARGER(2 * UNIT_VECTORS, SLICES > 1 ? 4 * ITEMS : 0)];
+  local float4 shared[LOCAL_BYTES / sizeof(float4)];
   const Sizes size = {SIZES};
   const int plane = size.out_height * size.out_width, pixels = size.images * plane;
   uint rest = get_group_id(0);
@@ -198,7 +197,7 @@ kernel GROUP_OF(ITEMS * SLICES) void implicit_gemm(
   unit.x = take(&rest, size.kernel_x);
   unit.y = take(&rest, size.kernel_y);
   unit.channel = rest * DEPTH;
-  weight += group * taps * ceil_div(size.inputs, 16) * 16 * ceil_div(size.outputs, 4);
+  weight += group * taps * round_up(size.inputs, INPUT_BLOCK) * ceil_div(size.outputs, 4);
   Window windows[FETCH_COLUMNS];
   UNROLL for (int j = 0; j < FETCH_COLUMNS; ++j) {
     const int column = item % FETCH_ACROSS + j * FETCH_ACROSS;

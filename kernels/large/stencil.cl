@@ -8,9 +8,8 @@
 //          BAND: how many of the kernel's rows one window serves, KERNEL_Y or 1
 //          LOAD_WIDTH, STORE_WIDTH: 4 where rows are aligned and padding is zeros, else 1
 //          LEAD: how many columns a window starts early, to be aligned
-#include "common/padding.cl"
+#include "common/sizes.cl"
 #include "large/output.cl"
-#include "large/sizes.cl"
 
 #define WINDOW_ROWS ((ROWS - 1) * STRIDE_Y + (BAND - 1) * DILATION_Y + 1)
 #define WINDOW_REACH (LEAD + (COLUMNS - 1) * STRIDE_X + (KERNEL_X - 1) * DILATION_X + 1)

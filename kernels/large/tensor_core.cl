@@ -13,27 +13,23 @@
 // grid      work groups by (channel tile, column tile, row tile, group)
 // options   WARP_ROWS: a warp's blocks of 16 pixels; WARP_BLOCKS: its blocks of 16 outputs
 //           PIXEL_WARPS, CHANNEL_WARPS; SLICES: sets of warps that share out a stage's channels
-//           CHUNKS: a slice's share; STAGES; AHEAD; KERNEL_Y, KERNEL_X
+//           CHUNKS: a slice's share; CHUNK_CHANNELS; STAGES; STEPS; AHEAD; KERNEL_Y, KERNEL_X
+//           LOCAL_BYTES; TURN_SLOTS: a warp's part of them while its results change lanes
 //           SHARERS; FETCH_STEPS: over how many steps a patch's loads are spread
 //           RUN: how many pixels of an NCHW row one load takes, 1 or 2
 //           LEAD: how many columns a row starts early, to be aligned
 //           STORE_WIDTH: how many pixels one NCHW store takes, 1 or 4
 //           the patch's geometry, from patch.py
-#include "common/padding.cl"
+#include "common/sizes.cl"
 #include "large/output.cl"
-#include "large/sizes.cl"
 #include "large/warp.cl"
 
 #define SLICE_ITEMS (32 * PIXEL_WARPS * CHANNEL_WARPS)
 #define ITEMS (SLICES * SLICE_ITEMS)
 #define TAPS (KERNEL_Y * KERNEL_X)
-#define STEPS ((CHUNKS * TAPS + 1) / 2)
-#define CHUNK_CHANNELS (HALF ? 8 : 4)
 #define STAGE_CHUNKS (SLICES * CHUNKS)
 #define STAGE_CHANNELS (STAGE_CHUNKS * CHUNK_CHANNELS)
 #define PATCH_SLOTS (STAGE_CHUNKS * PLANE_SLOTS)
-#define JOIN_SLOTS (SLICES > 1 ? 2 * WARP_BLOCKS * ITEMS : 0)
-#define TURN_SLOTS 136  // in which 16 channels of 32 pixels change lanes
 
 // An item fetches FETCH_CHUNKS chunks of each of FETCH_RUNS runs. The rest of a run's chunks go to
 // SHARERS - 1 other items: its neighbours in NHWC, far ones in NCHW.
@@ -167,13 +163,14 @@ INLINE void stage(local uint4* planes, Chunk chunks[FETCH_RUNS][FETCH_CHUNKS],
   }
 }
 
-// Lanes 16 to 31 point at a step's second chunk. An odd last tap is read twice, with zero weights.
+// Lanes 16 to 31 point at a step's second chunk. An odd last tap has none, and gets zeros.
 INLINE uint4 load_pixels(local const uint4* row, int step, bool second) {
   if (CHUNKS > 1)
     return load_matrices(row + second * PLANE_SLOTS,
                          step / TAPS * 2 * PLANE_SLOTS + tap_slot(step % TAPS));
   const int next = tap_slot(min(2 * step + 1, TAPS - 1)) - tap_slot(2 * step);
-  return load_matrices(row + second * next, tap_slot(2 * step));
+  const uint4 pixels = load_matrices(row + second * next, tap_slot(2 * step));
+  return 2 * step + 1 < TAPS ? pixels : (uint4)(pixels.lo, 0, 0);
 }
 
 typedef float Sums[WARP_ROWS][WARP_BLOCKS][8];
@@ -240,8 +237,7 @@ kernel GROUP_OF(ITEMS) void tensor_core(global const Bits* restrict src,
                                         global const uint4* restrict weight,
                                         global dst_t* restrict dst,
                                         SIZE_PARAMETERS OUTPUT_PARAMETERS) {
-  local uint4 shared[LARGER(SMALLER(STAGES, 2) * PATCH_SLOTS,
-                            LARGER(ITEMS / 32 * TURN_SLOTS, JOIN_SLOTS))];
+  local uint4 shared[LOCAL_BYTES / sizeof(uint4)];
   const Sizes size = {SIZES};
   const int image_rows = ceil_div(size.out_height, ROW_PHASES * ROW_BLOCK) * ROW_BLOCK;
   const uint item = get_local_id(0), lane = item % 32;

@@ -5,10 +5,9 @@
 // grid         (channels * padded tiles), which may overshoot
 // options      OUT_Y, OUT_X: a tile's outputs; IN_Y, IN_X: its inputs
 //              SOURCE_Y, SOURCE_X, DESTINATION_Y, DESTINATION_X: the matrices, row by row
-//              ITEMS: the work-group size
-#include "common/padding.cl"
+//              ITEMS: the work-group size; INPUT_TYPE: the same as SRC_TYPE
+#include "common/window_sum.cl"
 #include "large/output.cl"
-#include "large/sizes.cl"
 
 typedef struct {
   int channel, image, y, x;  // the image is past the last for a tile that only pads
@@ -67,8 +66,21 @@ kernel GROUP_OF(ITEMS) void transform_source(global const src_t* restrict src,
         combine(down + i / IN_X * IN_Y, IN_Y, rows + i % IN_X, IN_X);
 }
 
+// The j-th column of results that an item stores: the item that made it, and its offset in dst.
+typedef struct {
+  int place, owner, x;
+} Column;
+
+INLINE Column column_of(uint item, int j, Sizes size) {
+  const uint place = size.dilation_x > 1 ? item * OUT_X + j : j * ITEMS + item;
+  const Column column = {place, place / OUT_X, place % OUT_X * size.dilation_x};
+  return column;
+}
+
 // Results change hands through local memory, so that neighbouring items store neighbouring pixels.
 kernel GROUP_OF(ITEMS) void transform_destination(global const float* restrict transformed,
+                                                  global const src_t* restrict src,
+                                                  global const float* restrict filters,
                                                   global dst_t* restrict dst,
                                                   SIZE_PARAMETERS OUTPUT_PARAMETERS) {
   local float results[OUT_Y][ITEMS * OUT_X];
@@ -94,14 +106,31 @@ kernel GROUP_OF(ITEMS) void transform_destination(global const float* restrict t
     rows_left[item] = size.out_height - tile.y;
   }
   barrier(CLK_LOCAL_MEM_FENCE);
+  // The second pass is for the results that are not finite, and runs only if there are any.
+  bool spoiled = false;
   UNROLL for (int j = 0; j < OUT_X; ++j) {
-    const uint place = size.dilation_x > 1 ? item * OUT_X + j : j * ITEMS + item;
-    const int owner = place / OUT_X, x = place % OUT_X * size.dilation_x;
-    if (x >= columns_left[owner]) continue;
+    const Column column = column_of(item, j, size);
+    if (column.x >= columns_left[column.owner]) continue;
     UNROLL for (int i = 0; i < OUT_Y; ++i) {
       const int y = i * size.dilation_y;
-      if (y < rows_left[owner])
-        put(results[i][place], dst, corners[owner] + y * size.out_width + x, EPILOGUE);
+      if (y >= rows_left[column.owner]) continue;
+      spoiled |= !isfinite(results[i][column.place]);
+      put(results[i][column.place], dst, corners[column.owner] + y * size.out_width + column.x,
+          EPILOGUE);
     }
+  }
+  if (!spoiled) return;
+  _Pragma("unroll 1") for (int k = 0; k < OUT_Y * OUT_X; ++k) {
+    const Column column = column_of(item, k % OUT_X, size);
+    const int down = k / OUT_X * size.dilation_y;
+    if (column.x >= columns_left[column.owner] || down >= rows_left[column.owner] ||
+        isfinite(results[k / OUT_X][column.place]))
+      continue;
+    const int at = corners[column.owner] + down * size.out_width + column.x;
+    uint image = at;
+    const int x = take(&image, size.out_width), y = take(&image, size.out_height);
+    const int channel = take(&image, channels);
+    put(window_sum(src, NCHW, filters, size, image, channel, y, x) + bias[channel], dst, at,
+        EPILOGUE);
   }
 }

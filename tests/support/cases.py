@@ -34,7 +34,7 @@ ACTIVATIONS = [
 
 def conv_problem(shape, out_channels, kernel, precision="fp32", groups=1, **geometry):
     weight = np.ones((out_channels, shape[1] // groups, *kernel), np.float32)
-    pipeline = as_pipeline(cs.Conv2d(weight, groups=groups, **geometry))
+    pipeline = as_pipeline(cs.Conv2d(weight, groups=groups, weight_order="oihw", **geometry))
     graph = lower(pipeline, Signature.of_shapes(pipeline, [tuple(shape)]), precision)
     assert graph.tasks[0].problem.precision == precision
     return replace(graph.tasks[0].problem, separable=False)

@@ -1,12 +1,29 @@
 """OpenCL devices with a cache, a budget or traits of a test's own, and tiny problems for them."""
 
 from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import pyopencl as cl
 
 from convserve.engine.backend.candidates import candidates, refinements
+from convserve.engine.check.bench import CandidateBench
+from convserve.engine.opencl.device import OfflineDevice
 from convserve.engine.opencl.discovery import discover
+from convserve.engine.opencl.traits import read_traits
+from convserve.ir import samples
 from convserve.ir.problems import Activation
 from tests.support.cases import conv_problem, form_pairs
 from tests.support.tools import missing
+
+# Traits that make any runtime get the kernels and the transfers of a discrete card.
+CARD = {
+    "shares_host_memory": False,
+    "vendor": "nvidia",
+    "compute_units": 132,
+    "megahertz": 1980,
+    "local_bytes": 48 << 10,
+}
 
 
 def open_opencl(cache_dir, budget=None, serving=False, **traits):
@@ -15,6 +32,48 @@ def open_opencl(cache_dir, budget=None, serving=False, **traits):
         missing("opencl", " ".join(found.notes))
     entry = found.devices[0]
     return replace(entry, traits=replace(entry.traits, **traits)).open(cache_dir, budget, serving)
+
+
+def _reported(vendor, name, units, megahertz, extensions="", *, group=256, local=32, **more):
+    fields = {
+        "type": cl.device_type.GPU,
+        "max_compute_units": units,
+        "max_clock_frequency": megahertz,
+        "max_work_group_size": group,
+        "max_work_item_sizes": [group, group, 64],
+        "local_mem_size": local << 10,
+        "host_unified_memory": 1,
+    }
+    return SimpleNamespace(vendor=vendor, name=name, extensions=extensions, **fields | more)
+
+
+def _nvidia(name, units, megahertz, major):
+    capability = {"compute_capability_major_nv": major, "compute_capability_minor_nv": 0}
+    limits = {"group": 1024, "local": 48, "host_unified_memory": 0}
+    query = "cl_nv_device_attribute_query"
+    return _reported("NVIDIA Corporation", name, units, megahertz, query, **limits, **capability)
+
+
+_HALF = "cl_khr_fp16"
+_INTEL = f"{_HALF} cl_intel_subgroups cl_intel_required_subgroup_size"
+# What the drivers of GPUs that CI lacks say of them.
+REPORTS = {
+    "mali": _reported("ARM", "Mali-G610 r0p0", 4, 1000, _HALF, group=1024),
+    "adreno": _reported("QUALCOMM", "QUALCOMM Adreno(TM)", 3, 1, _HALF, group=1024),
+    "intel": _reported("Intel(R) Corporation", "UHD Graphics", 24, 750, _INTEL, group=512),
+    "arc": _reported("Intel(R) Corporation", "Arc A380", 128, 2450, _INTEL, host_unified_memory=0),
+    "amd": _reported("Advanced Micro Devices, Inc.", "gfx1032", 14, 2750, host_unified_memory=0),
+    "volta": _nvidia("Tesla V100", 80, 1530, 7),
+    "ampere": _nvidia("NVIDIA A100", 108, 1410, 8),
+    "hopper": _nvidia("NVIDIA H100", 132, 1980, 9),
+    "v3d": _reported("Mesa", "V3D 7.1", 1, 0, local=16),
+    "cpu": _reported("AuthenticAMD", "pthread", 2, 2600, group=4096, type=cl.device_type.CPU),
+}
+
+
+def stand_in(name):
+    """All that planning needs of a device. It cannot build or run anything."""
+    return OfflineDevice(read_traits(REPORTS[name]))
 
 
 def _tiny(shape, out_channels, kernel, **more):
@@ -52,3 +111,18 @@ def search_space(device, name, problem):
     """Every variant, and every refinement of the first."""
     variants = candidates(device, problem, name)
     return list(dict.fromkeys([*variants, *refinements(device, problem, variants[0])]))
+
+
+def assert_confined(device, problem, wanted):
+    """Spoils the first image. Results must be float64's, and the other images keep their bits."""
+    reads, constants = samples.reads(problem), samples.constants(problem)
+    x = reads[0].copy()
+    x[0, 0, 0, 0], x[0, -1, -1, -1] = np.nan, -np.inf
+    x[0, x.shape[1] // 2, x.shape[2] // 4 * 2, x.shape[3] // 4 * 2] = np.inf
+    clean = CandidateBench(device, problem, constants, reads)
+    spoiled = CandidateBench(device, problem, constants, [x, *reads[1:]])
+    for candidate in wanted:
+        clean.run(candidate)
+        assert spoiled.check(candidate).passed, candidate
+        assert np.isnan(spoiled.output[0]).any(), candidate
+        np.testing.assert_array_equal(spoiled.output[1:3], clean.output[1:3], str(candidate))

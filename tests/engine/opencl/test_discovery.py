@@ -11,7 +11,7 @@ import pyopencl as cl
 import pytest
 
 from convserve.engine.opencl.diagnosis import explain_missing_gpu
-from convserve.engine.opencl.traits import read_traits
+from convserve.engine.opencl.traits import Target, read_traits
 from tests.support.tools import missing
 
 LIST = """
@@ -96,6 +96,6 @@ def test_families(vendor, name, kind, family):
         host_unified_memory=1,
     )
     traits = read_traits(device)
-    assert (traits.family, traits.large) == (family, False)
-    assert traits.flops > 1e9
+    assert (traits.vendor, traits.large) == (family, False)
+    assert Target(traits).flops > 1e9
     assert [traits.fits(it) for it in ((16, 16), (32, 16), (1, 1, 128))] == [True, False, False]

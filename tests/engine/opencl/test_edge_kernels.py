@@ -7,21 +7,13 @@ import pytest
 
 from convserve.engine.backend.candidates import candidates
 from convserve.engine.check.bench import CandidateBench
-from convserve.engine.devices import default_cache_dir
 from convserve.engine.planning.planner import Planner
 from convserve.engine.tune.cache import TuningCache
 from convserve.ir.constants import Constants
 from convserve.model.precision import TOLERANCES
 from tests.support.cases import conv_problem
 from tests.support.devices import open_test_device
-from tests.support.opencl import in_own_forms, open_opencl, search_space, tiny_problems
-
-SUBGROUPS = frozenset({"cl_intel_subgroups", "cl_intel_required_subgroup_size", "cl_khr_fp16"})
-GPUS = {
-    "mali": {"flops": 4e11, "busy_items": 2048, "compute_units": 4},
-    "adreno": {"flops": 9e11, "busy_items": 3072, "compute_units": 3},
-    "intel": {"flops": 3e11, "busy_items": 2688, "compute_units": 24},
-}
+from tests.support.opencl import in_own_forms, search_space, stand_in, tiny_problems
 
 
 def assert_whole_space_is_right(device, name, problem):
@@ -104,21 +96,7 @@ def test_winograd_meets_the_contract_when_all_channels_are_alike(channels, preci
                 assert error <= TOLERANCES[precision].share_of_scale, candidate
 
 
-def pretend_gpu(family):
-    traits = GPUS[family]
-    extensions = SUBGROUPS if family == "intel" else frozenset({"cl_khr_fp16"})
-    return open_opencl(
-        default_cache_dir(),
-        family=family,
-        extensions=extensions,
-        shares_host_memory=True,
-        compute_capability=(0, 0),
-        bandwidth=traits["flops"] / 20,
-        **traits,
-    )
-
-
-@pytest.mark.parametrize("family", GPUS)
+@pytest.mark.parametrize("family", ["mali", "adreno", "intel"])
 @pytest.mark.parametrize(
     ("shape", "outputs", "kernel", "groups", "expected", "on_intel"),
     [
@@ -132,7 +110,7 @@ def pretend_gpu(family):
 def test_the_cost_model_picks_the_family_made_for_the_layer(
     family, shape, outputs, kernel, groups, expected, on_intel
 ):
-    device = pretend_gpu(family)
+    device = stand_in(family)
     tuner = Planner(device, TuningCache()).tuner
     problem = conv_problem(shape, outputs, (kernel, kernel), groups=groups, padding=kernel // 2)
     choices = (tuner.modelled(replace(problem, src=it, dst=it)) for it in device.forms("fp32"))
@@ -141,7 +119,7 @@ def test_the_cost_model_picks_the_family_made_for_the_layer(
 
 
 def test_subgroups_split_the_channels_only_when_the_device_would_idle():
-    device = pretend_gpu("intel")
+    device = stand_in("intel")
     tuner = Planner(device, TuningCache()).tuner
 
     def split(size):

@@ -42,7 +42,7 @@ class Ledger:
 def cl_device(request):
     """Any runtime can be driven as a discrete card is, through pinned memory and by polling."""
     discrete = (
-        {"shares_host_memory": False, "family": request.param} if request.param != "shared" else {}
+        {"shares_host_memory": False, "vendor": request.param} if request.param != "shared" else {}
     )
     return open_opencl(default_cache_dir(), Ledger(), **discrete)
 
@@ -81,7 +81,7 @@ def test_extension_functions_are_found_by_name():
 @pytest.mark.parametrize("granted", [True, False], ids=["granted", "refused"])
 def test_mali_imports_the_callers_arrays_or_else_copies_them(granted):
     """A CPU runtime stands in for Arm's driver, as it too works on host memory where it lies."""
-    mali = {"family": "mali", "extensions": frozenset({"cl_arm_import_memory_host"})}
+    mali = {"vendor": "mali", "extensions": frozenset({"cl_arm_import_memory_host"})}
     device, asked, buffers = open_opencl(default_cache_dir(), **mali), [], []
     if device.info.is_gpu:
         pytest.skip("a GPU's driver may keep a copy")

@@ -3,33 +3,21 @@
 import random
 from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
 from convserve.engine.backend.candidates import candidates, refinements
 from convserve.engine.check.bench import CandidateBench
 from convserve.engine.devices import default_cache_dir
-from convserve.engine.opencl.algorithms import algorithms_for
 from convserve.engine.opencl.large.tensor_tiling import Variant, Warps, column_counts, run_length
 from convserve.engine.opencl.runtime import programs
 from convserve.engine.opencl.runtime.sources import program_source
 from convserve.ir.problems import Activation
 from convserve.ir.tensors import Form
 from tests.support.cases import conv_problem
-from tests.support.opencl import open_opencl
+from tests.support.opencl import CARD, assert_confined, open_opencl, stand_in
 
 HERE = Path(__file__).parent
-CARD = {
-    "shares_host_memory": False,
-    "family": "nvidia",
-    "compute_units": 132,
-    "flops": 67e12,
-    "bandwidth": 2.7e12,
-    "launch_seconds": 6e-6,
-    "busy_items": 132 * 1024,
-    "local_bytes": 48 << 10,
-}
 
 
 @pytest.fixture(scope="module")
@@ -117,8 +105,14 @@ def test_tensor_cores_take_a_widely_dilated_layer(tensor_cores):
     assert CandidateBench(tensor_cores, problem).check(general[-1]).passed
 
 
-def favourite(traits, problem):
-    device = SimpleNamespace(traits=traits, algorithms=algorithms_for(traits))
+@pytest.mark.parametrize(("precision", "channels"), [("tf32", 3), ("fp16", 21)])
+def test_tensor_cores_keep_a_nan_in_its_windows(tensor_cores, precision, channels):
+    problem = conv_problem((3, channels, 5, 6), 20, (3, 3), precision, padding=1)
+    parent = candidates(tensor_cores, problem, "tensor_core")[0]
+    assert_confined(tensor_cores, problem, refinements(tensor_cores, problem, parent)[:1])
+
+
+def favourite(device, problem):
     found = candidates(device, problem)
     return min(found, key=lambda it: it.algorithm.cost(problem, it.variant, device)).algorithm.name
 
@@ -132,11 +126,7 @@ def favourite(traits, problem):
         ("tensor_core", (3, 3), {"precision": "tf32"}),
     ],
 )
-def test_the_cost_model_picks_them_on_a_card_and_not_on_mali(card, name, kernel, options):
+def test_the_cost_model_picks_them_on_a_card_and_not_on_mali(name, kernel, options):
     problem = conv_problem((32, 128, 28, 28), 128, kernel, **options)
-    assert favourite(replace(card.traits, compute_capability=(9, 0)), problem) == name
-    board = {"compute_units": 4, "flops": 4e11, "bandwidth": 2e10, "busy_items": 2048}
-    mali = replace(
-        card.traits, family="mali", shares_host_memory=True, compute_capability=(0, 0), **board
-    )
-    assert favourite(mali, problem) != name
+    assert favourite(stand_in("hopper"), problem) == name
+    assert favourite(stand_in("mali"), problem) != name

@@ -10,7 +10,7 @@ from convserve.engine.assemble.arena import Arena
 from convserve.engine.opencl.runtime.layout import layout_of
 from convserve.ir.tensors import Tensor
 
-NVIDIA = SimpleNamespace(family="nvidia", shares_host_memory=False)
+NVIDIA = SimpleNamespace(vendor="nvidia", shares_host_memory=False)
 
 
 @pytest.mark.parametrize("seed", range(10))

@@ -82,7 +82,7 @@ def test_a_server_on_nvidia_builds_in_another_context_than_it_runs_in(tmp_path, 
 
     monkeypatch.setattr(programs, "_cl", SimpleNamespace(_Program=noted))
     for from_source in 1, 0:
-        device = open_opencl(tmp_path, serving=True, family="nvidia")
+        device = open_opencl(tmp_path, serving=True, vendor="nvidia")
         assert builds(device) == from_source
         assert [it == device.context for it in contexts[-2:]] == [False, True]
 

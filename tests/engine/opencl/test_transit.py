@@ -14,7 +14,7 @@ SAME = cs.Conv2d(np.ones((1, 1, 1, 1)))
 
 @pytest.fixture
 def card():
-    device = open_opencl(default_cache_dir(), shares_host_memory=False, family="nvidia")
+    device = open_opencl(default_cache_dir(), shares_host_memory=False, vendor="nvidia")
     if not device.halves_in_transit:
         pytest.skip("this processor has no instructions for halves")
     return device

@@ -4,9 +4,11 @@ import hashlib
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import pyopencl as cl
 
+from convserve.engine.backend.algorithm import Algorithm
 from convserve.engine.backend.device import DeviceInfo
 from convserve.engine.backend.resource import Budget
 from convserve.engine.opencl._replay import converts_halves
@@ -15,32 +17,16 @@ from convserve.engine.opencl.runtime.driver import DriverDevice
 from convserve.engine.opencl.runtime.execution import OpenClContext
 from convserve.engine.opencl.runtime.faults import driver_errors
 from convserve.engine.opencl.runtime.sources import sources_digest
-from convserve.engine.opencl.traits import Traits
+from convserve.engine.opencl.traits import Target, Traits
 from convserve.ir.tensors import Form
 
 
-class OpenClDevice(DriverDevice):
-    def __init__(
-        self,
-        handle: cl.Device,
-        info: DeviceInfo,
-        traits: Traits,
-        cache_dir: Path | None,
-        budget: Budget | None = None,
-        serving: bool = False,
-        threads: int | None = None,
-    ) -> None:
-        super().__init__(handle, info, traits, cache_dir, budget, serving, threads)
-        self.algorithms = algorithms_for(traits)
-        self.cold_byte_seconds = 0.5 / traits.bandwidth  # about half hides behind the arithmetic
-        self.halves_in_transit = traits.large and converts_halves()
-        if traits.family == "nvidia":  # the only cost models that were fitted to timings
-            self.model_error = 3.0
+class OfflineDevice(Target):
+    """All that it takes to choose and describe launches, which needs no driver."""
 
-    @cached_property
-    def fingerprint(self) -> str:
-        parts = self.identity, self.info.compute_units, sources_digest()
-        return hashlib.sha256(repr(parts).encode()).hexdigest()
+    def __init__(self, traits: Traits) -> None:
+        Target.__init__(self, traits)
+        self.algorithms: Sequence[Algorithm[Any, Any, Any]] = algorithms_for(traits)
 
     def forms(self, precision: str) -> Sequence[Form]:
         dtype = "float16" if precision == "fp16" else "float32"
@@ -51,6 +37,29 @@ class OpenClDevice(DriverDevice):
         if self.traits.subgroups:
             layouts.append("nc16hw16")
         return [Form(layout, dtype) for layout in layouts]
+
+
+class OpenClDevice(OfflineDevice, DriverDevice):
+    def __init__(
+        self,
+        handle: cl.Device,
+        info: DeviceInfo,
+        traits: Traits,
+        cache_dir: Path | None,
+        budget: Budget | None = None,
+        serving: bool = False,
+        threads: int | None = None,
+    ) -> None:
+        OfflineDevice.__init__(self, traits)
+        DriverDevice.__init__(self, handle, info, traits, cache_dir, budget, serving, threads)
+        self.cold_byte_seconds = self.costs.cold_share / self.bandwidth
+        self.halves_in_transit = traits.large and converts_halves()
+        self.model_error = self.costs.model_error
+
+    @cached_property
+    def fingerprint(self) -> str:
+        parts = self.identity, self.info.compute_units, sources_digest(), self.costs
+        return hashlib.sha256(repr(parts).encode()).hexdigest()
 
     def open_context(self) -> OpenClContext:
         with driver_errors(self.info.name):

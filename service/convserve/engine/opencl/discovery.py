@@ -55,7 +55,7 @@ def _describe(name: str, device: cl.Device, traits: Traits) -> DeviceInfo:
         name=name,
         description=device.name.strip(),
         driver=f"{device.platform.name} {device.driver_version}".strip(),
-        is_gpu=traits.family != "cpu",
+        is_gpu=traits.vendor != "cpu",
         compute_units=traits.compute_units,
         memory_bytes=device.global_mem_size,
         shares_host_memory=traits.shares_host_memory,
@@ -76,7 +76,7 @@ def discover() -> Discovery:
         except cl.Error as error:
             notes.append(f"The OpenCL driver {platform.name} could not list its devices: {error}.")
     # The loader lists drivers in the folder's order, which is not the same on a twin box.
-    usable.sort(key=lambda it: (it[1].family == "cpu", not it[1].large, it[0].platform.name))
+    usable.sort(key=lambda it: (it[1].vendor == "cpu", not it[1].large, it[0].platform.name))
     found = tuple(
         Found(_describe(f"opencl:{index}", device, traits), traits, device)
         for index, (device, traits) in enumerate(usable)

@@ -1,27 +1,31 @@
 """What algorithms may know of a device: its extensions, its limits and a rough speed."""
 
+import math
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Literal
 
 import pyopencl as cl
 
-Family = Literal["mali", "adreno", "intel", "nvidia", "amd", "cpu", "other"]
+from convserve.engine.backend.cost_table import load_costs
+from convserve.engine.opencl.costs import Costs
+
+Vendor = Literal["mali", "adreno", "intel", "nvidia", "amd", "cpu", "other"]
+# The vendors whose discrete cards, and whose other devices, have their own section of costs.toml.
+_CARD_FAMILIES = {"nvidia": "nvidia", "intel": "arc"}
+_SMALL_FAMILIES = ("mali", "adreno", "intel", "cpu")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Traits:
-    family: Family  # "cpu" for every runtime that is not a GPU
+    vendor: Vendor  # "cpu" for every runtime that is not a GPU
     extensions: frozenset[str]
     compute_units: int
+    megahertz: int
     max_group_size: int
     max_group_shape: tuple[int, ...]
     local_bytes: int
     shares_host_memory: bool
     compute_capability: tuple[int, int]  # NVIDIA's; (0, 0) elsewhere
-    flops: float  # fp32 peak, estimated
-    bandwidth: float  # bytes a second, estimated
-    launch_seconds: float  # between back-to-back launches, estimated
-    busy_items: int  # about how many work items it takes to fill the device
 
     @property
     def half_arithmetic(self) -> bool:
@@ -43,7 +47,7 @@ class Traits:
     @property
     def large(self) -> bool:
         """A discrete card."""
-        return self.family != "cpu" and not self.shares_host_memory
+        return self.vendor != "cpu" and not self.shares_host_memory
 
     def fits(self, local: tuple[int, ...]) -> bool:
         """Whether the device takes a work group of this shape."""
@@ -54,41 +58,37 @@ class Traits:
                 return False
         return size <= self.max_group_size
 
-    def seconds(self, operations: float, moved_bytes: float, items: float | None = None) -> float:
-        """One launch by the roofline model, slower if its work items cannot fill the device."""
-        filled = 1.0 if items is None else min(1.0, items / self.busy_items)
-        # The two overlap, but not perfectly.
-        shorter, longer = sorted((operations / self.flops, moved_bytes / self.bandwidth))
-        return self.launch_seconds + (longer + 0.1 * shorter) / filled
 
-
-class Target(Protocol):
+class Target:
     """The device as an algorithm sees it."""
 
+    def __init__(self, traits: Traits) -> None:
+        self.traits = traits
+        if traits.large:
+            self.family = _CARD_FAMILIES.get(traits.vendor, "discrete")
+        else:
+            self.family = traits.vendor if traits.vendor in _SMALL_FAMILIES else "integrated"
+        self.costs = load_costs(Costs, self.family)
+
     @property
-    def traits(self) -> Traits: ...
+    def flops(self) -> float:
+        """The fp32 peak."""
+        return 2e6 * self.costs.lanes * self.traits.compute_units * self.traits.megahertz
+
+    @property
+    def bandwidth(self) -> float:
+        """In bytes a second."""
+        return self.flops / self.costs.flops_per_byte
+
+    def seconds(self, operations: float, moved_bytes: float, items: float = math.inf) -> float:
+        """One launch by the roofline model, slower if its work items cannot fill the device."""
+        costs = self.costs
+        filled = min(1.0, items / (costs.busy_items * self.traits.compute_units))
+        shorter, longer = sorted((operations / self.flops, moved_bytes / self.bandwidth))
+        return costs.launch_seconds + (longer + costs.unhidden_share * shorter) / filled
 
 
-@dataclass(frozen=True)
-class _Unit:
-    """A typical compute unit. OpenCL reports their number and clock, and nothing else."""
-
-    lanes: int  # fp32 multiply-adds a cycle
-    items: int  # work items that keep it busy
-    flops_per_byte: float  # the device's peak over its memory bandwidth
-    launch_seconds: float
-
-
-_UNITS: dict[Family, _Unit] = {
-    "mali": _Unit(48, 512, 20, 25e-6),
-    "adreno": _Unit(192, 1024, 25, 25e-6),
-    "intel": _Unit(8, 112, 12, 10e-6),
-    "nvidia": _Unit(128, 1024, 25, 6e-6),
-    "amd": _Unit(64, 1024, 30, 5e-6),
-    "cpu": _Unit(4, 64, 2, 20e-6),
-    "other": _Unit(32, 512, 15, 25e-6),
-}
-_NAMES: dict[str, Family] = {
+_NAMES: dict[str, Vendor] = {
     "mali": "mali",
     "adreno": "adreno",
     "qualcomm": "adreno",
@@ -100,12 +100,12 @@ _NAMES: dict[str, Family] = {
 _TYPICAL_MEGAHERTZ = 800
 
 
-def _family(device: cl.Device) -> Family:
+def _vendor(device: cl.Device) -> Vendor:
     # Oclgrind claims every type at once.
     if device.type & cl.device_type.CPU or not device.type & cl.device_type.GPU:
         return "cpu"
     text = f"{device.vendor} {device.name}".lower()
-    return next((family for word, family in _NAMES.items() if word in text), "other")
+    return next((vendor for word, vendor in _NAMES.items() if word in text), "other")
 
 
 def _shares_host_memory(device: cl.Device) -> bool:
@@ -116,25 +116,19 @@ def _shares_host_memory(device: cl.Device) -> bool:
 
 
 def read_traits(device: cl.Device) -> Traits:
-    family, extensions = _family(device), frozenset(device.extensions.split())
-    unit, units = _UNITS[family], device.max_compute_units
-    # Adreno reports a clock of 1 MHz, and Rusticl of 0.
-    megahertz = device.max_clock_frequency
-    flops = 2e6 * unit.lanes * units * (megahertz if megahertz > 100 else _TYPICAL_MEGAHERTZ)
+    vendor, extensions = _vendor(device), frozenset(device.extensions.split())
+    megahertz = device.max_clock_frequency  # Adreno reports 1, and Rusticl 0
     capability = (0, 0)
     if "cl_nv_device_attribute_query" in extensions:
         capability = device.compute_capability_major_nv, device.compute_capability_minor_nv
     return Traits(
-        family=family,
+        vendor=vendor,
         extensions=extensions,
-        compute_units=units,
+        compute_units=device.max_compute_units,
+        megahertz=megahertz if megahertz > 100 else _TYPICAL_MEGAHERTZ,
         max_group_size=device.max_work_group_size,
         max_group_shape=tuple(device.max_work_item_sizes),
         local_bytes=device.local_mem_size,
-        shares_host_memory=family == "cpu" or _shares_host_memory(device),
+        shares_host_memory=vendor == "cpu" or _shares_host_memory(device),
         compute_capability=capability,
-        flops=flops,
-        bandwidth=flops / unit.flops_per_byte,
-        launch_seconds=unit.launch_seconds,
-        busy_items=unit.items * units,
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from convserve.engine.opencl.costs import Costs
 from convserve.engine.opencl.edge.shared import Buffers, access_cost
 from convserve.engine.opencl.edge.tiled import Shape, Tile, Tiled
 from convserve.engine.opencl.runtime.launch import Launch
@@ -10,13 +11,10 @@ from convserve.ir.problems import Convolve
 from convserve.ir.tensors import ceil_div
 
 _PIXELS = ((1, 1), (1, 2), (1, 4), (2, 1), (4, 1), (2, 2))
-_WEIGHT_LOAD = 4.0  # in multiply-adds; cheap, since neighbouring items load the same
-_GATHER = 24.0  # of four lanes' inputs
-_ADDRESS = 8.0  # of one input pixel, with its padding
 
 
-def _multiply_cost(tile: Tile) -> float:
-    return tile.channels * (4 * tile.pixels + _WEIGHT_LOAD)
+def _multiply_cost(tile: Tile, costs: Costs) -> float:
+    return tile.channels * (4 * tile.pixels + costs.tile_weight_load)
 
 
 def _row_loads(problem: Convolve, tile: Tile) -> int:
@@ -48,14 +46,16 @@ class Direct(Tiled):
         channels = (4, 8) if wide and not self.lanewise(problem) else (4,)
         return [(count, *pixels) for count in channels for pixels in _PIXELS]
 
-    def item_cost(self, problem: Convolve, tile: Tile) -> float:
+    def item_cost(self, problem: Convolve, tile: Tile, costs: Costs) -> float:
         (_, inputs, rows, columns), loads = problem.weight_shape, _row_loads(problem, tile)
         if self.lanewise(problem):
-            row = inputs * (columns * (_WEIGHT_LOAD + 4 * tile.pixels) + loads * _GATHER)
+            row = inputs * (
+                columns * (costs.tile_weight_load + 4 * tile.pixels) + loads * costs.tile_gather
+            )
         else:
-            load = access_cost(problem.src) + 4  # with its choice of zero
-            row = ceil_div(inputs, 4) * (columns * _multiply_cost(tile) + loads * load)
-        return rows * (row + loads * _ADDRESS)
+            load = access_cost(problem.src, costs) + costs.tile_zero_choice
+            row = ceil_div(inputs, 4) * (columns * _multiply_cost(tile, costs) + loads * load)
+        return rows * (row + loads * costs.tile_address)
 
     def launch(self, problem: Convolve, tile: Tile, buffers: Buffers) -> Launch:
         if self.lanewise(problem):
@@ -81,8 +81,8 @@ class Pointwise(Tiled):
         images, _, height, width = problem.output_shape
         return images * ceil_div(height * width, tile.columns)
 
-    def item_cost(self, problem: Convolve, tile: Tile) -> float:
-        step = _multiply_cost(tile) + tile.pixels * access_cost(problem.src)
+    def item_cost(self, problem: Convolve, tile: Tile, costs: Costs) -> float:
+        step = _multiply_cost(tile, costs) + tile.pixels * access_cost(problem.src, costs)
         return ceil_div(problem.in_channels, 4) * step
 
     def launch(self, problem: Convolve, tile: Tile, buffers: Buffers) -> Launch:
@@ -109,10 +109,10 @@ class Depthwise(Tiled):
     def shapes(self, problem: Convolve) -> Sequence[Shape]:
         return [(4, *pixels) for pixels in (*_PIXELS, (2, 4))]
 
-    def item_cost(self, problem: Convolve, tile: Tile) -> float:
+    def item_cost(self, problem: Convolve, tile: Tile, costs: Costs) -> float:
         rows, columns = problem.kernel
-        loads = _row_loads(problem, tile) * (access_cost(problem.src) + _ADDRESS)
-        return rows * (columns * (_WEIGHT_LOAD + 4 * tile.pixels) + loads)
+        loads = _row_loads(problem, tile) * (access_cost(problem.src, costs) + costs.tile_address)
+        return rows * (columns * (costs.tile_weight_load + 4 * tile.pixels) + loads)
 
     def launch(self, problem: Convolve, tile: Tile, buffers: Buffers) -> Launch:
         return self.describe("depthwise", problem, tile, buffers, GATHER=0)

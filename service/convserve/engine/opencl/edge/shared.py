@@ -1,4 +1,4 @@
-"""The arguments of edge/geometry.cl, the options of edge/sums.cl, and this family's costs."""
+"""The options and arguments that this family's kernels share."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol, TypeVar
@@ -6,16 +6,17 @@ from typing import NamedTuple, Protocol, TypeVar
 import numpy as np
 
 from convserve.checks import Array
+from convserve.engine.opencl.costs import Costs
 from convserve.engine.opencl.runtime.launch import (
     Argument,
     Launch,
     activation_options,
     form_options,
 )
+from convserve.engine.opencl.sizes import CHANNEL_FIELDS, IMAGE_FIELDS, Sizes
 from convserve.engine.opencl.traits import Target, Traits
 from convserve.ir.problems import Convolve
 from convserve.ir.tensors import CHANNEL_BLOCKS, Form, ceil_div, round_up
-from convserve.model.ops.conv import PADDING_MODES
 
 V = TypeVar("V")
 
@@ -54,19 +55,17 @@ class Buffers(NamedTuple):
     epilogue: tuple[Argument, ...]
 
 
-def _window(problem: Convolve) -> tuple[int, ...]:
-    mode = PADDING_MODES.index(problem.padding_mode)
-    return *problem.kernel, *problem.stride, *problem.dilation, mode
+def size_options(problem: Convolve, fixed: bool) -> dict[str, int | str]:
+    """`fixed` compiles the window in. Images and channels are always arguments."""
+    return Sizes.of(problem).options(_variable_sizes(fixed)) | {"FIXED_WINDOW": fixed}
 
 
-def geometry(problem: Convolve) -> tuple[int, ...]:
-    """For GEOMETRY_PARAMETERS."""
-    sizes = *problem.input_shape, *problem.output_shape[1:]
-    return *sizes, problem.groups, *problem.pads[:2], *_window(problem)
+def size_arguments(problem: Convolve, fixed: bool) -> tuple[int, ...]:
+    return Sizes.of(problem).arguments(_variable_sizes(fixed))
 
 
-def window_options(problem: Convolve, fixed: bool) -> dict[str, int | str]:
-    return {"WINDOW": ", ".join(map(str, _window(problem)))} if fixed else {}
+def _variable_sizes(fixed: bool) -> tuple[str, ...]:
+    return (*IMAGE_FIELDS, *CHANNEL_FIELDS) if fixed else Sizes._fields
 
 
 def epilogue_options(problem: Convolve) -> dict[str, int | str]:
@@ -110,13 +109,12 @@ def pad_to(array: Array, *multiples: int) -> Array:
     return np.pad(array, [(0, end) for end in ends]) if any(ends) else array
 
 
-def access_cost(form: Form) -> float:
+def access_cost(form: Form, costs: Costs) -> float:
     """What loading or storing four channels of a pixel costs, in multiply-adds."""
-    return {"nchw": 20.0, "nhwc": 16.0, "nc4hw4": 6.0}.get(form.layout, 7.0)
+    narrow = {"nchw": costs.nchw_access, "nhwc": costs.nhwc_access, "nc4hw4": costs.nc4hw4_access}
+    return narrow.get(form.layout, costs.wide_block_access)
 
 
-def modelled_seconds(traits: Traits, multiply_adds: float, moved: float, items: int) -> float:
+def modelled_seconds(device: Target, multiply_adds: float, moved: float, items: int) -> float:
     """`multiply_adds` is one work item's, with its loads and stores counted in."""
-    # These kernels leave a discrete card's local memory unused, and wait on its caches.
-    slowdown = 3.0 if traits.large else 1.0
-    return traits.seconds(2 * slowdown * multiply_adds * items, moved, items)
+    return device.seconds(2 * device.costs.edge_slowdown * multiply_adds * items, moved, items)

@@ -79,17 +79,21 @@ class Subgroup(Algorithm[Convolve, Block, Target]):
         ]
 
     def cost(self, problem: Convolve, variant: Block, device: Target) -> float:
-        traits, columns = device.traits, variant.columns
-        # A block read is one message for the whole subgroup; a gather also works out addresses.
-        fetch = 40.0 + 14 * columns if _few(problem) else 2.0 * columns
-        work = ceil_div(_steps(problem), variant.split) * (_LANES * columns + 16 + fetch)
+        costs, columns = device.costs, variant.columns
+        if _few(problem):
+            fetch = costs.subgroup_gather + costs.subgroup_gather_column * columns
+        else:
+            fetch = costs.subgroup_read * columns
+        step = _LANES * columns + costs.subgroup_step + fetch
+        work = ceil_div(_steps(problem), variant.split) * step
         if variant.half:
-            work *= 1.5 if traits.family == "cpu" else 0.65
-        work += 100 + columns * (shared.access_cost(problem.dst) + 10 * (variant.split > 1))
+            work *= costs.half_arithmetic
+        store = shared.access_cost(problem.dst, costs) + costs.subgroup_join * (variant.split > 1)
+        work += costs.item_start + columns * store
         tiles = shared.tile_count(problem.flattened(), 1, columns)
         items = tiles * round_up(problem.out_channels, _LANES) * variant.split
         moved = problem.moved_bytes + _weight_count(problem) * (2 if variant.half else 4)
-        return shared.modelled_seconds(traits, work, moved, items)
+        return shared.modelled_seconds(device, work, moved, items)
 
     def weight_type(self, problem: Convolve, variant: Block) -> str:
         return "float16" if variant.half else "float32"
@@ -123,13 +127,15 @@ class Subgroup(Algorithm[Convolve, Block, Target]):
         problem = problem.flattened()
         tiles = shared.tile_count(problem, 1, variant.columns)
         strip = shared.even_strip(tiles, variant.strip)
-        sizes = strip, _weight_count(problem) if banked else 0, *shared.geometry(problem)
+        bank_step = _weight_count(problem) if banked else 0
+        sizes = strip, bank_step, *shared.size_arguments(problem, variant.fixed)
         return Launch(
             file="edge/subgroup",
             options={
                 **shared.epilogue_options(problem),
-                **shared.window_options(problem, variant.fixed),
+                **shared.size_options(problem, variant.fixed),
                 **shared.sum_options(problem, variant.half, _LANES),
+                "LANES": _LANES,
                 "COLUMNS": variant.columns,
                 "SPLIT": variant.split,
                 "SUBGROUPS": variant.subgroups,

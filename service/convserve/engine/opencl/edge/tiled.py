@@ -9,6 +9,7 @@ import numpy as np
 
 from convserve.checks import Array, Pair
 from convserve.engine.backend.algorithm import Algorithm, Recipe
+from convserve.engine.opencl.costs import Costs
 from convserve.engine.opencl.edge import shared
 from convserve.engine.opencl.edge.shared import Buffers
 from convserve.engine.opencl.runtime.launch import (
@@ -58,7 +59,7 @@ class Tiled(Algorithm[Convolve, Tile, Target]):
         """Whether a step takes one input channel for each lane, and not four for all lanes."""
 
     @abstractmethod
-    def item_cost(self, problem: Convolve, tile: Tile) -> float:
+    def item_cost(self, problem: Convolve, tile: Tile, costs: Costs) -> float:
         """One work item's loop, in multiply-adds."""
 
     @abstractmethod
@@ -88,17 +89,17 @@ class Tiled(Algorithm[Convolve, Tile, Target]):
         return [it for it in found if it != variant]
 
     def cost(self, problem: Convolve, variant: Tile, device: Target) -> float:
-        work, sums = self.item_cost(problem, variant), variant.pixels * variant.channels
+        costs, sums = device.costs, variant.pixels * variant.channels
+        work = costs.tile_slowdown * self.item_cost(problem, variant, costs)
         if variant.half:
-            work *= 1.5 if device.traits.family == "cpu" else 0.65
-        elif sums * (1 + shared.long_sum(problem)) > 32:
-            work *= 1.5  # more registers than Mali and Adreno give a thread
-        if device.traits.family == "intel":
-            work *= 1.5  # each lane loads for itself, through a port that many threads share
-        work += 100 + sums / 4 * (8 + shared.access_cost(problem.dst) * (1 + problem.residual))
+            work *= costs.half_arithmetic
+        elif sums * (1 + shared.long_sum(problem)) > costs.tile_sums:
+            work *= costs.tile_spill
+        store = shared.access_cost(problem.dst, costs) * (1 + problem.residual)
+        work += costs.item_start + sums / 4 * (costs.tile_epilogue + store)
         items = self.tiles(problem, variant) * self._slabs(problem, variant)
         moved = problem.moved_bytes + self._weight_bytes(problem, variant)
-        return shared.modelled_seconds(device.traits, work, moved, items)
+        return shared.modelled_seconds(device, work, moved, items)
 
     def weight_type(self, problem: Convolve, variant: Tile) -> str:
         return "float16" if problem.precision == "fp16" else "float32"
@@ -147,11 +148,12 @@ class Tiled(Algorithm[Convolve, Tile, Target]):
     ) -> Launch:
         tiles = self.tiles(problem, tile)
         strip = shared.even_strip(tiles, tile.strip)
+        sizes = shared.size_arguments(problem, tile.fixed)
         return Launch(
             file=f"edge/{file}",
             options={
                 **shared.epilogue_options(problem),
-                **shared.window_options(problem, tile.fixed),
+                **shared.size_options(problem, tile.fixed),
                 **shared.sum_options(problem, tile.half, 1 if self.lanewise(problem) else 4),
                 "WEIGHT_TYPE": self.weight_type(problem, tile).upper(),
                 "BLOCKS": tile.channels // 4,
@@ -159,7 +161,7 @@ class Tiled(Algorithm[Convolve, Tile, Target]):
                 "COLUMNS": tile.columns,
                 **options,
             },
-            arguments=(*buffers[:3], strip, *more, *shared.geometry(problem), *buffers.epilogue),
+            arguments=(*buffers[:3], strip, *more, *sizes, *buffers.epilogue),
             grid=(round_up(tiles, strip) * self._slabs(problem, tile),),
             local=(tile.items,),
             stage="convolve",

@@ -31,6 +31,7 @@ from convserve.ir.tensors import CHANNEL_BLOCKS, Form, round_up
 _TAPS = 3
 _OUTPUTS = (2, 4)
 _NO_EPILOGUE = packed(2), None, *activation_arguments(IDENTITY)  # with a bias of zeros
+_PLAIN_FILTERS = packed(3)  # for outputs that are not finite
 _MOST_SCRATCH_BYTES = 1 << 30  # past it the transforms' traffic has long since eaten the gain
 _TRANSFORM_ITEMS = (32, 64, 128)
 
@@ -110,17 +111,18 @@ class Winograd(Algorithm[Convolve, Variant, Target]):
         weight_bytes = points * problem.in_channels * problem.out_channels * product.src.itemsize
         seconds = max(
             self._gemm.cost(product, variant.gemm, device),
-            device.traits.seconds(0, product.moved_bytes + weight_bytes),
+            device.seconds(0, product.moved_bytes + weight_bytes),
         )
+        costs = device.costs
+        transform = costs.small_transform if variant.outputs == 2 else costs.large_transform
         for plain, transformed in (
             (problem.reads[0], product.reads[0]),
             (problem.writes, product.writes),
         ):
-            # F(4,3) holds 36 vectors, more than fit in registers.
-            work = points * (shared.access_cost(plain.form) + (30 if variant.outputs == 2 else 60))
+            work = points * (shared.access_cost(plain.form, costs) + transform)
             items = tiles * shared.slab_count(product.src, plain.shape[1], 4)
             moved = plain.nbytes + transformed.nbytes
-            seconds += shared.modelled_seconds(device.traits, work, moved, items)
+            seconds += shared.modelled_seconds(device, work, moved, items)
         return seconds
 
     def packing(self, problem: Convolve, variant: Variant, device: Target) -> Hashable:
@@ -137,10 +139,10 @@ class Winograd(Algorithm[Convolve, Variant, Target]):
         banks = points.reshape(-1, *product.weight_shape)
         filters = np.stack([self._gemm.pack_filters(it, product, variant.gemm) for it in banks])
         bias = shared.pad_to(bias, shared.WIDEST_BLOCK)
-        return [filters, bias, np.zeros_like(bias)]
+        return [filters, bias, np.zeros_like(bias), weight]
 
     def growth(self, problem: Convolve, variant: Variant, device: Target) -> float:
-        return (variant.outputs + _TAPS - 1) ** 2 / _TAPS**2
+        return (variant.outputs + _TAPS - 1) ** 2 / _TAPS**2 + 1
 
     def plan(self, problem: Convolve, variant: Variant, device: Target) -> Recipe:
         product = self._product(problem, variant.outputs)
@@ -170,7 +172,7 @@ class Winograd(Algorithm[Convolve, Variant, Target]):
                 _combine(matrices.destination, scale),
             )
             buffers = scratch(1), OUTPUT
-        epilogue = _NO_EPILOGUE if source else epilogue_arguments(problem)
+        ending = () if source else (INPUT, _PLAIN_FILTERS, *epilogue_arguments(problem))
         size, tiles = len(matrices.source), product.input_shape[3]
         # Neighbouring items take neighbouring memory: tiles, or with wide blocks channels.
         strip = shared.even_strip(
@@ -179,15 +181,18 @@ class Winograd(Algorithm[Convolve, Variant, Target]):
         made = size if source else variant.outputs
         return Launch(
             file="edge/winograd",
+            function="transform_source" if source else "transform_destination",
             options={
                 **options,
                 "SOURCE": source,
                 "OUTPUTS": variant.outputs,
                 "POINTS": size,
                 "COMBINE(in, out)": combine,
-                **shared.window_options(problem, fixed=source),
+                "INPUT_LAYOUT": problem.src.layout.upper(),
+                "INPUT_TYPE": problem.src.dtype.upper(),
+                **shared.size_options(problem, fixed=True),
             },
-            arguments=(*buffers, strip, *shared.geometry(problem), *epilogue),
+            arguments=(*buffers, *shared.size_arguments(problem, fixed=True), strip, *ending),
             grid=(round_up(tiles, strip) * shared.slab_count(formed.dst, channels, 4),),
             local=(variant.items,),
             stage="source_transform" if source else "destination_transform",

@@ -6,13 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from convserve.checks import Array
-from convserve.engine.opencl.large.sizes import Sizes
-from convserve.engine.opencl.large.timing import Work, register_limit
+from convserve.engine.opencl.costs import Costs
+from convserve.engine.opencl.large.occupancy import Work, register_limit
 from convserve.engine.opencl.runtime.launch import Argument, Launch, Options
+from convserve.engine.opencl.sizes import Sizes
 from convserve.engine.opencl.traits import Traits
 from convserve.ir.tensors import ceil_div, round_up
 
 _INPUT_BLOCK, _OUTPUT_BLOCK = 16, 4
+_BOOKKEEPING = 16  # registers for addresses and counters
 _BLOCK_TERMS = 128  # of a block sum
 
 
@@ -30,8 +32,9 @@ class Tile(NamedTuple):
 
     @property
     def local_bytes(self) -> int:
-        staged = 8 * self.depth * (self.channels + self.pixels) * self.slices
-        return max(staged, 64 * self.items if self.slices > 1 else 0)
+        """Two units for each slice, or the four vectors an item in which slices add up."""
+        staged = 2 * self.depth * (self.channels + self.pixels) * self.slices
+        return 4 * max(staged, 4 * 4 * self.items if self.slices > 1 else 0)
 
     def fits(self, traits: Traits) -> bool:
         return traits.fits((self.items,)) and self.local_bytes <= traits.local_bytes
@@ -117,25 +120,27 @@ class Gemm(NamedTuple):
     def blocked(self) -> bool:
         return self.units * self.tile.depth > self.longest
 
-    @property
-    def registers(self) -> int:
+    def registers(self, costs: Costs) -> int:
         tile = self.tile
         sums = tile.item_channels * tile.item_pixels * (2 if self.blocked else 1)
         staged = tile.depth * (tile.channels + tile.pixels) * tile.slices // tile.items
         operands = 2 * (tile.item_channels + tile.item_pixels)
-        return register_limit(tile.items, sums + operands + staged + 16)
+        return register_limit(tile.items, sums + operands + staged + _BOOKKEEPING, costs)
 
-    def work(self, moved_bytes: float) -> Work:
+    def work(self, moved_bytes: float, costs: Costs) -> Work:
         tile = self.tile
         products = tile.channels * tile.pixels / 128
         fetches = tile.pixels / self.load_width + tile.channels / 4
-        unit = tile.depth * (1.7 * products + 0.043 * fetches) + 0.13 * tile.items / tile.slices
-        busy = tile.slices * (self.units * unit + products * (19 if self.aligned else 25))
+        unit = tile.depth * (costs.gemm_product * products + costs.gemm_fetch * fetches)
+        unit += costs.gemm_unit * tile.items / tile.slices
+        store = costs.gemm_wide_store if self.aligned else costs.gemm_store
+        busy = tile.slices * (self.units * unit + products * store)
         one_item = tile.depth * tile.item_channels * tile.item_pixels
-        waiting = 8000 + self.units * (690 + 0.82 * one_item)
-        return Work(self.groups, tile.items, self.registers, busy, waiting, moved_bytes)
+        unit_wait = costs.gemm_unit_wait + costs.gemm_product_wait * one_item
+        waiting = costs.gemm_start_wait + self.units * unit_wait
+        return Work(self.groups, tile.items, self.registers(costs), busy, waiting, moved_bytes)
 
-    def launch(self, options: Options, arguments: tuple[Argument, ...]) -> Launch:
+    def launch(self, options: Options, arguments: tuple[Argument, ...], costs: Costs) -> Launch:
         """`options` has the sizes and the output's."""
         sizes, tile = self.sizes, self.tile
         depth = sizes.inputs * sizes.taps
@@ -147,13 +152,15 @@ class Gemm(NamedTuple):
                 "TILE_PIXELS": tile.pixels,
                 "ITEM_CHANNELS": tile.item_channels,
                 "ITEM_PIXELS": tile.item_pixels,
+                "INPUT_BLOCK": _INPUT_BLOCK,
+                "LOCAL_BYTES": tile.local_bytes,
                 "DEPTH": tile.depth,
                 "SLICES": tile.slices,
                 "LOAD_WIDTH": self.load_width,
                 "STORE_WIDTH": 4 if self.aligned else 1,
                 "BLOCK_UNITS": _BLOCK_TERMS // tile.depth if self.blocked else 0,
             },
-            registers=self.registers,
+            registers=self.registers(costs),
             arguments=arguments,
             grid=(self.groups * tile.items,),
             local=(tile.items,),

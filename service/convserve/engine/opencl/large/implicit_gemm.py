@@ -8,7 +8,8 @@ from convserve.checks import Array
 from convserve.engine.backend.algorithm import Algorithm, Recipe
 from convserve.engine.opencl.large import gemm
 from convserve.engine.opencl.large.gemm import Gemm, Tile
-from convserve.engine.opencl.large.sizes import (
+from convserve.engine.opencl.large.occupancy import FEW_REGISTERS, Work, likeliest
+from convserve.engine.opencl.large.options import (
     longest_sum,
     output_arguments,
     output_options,
@@ -16,7 +17,6 @@ from convserve.engine.opencl.large.sizes import (
     sizes_of,
     variable_sizes,
 )
-from convserve.engine.opencl.large.timing import Work, likeliest
 from convserve.engine.opencl.runtime.launch import (
     INPUT,
     OUTPUT,
@@ -26,9 +26,11 @@ from convserve.engine.opencl.runtime.launch import (
 )
 from convserve.engine.opencl.traits import Target
 from convserve.ir.problems import Convolve
+from convserve.ir.tensors import ceil_div
 
 _REFINEMENTS = 16
 _MOST_SPLITS = 32
+_JOIN_ITEMS = 256
 
 
 class Variant(NamedTuple):
@@ -71,11 +73,15 @@ class ImplicitGemm(Algorithm[Convolve, Variant, Target]):
 
     def cost(self, problem: Convolve, variant: Variant, device: Target) -> float:
         moved = problem.moved_bytes + 4 * math.prod(problem.weight_shape)
-        seconds = _gemm(problem, variant).work(moved).seconds(device.traits)
+        costs = device.costs
+        seconds = _gemm(problem, variant).work(moved, costs).seconds(device)
         if variant.splits > 1:
             elements = math.prod(problem.output_shape)
-            joining = Work(elements // 256 + 1, 256, 32, 100, 3000, 4 * elements * variant.splits)
-            seconds += joining.seconds(device.traits)
+            groups, parts = ceil_div(elements, _JOIN_ITEMS), 4 * elements * variant.splits
+            joining = Work(
+                groups, _JOIN_ITEMS, FEW_REGISTERS, costs.join_group, costs.join_wait, parts
+            )
+            seconds += joining.seconds(device)
         return seconds
 
     def pack(
@@ -102,7 +108,7 @@ class ImplicitGemm(Algorithm[Convolve, Variant, Target]):
             options |= {"DST_TYPE": "FLOAT32", "SIZE_PARAMETERS": parameters, "SPLITS": "splits"}
             values += (splits,)
         arguments = INPUT, WEIGHT, scratch(0) if splits > 1 else OUTPUT, *values, *epilogue
-        multiply = product.launch(options, arguments)
+        multiply = product.launch(options, arguments, device.costs)
         if splits == 1:
             return Recipe((multiply,))
         elements = math.prod(problem.output_shape)
@@ -112,7 +118,7 @@ class ImplicitGemm(Algorithm[Convolve, Variant, Target]):
             options=output,
             arguments=(scratch(0), OUTPUT, *counts, *epilogue),
             grid=(elements,),
-            local=(256,),
+            local=(_JOIN_ITEMS,),
             stage="reduce",
             operations=splits * elements,
         )

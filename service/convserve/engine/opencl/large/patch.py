@@ -8,7 +8,7 @@ consecutive outputs have consecutive slots modulo eight even where a tile row en
 import math
 from typing import NamedTuple
 
-from convserve.engine.opencl.large.sizes import Sizes
+from convserve.engine.opencl.sizes import Sizes
 from convserve.ir.tensors import ceil_div, round_up
 
 

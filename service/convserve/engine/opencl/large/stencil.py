@@ -9,8 +9,8 @@ import numpy as np
 
 from convserve.checks import Array
 from convserve.engine.backend.algorithm import Algorithm, Recipe
-from convserve.engine.opencl.large.sizes import (
-    Sizes,
+from convserve.engine.opencl.large.occupancy import FEW_REGISTERS, MOST_REGISTERS, Work, likeliest
+from convserve.engine.opencl.large.options import (
     longest_sum,
     output_arguments,
     output_options,
@@ -18,8 +18,8 @@ from convserve.engine.opencl.large.sizes import (
     sizes_of,
     variable_sizes,
 )
-from convserve.engine.opencl.large.timing import Work, likeliest
 from convserve.engine.opencl.runtime.launch import INPUT, OUTPUT, WEIGHT, Launch
+from convserve.engine.opencl.sizes import Sizes
 from convserve.engine.opencl.traits import Target
 from convserve.ir.problems import Convolve
 from convserve.ir.tensors import ceil_div, round_up
@@ -112,7 +112,7 @@ class Stencil(Algorithm[Convolve, Block, Target]):
         return likeliest(held, lambda it: self.cost(problem, it, device), _REFINEMENTS)
 
     def cost(self, problem: Convolve, variant: Block, device: Target) -> float:
-        sizes = sizes_of(problem)
+        sizes, costs = sizes_of(problem), device.costs
         geometry = _Geometry(sizes, variant)
         bands = sizes.inputs * sizes.kernel_y // geometry.band
         window = geometry.window(geometry.band)
@@ -120,14 +120,19 @@ class Stencil(Algorithm[Convolve, Block, Target]):
         apart = variant.columns * sizes.stride_x
         loads = bands * window * (1 + apart) / geometry.load_width
         stores = variant.sums * variant.columns / geometry.store_width
-        requests = 2.7 * loads + 13 * stores + 5 * sizes.inputs * sizes.taps * variant.channels
-        instructions = 11 + variant.sums * (problem.fan_in + 7.6)
+        weights = problem.fan_in * variant.channels
+        requests = costs.stencil_load * loads + costs.stencil_store * stores
+        requests += costs.stencil_weight * weights
+        instructions = costs.stencil_start + variant.sums * (
+            problem.fan_in + costs.stencil_epilogue
+        )
         busy = math.hypot(instructions, requests)
-        waiting = 1900 + 820 * bands + 4.4 * instructions
-        registers = min(255, 24 + variant.sums + window // 2)
+        waiting = costs.stencil_start_wait + costs.stencil_band_wait * bands
+        waiting += costs.stencil_instruction_wait * instructions
+        registers = min(MOST_REGISTERS, FEW_REGISTERS + variant.sums + window // 2)
         groups = ceil_div(geometry.items, _ITEMS)
         work = Work(groups, _ITEMS, registers, busy, waiting, problem.moved_bytes)
-        return work.seconds(device.traits)
+        return work.seconds(device)
 
     def packing(self, problem: Convolve, variant: Block, device: Target) -> tuple[str, int, int]:
         return self.name, problem.groups, variant.channels

@@ -7,15 +7,16 @@ import numpy as np
 
 from convserve.checks import Array
 from convserve.engine.backend.algorithm import Algorithm, Recipe
-from convserve.engine.opencl.large.sizes import (
+from convserve.engine.opencl.large.occupancy import likeliest
+from convserve.engine.opencl.large.options import (
     FLOAT_TYPES,
-    IMAGE_FIELDS,
     output_arguments,
     output_options,
     sizes_of,
 )
 from convserve.engine.opencl.large.tensor_tiling import (
     GENERAL_WARPS,
+    TURN_SLOTS,
     WARPS,
     Tiling,
     Variant,
@@ -23,14 +24,14 @@ from convserve.engine.opencl.large.tensor_tiling import (
     chunk_counts,
     column_counts,
 )
-from convserve.engine.opencl.large.timing import likeliest
 from convserve.engine.opencl.runtime.launch import (
     INPUT,
     OUTPUT,
     WEIGHT,
     Launch,
 )
-from convserve.engine.opencl.traits import Target, Traits
+from convserve.engine.opencl.sizes import IMAGE_FIELDS
+from convserve.engine.opencl.traits import Target
 from convserve.ir.problems import Convolve
 from convserve.ir.tensors import round_up
 
@@ -82,14 +83,14 @@ def _general_variants(problem: Convolve, device: Target) -> Iterator[Variant]:
             yield fitting
 
 
-def _seconds(problem: Convolve, traits: Traits, variant: Variant) -> float:
-    return Tiling(problem, variant).work().seconds(traits)
+def _seconds(problem: Convolve, device: Target, variant: Variant) -> float:
+    return Tiling(problem, variant).work(device.costs).seconds(device)
 
 
 @lru_cache(maxsize=256)
-def _fixed_variants(problem: Convolve, traits: Traits) -> tuple[Variant, ...]:
+def _fixed_variants(problem: Convolve, device: Target) -> tuple[Variant, ...]:
     """The same for every general variant, and slow to rank."""
-    cost = partial(_seconds, problem, traits)
+    cost = partial(_seconds, problem, device)
     choices: list[Variant] = []
     for warps in WARPS:
         shapes = (
@@ -123,10 +124,10 @@ class TensorCore(Algorithm[Convolve, Variant, Target]):
         return list(_general_variants(problem, device))
 
     def refinements(self, problem: Convolve, variant: Variant, device: Target) -> Sequence[Variant]:
-        return _fixed_variants(problem, device.traits)
+        return _fixed_variants(problem, device)
 
     def cost(self, problem: Convolve, variant: Variant, device: Target) -> float:
-        return _seconds(problem, device.traits, variant)
+        return _seconds(problem, device, variant)
 
     def packing(self, problem: Convolve, variant: Variant, device: Target) -> Hashable:
         depth = _padded_inputs(problem, variant)
@@ -174,12 +175,16 @@ class TensorCore(Algorithm[Convolve, Variant, Target]):
                 "STAGES": tiling.stages,
                 "AHEAD": tiling.ahead,
                 "FETCH_STEPS": tiling.fetch_steps,
+                "LOCAL_BYTES": tiling.local_bytes,
+                "TURN_SLOTS": TURN_SLOTS,
+                "CHUNK_CHANNELS": chunk_channels(problem),
+                "STEPS": tiling.steps,
                 "SHARERS": tiling.sharers,
                 "RUN": tiling.run,
                 "LEAD": tiling.lead,
                 "STORE_WIDTH": tiling.store_width,
             },
-            registers=tiling.register_limit,
+            registers=tiling.register_limit(device.costs),
             arguments=(INPUT, WEIGHT, OUTPUT, *arguments),
             grid=(tiling.groups * warps.items,),
             local=(warps.items,),

@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
+from convserve.engine.opencl.costs import Costs
+from convserve.engine.opencl.large.occupancy import MOST_REGISTERS, Work, register_limit
+from convserve.engine.opencl.large.options import sizes_of
 from convserve.engine.opencl.large.patch import Axis, Patch
-from convserve.engine.opencl.large.sizes import sizes_of
-from convserve.engine.opencl.large.timing import Work, register_limit
 from convserve.ir.problems import Convolve
 from convserve.ir.tensors import ceil_div, round_up
 
-_TURN_SLOTS = 136  # in which a warp turns its results
+TURN_SLOTS = 136  # in which 16 channels of 32 pixels change lanes
 
 
 class Warps(NamedTuple):
@@ -155,7 +156,7 @@ class Tiling:
         warps = self.variant.warps
         slots = min(self.stages, 2) * self.stage_chunks * self.patch.plane_slots(self.neighbours)
         joining = 2 * warps.blocks * warps.items if warps.slices > 1 else 0
-        return 16 * max(slots, joining, warps.items // 32 * _TURN_SLOTS)
+        return 16 * max(slots, joining, warps.items // 32 * TURN_SLOTS)
 
     @cached_property
     def registers(self) -> int:
@@ -169,12 +170,11 @@ class Tiling:
         summed = warps.blocks * (8 * warps.rows + 4 * self.ahead + 2) + warps.rows
         return 30 + (summed + fetched if self.stages > 1 else max(summed, fetched))
 
-    @property
-    def register_limit(self) -> int:
-        return register_limit(self.variant.warps.items, self.registers)
+    def register_limit(self, costs: Costs) -> int:
+        return register_limit(self.variant.warps.items, self.registers, costs)
 
     def fits(self, local_bytes: int) -> bool:
-        return self.registers <= 255 and self.local_bytes <= local_bytes
+        return self.registers <= MOST_REGISTERS and self.local_bytes <= local_bytes
 
     @property
     def groups(self) -> int:
@@ -195,22 +195,25 @@ class Tiling:
         in_load = 32 * self.run
         return values * (patch.x.skip * problem.src.itemsize / 128 + 1 / min(in_line, in_load))
 
-    def work(self) -> Work:
+    def work(self, costs: Costs) -> Work:
         warps, problem = self.variant.warps, self.problem
         warp_steps = warps.items // 32 * self.steps
-        multiplying = 4.1 * warp_steps * warps.rows * warps.blocks
+        multiplying = costs.tensor_product * warp_steps * warps.rows * warps.blocks
         requests = self._fetch_requests()
-        reading = warp_steps * (2.5 * warps.rows + 3.1 * warps.blocks) + 1.35 * requests
-        weights = 0.47 * warps.channels * warps.slices * self.steps
-        storing = 0.094 * warps.slices
+        operands = costs.tensor_pixel_read * warps.rows + costs.tensor_weight_read * warps.blocks
+        reading = warp_steps * operands + costs.tensor_request * requests
+        weights = costs.tensor_weight_stream * warps.channels * warps.slices * self.steps
+        storing = costs.tensor_store * warps.slices
         if problem.dst.layout == "nchw" and self.patch.tile_columns < self.sizes.out_width:
-            storing += 0.15 / min(32, self.patch.tile_columns)
+            storing += costs.tensor_short_row / min(32, self.patch.tile_columns)
         stage = math.hypot(multiplying, reading, weights)
         busy = self.stages * stage + storing * warps.pixels * warps.channels
-        step = 2 * warps.rows * warps.blocks + 133 / self.ahead
-        waiting = 2750 + self.stages * (780 + self.steps * step + 2.9 * requests)
+        step = costs.tensor_product_wait * warps.rows * warps.blocks
+        step += costs.tensor_weight_wait / self.ahead
+        stage = costs.tensor_stage_wait + self.steps * step + costs.tensor_request_wait * requests
+        waiting = costs.tensor_start_wait + self.stages * stage
         moved = problem.moved_bytes + problem.out_channels * problem.fan_in * 2
-        return Work(self.groups, warps.items, self.register_limit, busy, waiting, moved)
+        return Work(self.groups, warps.items, self.register_limit(costs), busy, waiting, moved)
 
 
 def chunk_counts(problem: Convolve, warps: Warps) -> Iterator[int]:

@@ -9,24 +9,25 @@ from convserve.engine.backend import cook_toom
 from convserve.engine.backend.algorithm import Algorithm, Recipe
 from convserve.engine.opencl.large import gemm
 from convserve.engine.opencl.large.gemm import Gemm, Tile
-from convserve.engine.opencl.large.sizes import (
-    Sizes,
+from convserve.engine.opencl.large.occupancy import FEW_REGISTERS, Work, likeliest
+from convserve.engine.opencl.large.options import (
     output_arguments,
     output_options,
     planar,
     sizes_of,
     variable_sizes,
 )
-from convserve.engine.opencl.large.timing import Work, likeliest
 from convserve.engine.opencl.runtime.launch import (
     BIAS,
     INPUT,
     OUTPUT,
     WEIGHT,
-    Argument,
+    Arguments,
     Launch,
+    packed,
     scratch,
 )
+from convserve.engine.opencl.sizes import Sizes
 from convserve.engine.opencl.traits import Target, Traits
 from convserve.ir.problems import Convolve
 from convserve.ir.tensors import ceil_div, round_up
@@ -37,6 +38,7 @@ _LONGEST_SUM = 256
 _ITEMS = 128
 _REFINEMENTS = 8
 _MOST_SCRATCH_BYTES = 2**31  # of either transformed tensor
+_PLAIN_FILTERS = packed(2)  # for outputs that are not finite
 # The GEMM's own output is plain sums.
 _PRODUCT_OPTIONS = {
     **dict.fromkeys(("SRC_LAYOUT", "DST_LAYOUT"), "NCHW"),
@@ -104,7 +106,7 @@ def _transform_options(problem: Convolve, variant: Variant, traits: Traits) -> d
         options[f"IN_{axis}"], options[f"OUT_{axis}"] = len(source), len(destination)
         for name, matrix in ("SOURCE", source), ("DESTINATION", destination):
             options[f"{name}_{axis}"] = ", ".join(f"{float(n)}f" for row in matrix for n in row)
-    return options | {"ITEMS": _ITEMS}
+    return options | {"ITEMS": _ITEMS, "INPUT_TYPE": problem.src.dtype.upper()}
 
 
 class WinogradGemm(Algorithm[Convolve, Variant, Target]):
@@ -140,14 +142,14 @@ class WinogradGemm(Algorithm[Convolve, Variant, Target]):
         points = product.groups // problem.groups
         weight_bytes = 4 * product.groups * product.inputs * product.outputs
         workspace = _workspace(product)
-        stages = [
-            Gemm(product, variant.tile, True, _LONGEST_SUM).work(sum(workspace) + weight_bytes)
-        ]
+        costs, multiply = device.costs, Gemm(product, variant.tile, True, _LONGEST_SUM)
+        stages = [multiply.work(sum(workspace) + weight_bytes, costs)]
+        busy, registers = costs.transform_point * points, FEW_REGISTERS + points
+        waiting = costs.transform_start_wait + costs.transform_point_wait * points
         for nbytes, tensor in zip(workspace, (problem.reads[0], problem.writes), strict=True):
             groups = ceil_div(nbytes, 4 * points * _ITEMS)
-            busy, waiting = 20 * points, 1500 + 40 * points
-            stages.append(Work(groups, _ITEMS, 32 + points, busy, waiting, nbytes + tensor.nbytes))
-        return sum(stage.seconds(device.traits) for stage in stages)
+            stages.append(Work(groups, _ITEMS, registers, busy, waiting, nbytes + tensor.nbytes))
+        return sum(stage.seconds(device) for stage in stages)
 
     def packing(self, problem: Convolve, variant: Variant, device: Target) -> tuple[str, int, Pair]:
         return self.name, problem.groups, variant.outputs
@@ -158,12 +160,13 @@ class WinogradGemm(Algorithm[Convolve, Variant, Target]):
         weight, bias = constants
         sizes = sizes_of(problem)
         transformed = cook_toom.transform_weights(weight, *_transforms(problem, variant.outputs))
-        return [gemm.pack_weights(transformed.reshape(-1, 1, sizes.outputs, sizes.inputs)), bias]
+        banks = transformed.reshape(-1, 1, sizes.outputs, sizes.inputs)
+        return [gemm.pack_weights(banks), bias, weight]
 
     def growth(self, problem: Convolve, variant: Variant, device: Target) -> float:
         sizes = sizes_of(problem)
         points = math.prod(_points(problem, variant.outputs))
-        return gemm.padding_growth(sizes) * points / sizes.taps
+        return gemm.padding_growth(sizes) * points / sizes.taps + 1
 
     def plan(self, problem: Convolve, variant: Variant, device: Target) -> Recipe:
         sizes, product = sizes_of(problem), _product_sizes(problem, variant.outputs)
@@ -172,8 +175,8 @@ class WinogradGemm(Algorithm[Convolve, Variant, Target]):
         variable = variable_sizes(variant.fixed, device.traits)
         values = sizes.arguments(variable)
         rows, columns = _points(problem, variant.outputs)
-        reading: tuple[Argument, ...] = INPUT, *values, scratch(0)
-        writing: tuple[Argument, ...] = scratch(1), OUTPUT, *values, *epilogue
+        reading: Arguments = INPUT, *values, scratch(0)
+        writing: Arguments = scratch(1), INPUT, _PLAIN_FILTERS, OUTPUT, *values, *epilogue
         source, destination = (
             Launch(
                 file="large/winograd_transforms",
@@ -195,5 +198,6 @@ class WinogradGemm(Algorithm[Convolve, Variant, Target]):
         multiply = Gemm(product, variant.tile, True, _LONGEST_SUM).launch(
             {**_PRODUCT_OPTIONS, **product.options(variable)},
             (scratch(0), WEIGHT, scratch(1), *product.arguments(variable), BIAS),
+            device.costs,
         )
         return Recipe((source, multiply, destination), _workspace(product))

@@ -21,7 +21,7 @@ class Op(Algorithm[P, None, Target], Generic[P]):
         # Four channels of an unblocked tensor take four loads or stores, not one.
         scattered = sum(form.layout not in CHANNEL_BLOCKS for form in (problem.src, problem.dst))
         moved = problem.moved_bytes * (1 + 0.1 * scattered)
-        return device.traits.seconds(problem.operations, moved)
+        return device.seconds(problem.operations, moved)
 
 
 def stored_channels(problem: Problem) -> int:

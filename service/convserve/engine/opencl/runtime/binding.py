@@ -42,10 +42,10 @@ def _borrow_alignment(traits: Traits, nbytes: int) -> int:
     """How a caller's array must be aligned for the device to use it in place; 0 if it cannot."""
     if nbytes < _SMALLEST_BORROWED or not traits.shares_host_memory:
         return 0
-    if traits.family == "cpu":
+    if traits.vendor == "cpu":
         return 16
     # These two take whole cache lines in place. Other drivers would copy anyway.
-    able = traits.imports_host_memory or traits.family == "intel"
+    able = traits.imports_host_memory or traits.vendor == "intel"
     return _CACHE_LINE if able and nbytes % _CACHE_LINE == 0 else 0
 
 
@@ -63,7 +63,7 @@ class Binding:
         launches = [self._bind(step, it) for step in plan.steps for it in step.launches]
         self.replay = _replay.Replay(
             device.context.int_ptr,
-            device.traits.family in ("nvidia", "intel"),  # their drivers spin while they wait
+            device.traits.vendor in ("nvidia", "intel"),  # their drivers spin while they wait
             device.copy_threads,
             launches,
             [self._port(region, at in plan.halved) for at, region in enumerate(self._ports)],

@@ -40,7 +40,7 @@ class DriverDevice(Device):
         )
         with driver_errors(info.name):
             self.context = cl.Context([handle])
-            workshop = cl.Context([handle]) if serving and traits.family == "nvidia" else None
+            workshop = cl.Context([handle]) if serving and traits.vendor == "nvidia" else None
             self.alignment = max(handle.mem_base_addr_align // 8, 64)
             self._largest_buffer = handle.max_mem_alloc_size
             self.identity = repr(

@@ -22,7 +22,7 @@ def layout_of(plan: Plan, traits: Traits, alignment: int) -> Layout:
         end = ports[-1].offset + nbytes
     pinned_size = 0 if traits.shares_host_memory else end - ports[0].offset
     # NVIDIA's driver (seen in 580) reads freed memory once a sub-buffer has been released.
-    if traits.family != "nvidia":
+    if traits.vendor != "nvidia":
         return Layout(ports, [end], {}, pinned_size)
     sharers = [*([port] for port in ports), *_overlapping_regions(plan)]
     homes = {region: home for home, regions in enumerate(sharers) for region in regions}

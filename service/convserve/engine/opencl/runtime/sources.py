@@ -7,9 +7,16 @@ from pathlib import Path
 
 import convserve
 from convserve.engine.opencl.runtime.launch import Options
+from convserve.engine.opencl.sizes import Sizes
+from convserve.model.ops.conv import PADDING_MODES
 
 KERNELS = Path(convserve.__file__).with_name("kernels")
 _INCLUDE = re.compile(r'^#include "(.+)".*$', re.MULTILINE)
+# Includes that are made from Python's own tables, so that the two cannot disagree.
+_GENERATED = {
+    "generated/padding_modes.cl": f"enum {{ {', '.join(PADDING_MODES).upper()} }};",
+    "generated/sizes.cl": f"typedef struct {{ int {', '.join(Sizes._fields)}; }} Sizes;",
+}
 
 
 @cache
@@ -20,7 +27,7 @@ def _expanded(file: str) -> str:
         if name in seen:
             return ""
         seen.add(name)
-        text = (KERNELS / name).read_text(encoding="utf-8")
+        text = _GENERATED.get(name) or (KERNELS / name).read_text(encoding="utf-8")
         return _INCLUDE.sub(lambda match: include(match[1]), text)
 
     return include(f"{file}.cl")
