@@ -6,13 +6,15 @@ import sys
 import typer
 
 from convserve.cli.commands.bench import bench
+from convserve.cli.commands.delete import delete
 from convserve.cli.commands.demo import demo
 from convserve.cli.commands.devices import devices
-from convserve.cli.commands.layers import delete, list_layers, show
+from convserve.cli.commands.list import list_layers
 from convserve.cli.commands.register import pack, register
 from convserve.cli.commands.run import run
 from convserve.cli.commands.selftest import selftest
 from convserve.cli.commands.serve import serve
+from convserve.cli.commands.show import show
 from convserve.cli.commands.tune import tune
 from convserve.cli.terminal import printable
 from convserve.errors import Error

@@ -85,17 +85,17 @@ def run(
             "networks are trained on. Register it with --imagenet, or with --image rgb and the "
             "--mean and --scale of its training (neither, if it takes 0 to 255)."
         )
-    guesses = None
+    ranked = None
     if asked or (not (out or others) and first.ndim == 2 and first.shape[1] > 1):
         final = Graph.of(layer).gives_probabilities(layer.output_nodes[layer.outputs[0]])
-        guesses = run_classes.best(first, final, top or _TOP, names)
+        ranked = run_classes.best(first, final, top or _TOP, names)
     if out is not None:
         for note in write_outputs(out, layer, reply.outputs, layout, inputs.raw_pictures, stretch):
             print_note(note)
     if as_json:
-        run_report.print_reply_json(reply, guesses)
+        run_report.print_reply_json(reply, ranked)
     else:
-        run_report.print_reply(reply, guesses, out)
+        run_report.print_reply(reply, ranked, out)
 
 
 def _is_a_network(layer: "LayerDetails", outputs: Iterable["Array"], layout: str) -> bool:

@@ -10,7 +10,7 @@ from convserve.errors import InvalidArgument
 
 
 @dataclass(frozen=True)
-class Guess:
+class RankedClass:
     index: int
     label: str | None
     score: float
@@ -19,7 +19,7 @@ class Guess:
 
 def best(
     result: Array, are_probabilities: bool, count: int, labels: list[str] | None
-) -> list[list[Guess]]:
+) -> list[list[RankedClass]]:
     """For each image. Scores that are not probabilities yet are taken as logits."""
     if result.ndim < 2 or sum(length > 1 for length in result.shape[1:]) > 1:
         raise InvalidArgument(
@@ -33,7 +33,7 @@ def best(
         )
     return [
         [
-            Guess(index, labels[index] if labels else None, scores[index], shares[index])
+            RankedClass(index, labels[index] if labels else None, scores[index], shares[index])
             for index in np.argsort(-scores, kind="stable")[:count].tolist()
         ]
         for scores, shares in zip(rows, rows if are_probabilities else _shares(rows), strict=True)
@@ -49,12 +49,12 @@ def _shares(logits: Array) -> Array:
         return np.asarray(powers / powers.sum(axis=1, keepdims=True))
 
 
-def print_guesses(batch: list[list[Guess]]) -> None:
+def print_classes(batch: list[list[RankedClass]]) -> None:
     columns = [">image", ">class", ">score", ">probability", "label"]
     rows: list[tuple[object, ...]] = [
         (image, it.index, f"{it.score:.3f}", f"{it.probability:.1%}", it.label)
-        for image, guesses in enumerate(batch)
-        for it in guesses
+        for image, ranked in enumerate(batch)
+        for it in ranked
     ]
     wanted = slice(len(batch) == 1, -1 if batch[0][0].label is None else None)
     print_table(columns[wanted], (row[wanted] for row in rows))

@@ -5,14 +5,14 @@ from pathlib import Path
 import numpy as np
 
 from convserve.cli.commands import run_classes
-from convserve.cli.commands.run_classes import Guess
+from convserve.cli.commands.run_classes import RankedClass
 from convserve.cli.terminal import print_json, print_line, print_table, shape_text, timing_cells
 from convserve.client.records import Reply
 
 
-def print_reply(reply: Reply, guesses: list[list[Guess]] | None, written: Path | None) -> None:
-    if guesses:
-        run_classes.print_guesses(guesses)
+def print_reply(reply: Reply, ranked: list[list[RankedClass]] | None, written: Path | None) -> None:
+    if ranked:
+        run_classes.print_classes(ranked)
     else:
         _print_outputs(reply)
     if reply.kernels:
@@ -22,9 +22,9 @@ def print_reply(reply: Reply, guesses: list[list[Guess]] | None, written: Path |
     print_line(f"Ran on {reply.device}: {time_summary(reply)}{saved}")
 
 
-def print_reply_json(reply: Reply, guesses: list[list[Guess]] | None) -> None:
+def print_reply_json(reply: Reply, ranked: list[list[RankedClass]] | None) -> None:
     shapes = {name: {"shape": array.shape} for name, array in reply.outputs.items()}
-    print_json({**vars(reply), "outputs": shapes, "classes": guesses})
+    print_json({**vars(reply), "outputs": shapes, "classes": ranked})
 
 
 def time_summary(reply: Reply) -> str:

@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import TYPE_CHECKING, Annotated
 
-from convserve.cli.commands.layers import plan_summary
+from convserve.cli.commands.show import plan_summary
 from convserve.cli.connection import Connection, connected
 from convserve.cli.options import Device, Json, Layout, Name, call_shape, option
 from convserve.cli.terminal import print_json, print_line, print_table, printable, shapes_text

@@ -1,4 +1,4 @@
-"""`convserve list`, `show` and `delete`."""
+"""`convserve show`."""
 
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Annotated, Any
@@ -10,13 +10,11 @@ from convserve.cli.terminal import (
     print_line,
     print_table,
     shapes_text,
-    size_text,
     timing_cells,
-    version_text,
 )
 
 if TYPE_CHECKING:
-    from convserve.client.records import LayerDetails, LayerInfo, NodeInfo, PlanInfo
+    from convserve.client.records import LayerDetails, NodeInfo, PlanInfo
 
 # Arguments that say nothing when they have these values.
 _USUAL = {
@@ -37,40 +35,6 @@ _UNNAMED = ("kind", "mode", "format", "fit", "weight", "kernel", "shape")
 _UNSHOWN = ("bias", "weight_zero_point", "mean", "scale", "fill", "coordinates", "rounding")
 
 
-def _inputs(layer: "LayerInfo") -> str:
-    return shapes_text({item.name: item.shape for item in layer.inputs})
-
-
-@connected
-def list_layers(connection: Connection, as_json: Json = False) -> None:
-    """List a server's layers."""
-    with connection.open() as client:
-        layers = client.list()
-    if as_json:
-        print_json(layers)
-    elif not layers:
-        print("No layers are registered.")
-    else:
-        columns = "name", "version", ">nodes", ">weights", "precision", "policy", "inputs"
-        print_table(columns, map(_layer_row, layers))
-
-
-def _layer_row(it: "LayerInfo") -> Sequence[object]:
-    version, weights = version_text(it.version), size_text(it.weight_bytes)
-    return it.name, version, it.node_count, weights, it.precision, it.policy, _inputs(it)
-
-
-@connected
-def delete(name: Name, connection: Connection, as_json: Json = False) -> None:
-    """Delete a layer. Calls in flight finish."""
-    with connection.open() as client:
-        client.delete(name)
-    if as_json:
-        print_json({"name": name})
-    else:
-        print_line(f"Deleted {name}")
-
-
 @connected
 def show(
     name: Name,
@@ -89,7 +53,7 @@ def show(
     plans = (it for it in layer.plans if device in (None, it.device, it.device.partition(":")[0]))
     plan = next(plans, None)
     print_line(f"{layer.name}: {layer.precision}, policy {layer.policy}, version {layer.version}")
-    print_line(f"inputs:  {_inputs(layer)}")
+    print_line(f"inputs:  {shapes_text({item.name: item.shape for item in layer.inputs})}")
     print_line(f"outputs: {', '.join(layer.outputs)}")
     print()
     columns = "node", "op", *(("algorithm", ">ms", ">GFLOP/s") if plan else ()), "reads"

@@ -1,4 +1,4 @@
-"""`list`, `show` and `delete`."""
+"""`convserve show`, and the commands around a layer's life."""
 
 import numpy as np
 
