@@ -21,7 +21,7 @@ RUN --mount=type=cache,target=/var/cache/ccache \
 RUN cd /opt/convserve/lib/*/site-packages \
  && find numpy -name tests -prune -exec rm -r {} + \
  && find . \( -name '*.pyi' -o -name '*.pyx' -o -name '*.pxd' -o -name '*.a' \) -delete \
- && strip uvloop/*.so \
+ && strip uvloop/*.so cryptography/hazmat/bindings/*.so \
  && python3 -m compileall -q convserve pyopencl pytools \
  && /opt/convserve/bin/convserve demo -o /tmp/demo.png
 
@@ -42,17 +42,19 @@ RUN apt-get update \
 # As one layer, since files removed from the base image would otherwise still take their space.
 FROM scratch
 COPY --from=system / /
-RUN install -d -o convserve -g convserve /var/lib/convserve /var/cache/convserve /run/convserve
+RUN install -d -o convserve -g convserve -m 750 /var/lib/convserve /run/convserve \
+ && install -d -o convserve -g convserve -m 700 /var/cache/convserve /etc/convserve
 COPY --from=build /opt/convserve /opt/convserve
 
-# The server refuses this address without tokens, mutual TLS or CONVSERVE_ALLOW_UNAUTHENTICATED.
+# The server makes tokens and a certificate in /etc/convserve at its first start.
 ENV PATH=/opt/convserve/bin:/usr/bin:/bin \
     CONVSERVE_LISTEN=0.0.0.0:50051 \
     CONVSERVE_METRICS_LISTEN=0.0.0.0:9464 \
+    CONVSERVE_CREDENTIALS_DIR=/etc/convserve \
     CONVSERVE_DATA_DIR=/var/lib/convserve \
     CONVSERVE_CACHE_DIR=/var/cache/convserve
 USER 10001:10001
-VOLUME ["/var/lib/convserve", "/var/cache/convserve"]
+VOLUME ["/etc/convserve", "/var/lib/convserve", "/var/cache/convserve"]
 EXPOSE 50051 9464
 HEALTHCHECK --interval=15s --timeout=5s --start-period=60s CMD \
     ["python3", "-c", "import os, urllib.request as web; port = os.environ['CONVSERVE_METRICS_LISTEN'].rpartition(':')[2]; web.build_opener(web.ProxyHandler({})).open(f'http://127.0.0.1:{port}/readyz')"]

@@ -8,13 +8,12 @@ services:
     build:
       context: ..
       dockerfile: deploy/Dockerfile
-    environment:
-      # Only this host and these containers reach the port. To open it, add compose/tokens.yaml.
-      CONVSERVE_ALLOW_UNAUTHENTICATED: "true"
+    # Before Docker 28 the LAN can reach a port that is published on 127.0.0.1. So this file
+    # publishes only ports that ask for credentials, and keeps the metrics and Prometheus inside.
     ports:
-      - 127.0.0.1:50051:50051
-      - 127.0.0.1:9464:9464
+      - ${PUBLISH_ON:-127.0.0.1}:50051:50051
     volumes:
+      - credentials:/etc/convserve # tokens and TLS, made at the first start
       - layers:/var/lib/convserve
       - cache:/var/cache/convserve
     read_only: true
@@ -30,8 +29,6 @@ services:
       - --config.file=/etc/prometheus/prometheus.yml
       - --storage.tsdb.path=/prometheus
       - --storage.tsdb.retention.size=512MB
-    ports:
-      - 127.0.0.1:9090:9090
     volumes:
       - ./prometheus:/etc/prometheus:ro
       - prometheus:/prometheus
@@ -39,20 +36,30 @@ services:
 
   grafana:
     image: grafana/grafana:12.1.0
+    # The user admin gets a random password at the first start.
+    entrypoint:
+      - sh
+      - -ec
+      - |
+        file=/var/lib/grafana/admin-password
+        [ -s $$file ] || (umask 077 && head -c 18 /dev/urandom | base64 >$$file)
+        GF_SECURITY_ADMIN_PASSWORD=$$(grep . $$file)
+        export GF_SECURITY_ADMIN_PASSWORD
+        exec /run.sh
     environment:
-      # Anyone on this host may look, and there is no default password to forget.
-      GF_AUTH_ANONYMOUS_ENABLED: "true"
-      GF_SECURITY_DISABLE_INITIAL_ADMIN_CREATION: "true"
       GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/service.json
     ports:
       - 127.0.0.1:3000:3000
     volumes:
+      - grafana:/var/lib/grafana
       - ./grafana/provisioning:/etc/grafana/provisioning:ro
       - ./grafana/dashboards:/etc/grafana/dashboards:ro
     depends_on: [prometheus]
     restart: unless-stopped
 
 volumes:
+  credentials:
   layers:
   cache:
+  grafana:
   prometheus:

@@ -1,15 +1,14 @@
-# Opens the gRPC port to the network, behind bearer tokens.
-# Set TOKEN_FILE to the absolute path of a file that user 10001 may read.
+# Opens the gRPC port to the network, behind tokens of your own. Set TOKEN_DIR to the absolute
+# path of a folder whose file `tokens` group 10001 may read. The folder is mounted, since a
+# mounted file would not follow an edit that replaces it.
 services:
   convserve:
     ports: !override
       - 50051:50051
-      - 127.0.0.1:9464:9464
-    secrets: [tokens]
+    volumes:
+      - type: bind
+        source: ${TOKEN_DIR:?set it to the folder that holds the file tokens}
+        target: /run/tokens
+        read_only: true
     environment:
-      CONVSERVE_ALLOW_UNAUTHENTICATED: "false"
-      CONVSERVE_TOKEN_FILE: /run/secrets/tokens
-
-secrets:
-  tokens:
-    file: ${TOKEN_FILE:?set it to the path of the token file}
+      CONVSERVE_TOKEN_FILE: /run/tokens/tokens

@@ -18,7 +18,7 @@ import numpy as np
 import convserve as cs
 from scripts.image.chroot import Builder, Image
 from tests.support.networks import resnet18
-from tests.support.server import ServerProcess, eventually, running_server
+from tests.support.server import ServerProcess, admits, eventually, running_server
 
 ROOT = Path(__file__).parents[2]
 MOST_INSTALLED_MB, MOST_IDLE_MB = 250, 120
@@ -45,6 +45,13 @@ class Container:
         launcher = self.command(self.image.lists["ENTRYPOINT"])
         return running_server(self.folder, *folders, launcher=launcher)
 
+    def owner_of(self, server: ServerProcess) -> cs.Client:
+        """A client with the credentials that the server made."""
+        folder = self.mounts[self.image.env["CONVSERVE_CREDENTIALS_DIR"]]
+        tokens = dict(map(str.split, (folder / "tokens").read_text().splitlines()))
+        assert not admits(server.client(ca_file=folder / "server.pem"))
+        return server.client(ca_file=folder / "server.pem", token=tokens["admin"])
+
     def is_healthy(self, server: ServerProcess) -> bool:
         probe = self.image.lists["HEALTHCHECK"]
         command = self.command(probe, CONVSERVE_METRICS_LISTEN=server.metrics_address)
@@ -55,9 +62,11 @@ def check_serving(container: Container) -> float:
     """Gives the idle server's resident megabytes."""
     model = cs.from_onnx(resnet18())
     expected = cs.prepare(model, device="cpu", tune="off")(PICTURE)
-    with container.serve() as server, server.client() as client:
+    with container.serve() as server, container.owner_of(server) as client:
         assert os.stat(f"/proc/{server.process.pid}").st_uid != 0
         assert container.is_healthy(server)
+        inside = [*container.image.lists["ENTRYPOINT"], "list"]
+        subprocess.run(container.command(inside, CONVSERVE_SERVER=server.address), check=True)
         idle = server.resident_bytes() / 1e6
         client.register("resnet18", model, tune_shapes=[PICTURE.shape])
         eventually(lambda: server.events("layer_prepared"), "tuning")
@@ -65,7 +74,7 @@ def check_serving(container: Container) -> float:
     assert not container.is_healthy(server)
 
     start = time.monotonic()
-    with container.serve() as server, server.client() as client:
+    with container.serve() as server, container.owner_of(server) as client:
         result = client.run("resnet18", PICTURE)
         print(f"restart to ResNet-18's first result: {time.monotonic() - start:.2f} s")
         print(f"resident with ResNet-18: {server.resident_bytes() / 1e6:.0f} MB")

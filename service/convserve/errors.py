@@ -95,6 +95,13 @@ class DeviceFault(Unavailable):
     """The device or its driver failed. The request itself was sound."""
 
 
+class Stopping(Unavailable):
+    """The server has begun to stop. Another replica can take the call at once."""
+
+    def __init__(self, message: str = "the server is stopping.") -> None:
+        super().__init__(message)
+
+
 def error_for(code: Code, message: str, *, retryable: bool | None = None) -> Error:
     """The error that a status stands for."""
     kind = next((kind for kind in Error.__subclasses__() if kind.code is code), Error)

@@ -11,7 +11,7 @@ import pytest
 
 import convserve as cs
 from convserve import errors
-from tests.server.test_security import issue
+from tests.support.certificates import issue
 from tests.support.filters import assert_result, small_input, small_layer, whole_numbers
 from tests.support.server import running_server
 from tests.support.sharing import CAMERA, LAYER

@@ -16,7 +16,7 @@ from tests.support.tools import require
 ROOT = Path(__file__).parents[2]
 DEPLOY = ROOT / "deploy"
 GPU_OVERLAYS = ["intel", "mali", "nvidia", "rusticl"]
-HOST = {"RENDER_GID": "110", "MALI_GID": "44", "LIBMALI": "/usr/lib/libmali.so", "TOKEN_FILE": "/t"}
+HOST = {"RENDER_GID": "110", "MALI_GID": "44", "LIBMALI": "/usr/lib/libmali.so", "TOKEN_DIR": "/t"}
 
 
 def tool(name, *arguments, env=None):
@@ -37,12 +37,17 @@ def kustomize(name):
     return tool("kubectl", "kustomize", DEPLOY / "kubernetes" / name).stdout
 
 
-def test_compose_publishes_to_loopback_and_mounts_files_that_exist():
+def test_compose_publishes_only_guarded_ports_and_mounts_files_that_exist():
     services = compose()["services"]
     assert set(services) == {"convserve", "prometheus", "grafana"}
     assert services["convserve"]["read_only"]
+    assert "environment" not in services["convserve"], "the image's own settings are closed"
+    published = [port for it in services.values() for port in it.get("ports", ())]
+    assert {(it["host_ip"], it["target"]) for it in published} == {
+        ("127.0.0.1", 50051),
+        ("127.0.0.1", 3000),
+    }
     for service in services.values():
-        assert {port["host_ip"] for port in service["ports"]} == {"127.0.0.1"}
         assert all(Path(it["source"]).is_dir() for it in service["volumes"] if it["type"] == "bind")
 
 
@@ -58,13 +63,27 @@ def test_a_gpu_overlay_passes_a_device_and_insists_on_it(overlay):
 def test_compose_opens_the_port_only_with_tokens():
     server = compose("tokens")["services"]["convserve"]
     assert [port["target"] for port in server["ports"] if "host_ip" not in port] == [50051]
-    assert server["environment"]["CONVSERVE_ALLOW_UNAUTHENTICATED"] == "false"
-    assert server["environment"]["CONVSERVE_TOKEN_FILE"] == server["secrets"][0]["target"]
+    (folder,) = (it["target"] for it in server["volumes"] if it["type"] == "bind")
+    assert server["environment"] == {"CONVSERVE_TOKEN_FILE": f"{folder}/tokens"}
+
+
+def test_grafana_starts_with_a_random_password_that_lasts_or_not_at_all(tmp_path):
+    def start(folder):
+        local = script.replace("$$", "$").replace("/var/lib/grafana", str(folder))
+        local = local.replace("/run.sh", "printenv GF_SECURITY_ADMIN_PASSWORD")
+        return subprocess.run([*shell, local], capture_output=True, text=True).stdout.strip()
+
+    grafana = compose()["services"]["grafana"]
+    *shell, script = grafana["entrypoint"]
+    assert "GF_AUTH_ANONYMOUS_ENABLED" not in grafana["environment"]
+    assert len(password := start(tmp_path)) == 24 and start(tmp_path) == password
+    assert not (tmp_path / "admin-password").stat().st_mode & 0o077
+    assert start(tmp_path / "absent") == ""
 
 
 @pytest.mark.parametrize("kind", ["Deployment", "DaemonSet"])
 def test_kubernetes_pods_are_probed_and_selected(kind):
-    objects = {it["kind"]: it["spec"] for it in yaml.safe_load_all(kustomize(kind.lower()))}
+    objects = {it["kind"]: it.get("spec") for it in yaml.safe_load_all(kustomize(kind.lower()))}
     template = objects[kind]["template"]
     (container,) = template["spec"]["containers"]
     ports = {port["name"]: port["containerPort"] for port in container["ports"]}
@@ -75,6 +94,12 @@ def test_kubernetes_pods_are_probed_and_selected(kind):
     assert set(mounts) == {volume["name"] for volume in template["spec"]["volumes"]}
     assert f"CONVSERVE_DATA_DIR={mounts['layers']}" in (DEPLOY / "Dockerfile").read_text()
     assert objects["Service"]["selector"] == template["metadata"]["labels"]
+    policy, job = objects["NetworkPolicy"], objects["Job"]["template"]
+    assert policy["podSelector"]["matchLabels"] == template["metadata"]["labels"]
+    guarded = [rule["ports"][0]["port"] for rule in policy["ingress"] if rule["from"]]
+    assert guarded == list(ports.values())
+    assert "metadata" not in job, "with the servers' label, the Service would send it calls"
+    assert job["spec"]["containers"][0]["image"] == container["image"]
     if kind == "Deployment":
         assert objects["Service"]["clusterIP"] == "None"
         assert objects["PodDisruptionBudget"]["selector"] == objects[kind]["selector"]

@@ -22,7 +22,7 @@ EXEMPT = {
     r"docker ": "it needs a Docker engine; tests/deploy and CI's image stage check the files",
     r"kubectl ": "it needs a cluster; tests/deploy checks the manifests",
     r"export RENDER_GID=": "it needs a GPU's device node",
-    r"rsync ": "it needs a second box",
+    r"rsync ": "it needs a second box; tests/deploy runs it on a local folder",
 }
 
 _FENCE = re.compile(r"^( *)```(.*)\n((?s:.*?))^\1```$", re.MULTILINE)

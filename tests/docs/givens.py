@@ -13,7 +13,7 @@ from safetensors.numpy import save_file
 
 import convserve as cs
 from examples import resnet
-from tests.server.test_security import issue
+from tests.support.certificates import issue
 from tests.support.onnx_models import FIXTURES, normal, parse
 from tests.support.tools import missing
 
@@ -44,6 +44,11 @@ def command_line(reader):
         Image.new("RGB", (32, 24), "orange").save(name)
 
 
+def deploying(reader):
+    models(reader)
+    (Path.home() / ".convserve").mkdir()  # stands for the copy out of a container
+
+
 def transport(reader):
     models(reader)
     np.save("box.npy", np.ones((3, 3)) / 9)
@@ -71,7 +76,7 @@ def security(reader):
 GIVENS = {
     "README.md": readme,
     "docs/cli.md": command_line,
-    "docs/deploying.md": models,
+    "docs/deploying.md": deploying,
     "docs/pipelines.md": models,
     "docs/security.md": security,
     "docs/transport.md": transport,

@@ -87,6 +87,7 @@ def test_flags_and_variables_give_the_same_settings(parse):
         "--log-level loud",
         "--tls-key key.pem",
         "--tls-client-ca ca.pem",
+        "--tls-admin owner",
     ],
 )
 def test_a_bad_value_is_refused_by_its_flag(parse, line):

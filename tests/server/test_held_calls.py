@@ -28,7 +28,7 @@ async def serving(folder, **settings):
             await client.register("edges", small_layer(), policy="prefer-gpu")
             yield server, Rig(server.core, cpu), client
     finally:
-        await server.stop()
+        await server.close()
 
 
 async def health(server):

@@ -209,3 +209,51 @@ def test_replicas_are_interchangeable_and_one_may_die_under_load(tmp_path):
 
         each[1].delete("edges")
         eventually(lambda: not each[2].list())
+
+
+def test_a_rolling_restart_under_load_fails_no_call(tmp_path):
+    """A slow call keeps each replica draining, and the other has only just come back."""
+    flags = *CPU, "--cpu-threads", 1
+    stop, foreign_codes = threading.Event(), set()
+
+    def load():
+        while not stop.is_set():
+            assert_result(balanced.run("edges", X), small_layer(), X)
+
+    def foreign_load(address):
+        with grpc.insecure_channel(address) as channel:
+            while not stop.is_set():
+                call = channel.unary_unary("/convserve.v1.ConvService/ListLayers")
+                foreign_codes.update(it.code().name for it in [call.future(b"") for _ in range(8)])
+                stop.wait(0.002)
+
+    with ExitStack() as stack:
+        replicas = [stack.enter_context(running_server(tmp_path, *flags)) for _ in range(2)]
+        balanced = stack.enter_context(cs.Client([it.address for it in replicas]))
+        balanced.register("edges", small_layer())
+        balanced.register("slow", small_layer(), batch_delay=0.5)
+        threads = stack.enter_context(ThreadPoolExecutor(12))
+        stack.callback(stop.set)
+        calls = [threads.submit(load) for _ in range(8)]
+        calls.append(threads.submit(foreign_load, replicas[0].address))
+        for old in replicas:
+            threads.submit(stack.enter_context(old.client()).run, "slow", X)
+            stop.wait(0.2)
+            assert old.stop() == 0
+            if old is replicas[0]:
+                stack.enter_context(running_server(tmp_path, *flags, "--listen", old.address))
+        stop.wait(0.2)
+        stop.set()
+        for call in calls:
+            call.result()
+    assert foreign_codes == {"OK", "UNAVAILABLE"}
+
+
+def test_a_large_reply_is_sent_whole_before_the_server_exits(tmp_path):
+    with running_server(tmp_path, *CPU) as server, server.client() as client:
+        client.register("wide", cs.Conv2d(np.ones((64, 1, 1, 1))), batch_delay=0.3)
+        with ThreadPoolExecutor(1) as thread:
+            call = thread.submit(client.run, "wide", np.ones((1, 1, 512, 512), np.uint8))
+            eventually(lambda: server.metrics().total("convserve_queue_depth") or call.done())
+            assert server.stop() == 0
+        assert call.result().all()

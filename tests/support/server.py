@@ -18,6 +18,7 @@ from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 from prometheus_client.parser import text_string_to_metric_families
 
 import convserve as cs
+from convserve import errors
 
 PATIENCE = 120.0  # for things that must happen; a loaded machine may be very slow
 
@@ -29,6 +30,13 @@ def eventually(condition, what="the condition"):
         assert time.monotonic() < deadline, f"waited in vain for {what}"
         time.sleep(0.02)
     return value
+
+
+def admits(client):
+    try:
+        return client.list(timeout=PATIENCE) is not None
+    except (errors.Unauthenticated, errors.Unavailable):
+        return False
 
 
 def http_get(address, path):

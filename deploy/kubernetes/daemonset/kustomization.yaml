@@ -2,7 +2,7 @@
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources: [daemonset.yaml, service.yaml]
-components: [../pod]
+components: [../pod, ../access]
 images:
   - name: convserve
     newTag: 0.1.0

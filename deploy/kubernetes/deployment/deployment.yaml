@@ -3,6 +3,8 @@ kind: Deployment
 metadata:
   name: convserve
 spec:
+  # Clients must find a new replica in DNS, which is cached for 30 s, before the next one stops.
+  minReadySeconds: 35
   strategy:
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
   template:

@@ -26,6 +26,10 @@ spec:
           env:
             - name: CONVSERVE_TOKEN_FILE
               value: /etc/convserve/tokens
+            - name: CONVSERVE_TLS_CERT
+              value: /etc/convserve/server.pem
+            - name: CONVSERVE_TLS_KEY
+              value: /etc/convserve/server.key
           ports:
             - name: grpc
               containerPort: 50051
@@ -56,13 +60,13 @@ spec:
           volumeMounts:
             - {name: cache, mountPath: /var/cache/convserve}
             - {name: tmp, mountPath: /tmp}
-            - {name: tokens, mountPath: /etc/convserve, readOnly: true}
+            - {name: credentials, mountPath: /etc/convserve, readOnly: true}
       volumes:
         - name: cache
           emptyDir: {}
         - name: tmp
           emptyDir: {}
-        - name: tokens
+        - name: credentials
           secret:
-            secretName: convserve-tokens
+            secretName: convserve-credentials
             defaultMode: 288 # 0440

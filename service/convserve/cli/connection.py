@@ -1,5 +1,6 @@
 """The options that say how to reach a server."""
 
+import os
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -7,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from convserve.cli.options import grouped, option
-from convserve.errors import Unavailable
+from convserve.errors import InvalidArgument, Unavailable, shown
 
 if TYPE_CHECKING:
     from convserve.client import Client
@@ -38,12 +39,25 @@ class Connection:
     server_name: Annotated[
         str | None, _option("server-name", "HOST", "The name in the server's certificate.")
     ] = None
+    credentials_dir: Annotated[
+        Path | None,
+        _option("credentials-dir", "DIR", "A server's own folder: gives the token and --ca-file."),
+    ] = None
+    allow_cleartext_tokens: Annotated[
+        bool, _option("allow-cleartext-tokens", None, "Send the token beyond loopback without TLS.")
+    ] = False
 
     def open(self, **more: Any) -> "Client":
         from convserve.client import Client
 
-        settings = {name: value for name, value in vars(self).items() if name != "server"}
-        return Client(self.server or DEFAULT_SERVER, **settings, **more)
+        settings = dict(vars(self))
+        address = settings.pop("server") or DEFAULT_SERVER
+        if folder := settings.pop("credentials_dir"):
+            token, certificate = _credentials_in(folder.expanduser())
+            settings["token"] = self.token or token
+            if not address.startswith("unix:"):
+                settings["ca_file"] = self.ca_file or certificate
+        return Client(address, **settings, **more)
 
     def wait_for_start(self, client: "Client") -> None:
         """Gives a server that was started a moment ago the time to begin listening."""
@@ -52,6 +66,22 @@ class Connection:
             with suppress(Unavailable):
                 client.list()
                 return
+
+
+def _credentials_in(folder: Path) -> tuple[str | None, Path | None]:
+    """The folder's most powerful token, and its certificate. A server may have made neither."""
+    from convserve.server.security.first_start import CERTIFICATE, TOKENS
+    from convserve.server.security.tokens import parse_tokens
+
+    try:
+        files = os.listdir(folder)
+        roles, _ = parse_tokens((folder / TOKENS).read_bytes() if TOKENS in files else b"")
+    except OSError as error:
+        raise InvalidArgument(
+            f"cannot read --credentials-dir {shown(str(folder))}: {error.strerror}."
+        ) from None
+    token = max(roles, key=lambda it: roles[it] == "admin", default=None)
+    return token, folder / CERTIFICATE if CERTIFICATE in files else None
 
 
 connected = grouped("connection", Connection)

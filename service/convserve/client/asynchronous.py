@@ -66,7 +66,8 @@ class AsyncClient(Session):
         call = self._start(grpc, "RunStream", iter(outgoing.get, None), deadline.left())
         drawing = asyncio.create_task(_draw(frames, conversation, room))
         # A thread of its own, since idle streams would use up the loop's.
-        loop, reader, replies = asyncio.get_running_loop(), ThreadPoolExecutor(1), replies_of(call)
+        loop, reader = asyncio.get_running_loop(), ThreadPoolExecutor(1)
+        replies = replies_of(call, self._hint)
         try:
             while (reply := await loop.run_in_executor(reader, next, replies, None)) is not None:
                 result = conversation.decode(reply)
@@ -119,7 +120,7 @@ class AsyncClient(Session):
             async for reply in call:
                 step.on_reply(reply)
         except grpc.RpcError as failed:
-            raise error_of(failed) from None
+            raise error_of(failed, self._hint) from None
         except asyncio.CancelledError:
             task = asyncio.current_task()
             if task is not None and not task.cancelling():

@@ -63,7 +63,7 @@ class Client(Session):
         call = self._start(grpc, "RunStream", iter(outgoing.get, None), deadline.left())
         threading.Thread(target=_draw, args=(frames, conversation, room), daemon=True).start()
         try:
-            for reply in replies_of(call):
+            for reply in replies_of(call, self._hint):
                 result = conversation.decode(reply)
                 room.release()
                 yield result
@@ -108,8 +108,8 @@ class Client(Session):
             if on_reply is None:
                 return started if isinstance(request, bytes) else started.result()
         except grpc.RpcError as failed:
-            raise error_of(failed) from None
-        for reply in replies_of(started):
+            raise error_of(failed, self._hint) from None
+        for reply in replies_of(started, self._hint):
             on_reply(reply)
         return None
 

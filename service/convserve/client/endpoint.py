@@ -1,5 +1,6 @@
 """Where the servers are and how to reach them: a gRPC channel's target, options and credentials."""
 
+import ipaddress
 import os
 import socket
 import ssl
@@ -24,9 +25,10 @@ _OPTIONS = (
     ("grpc.keepalive_timeout_ms", 20_000),
     ("grpc.keepalive_permit_without_calls", 1),
     ("grpc.http2.max_pings_without_data", 0),
-    # By default a restarted server may go unnoticed for two minutes.
+    # A replica that has restarted may be the only one, so it is found before a call's retries end.
     ("grpc.initial_reconnect_backoff_ms", 100),
-    ("grpc.max_reconnect_backoff_ms", 1000),
+    ("grpc.max_reconnect_backoff_ms", 250),
+    ("grpc.dns_min_time_between_resolutions_ms", 500),
     # Each client has its own connections, and so inherits no other's back-off.
     ("grpc.use_local_subchannel_pool", 1),
 )
@@ -64,6 +66,44 @@ def endpoint_of(
         server_name = server_name or urlsplit(f"//{targets[0]}").hostname
     authority = (("grpc.default_authority", server_name),) if server_name else ()
     return Endpoint(target, credentials, _OPTIONS + authority)
+
+
+def for_cleartext_token(endpoint: Endpoint) -> Endpoint:
+    """Raises unless all that is sent to the endpoint stays on this box."""
+    scheme, _, rest = endpoint.target.partition(":")
+    places = rest.rpartition("/")[2] if scheme in ("dns", "ipv4", "ipv6") else endpoint.target
+    if scheme not in ("unix", "unix-abstract") and not all(map(_is_loopback, places.split(","))):
+        raise InvalidArgument(
+            f"without TLS, the token could be read on its way to {shown(endpoint.target)}. Pass "
+            "ca_file or tls=True (--ca-file, --tls). If something else encrypts the way, such as "
+            "a service mesh, pass allow_cleartext_tokens=True (--allow-cleartext-tokens)."
+        )
+    # gRPC sends even calls to localhost through $http_proxy.
+    return endpoint._replace(options=(*endpoint.options, ("grpc.enable_http_proxy", 0)))
+
+
+def _is_loopback(address: str) -> bool:
+    """No name but localhost counts, since another may resolve elsewhere later."""
+    try:
+        host = urlsplit(f"//{address}").hostname or ""
+        ip = ipaddress.ip_address("127.0.0.1" if host == "localhost" else host)
+    except ValueError:
+        return False
+    return (getattr(ip, "ipv4_mapped", None) or ip).is_loopback
+
+
+def connection_hint(endpoint: Endpoint, has_certificate: bool) -> str:
+    """What may be wrong when a server hangs up. gRPC says only that the socket closed."""
+    if endpoint.target.startswith("unix"):
+        return "A Unix socket has no TLS." if endpoint.credentials else ""
+    if endpoint.credentials is None:
+        return "If the server uses TLS, pass its certificate as ca_file (--ca-file)."
+    if has_certificate:
+        return "One end may not trust the other's certificate, or the server may not use TLS."
+    return (
+        "The server may need a client certificate: pass cert_file and key_file (--cert-file, "
+        "--key-file). Or ca_file does not vouch for the server's own, or it does not use TLS."
+    )
 
 
 def _resolve(address: str) -> list[str]:

@@ -16,12 +16,20 @@ from numpy.typing import DTypeLike
 
 from convserve import checks
 from convserve.checks import Array
-from convserve.client.endpoint import FilePath, endpoint_of, tls_credentials, token_metadata
+from convserve.client.endpoint import (
+    FilePath,
+    connection_hint,
+    endpoint_of,
+    for_cleartext_token,
+    tls_credentials,
+    token_metadata,
+)
 from convserve.client.regions import Regions
 from convserve.errors import (
     DeadlineExceeded,
     FailedPrecondition,
     InvalidArgument,
+    Stopping,
     Unavailable,
     invalid,
 )
@@ -34,7 +42,9 @@ M = TypeVar("M", bound=Message)
 
 _SERVICE = pb.DESCRIPTOR.services_by_name["ConvService"]
 # Seconds before each further attempt. Round robin takes the first ones to other replicas.
-_RETRY_PAUSES = (0.0, 0.02, 0.1, 0.3)
+_RETRY_PAUSES = (0.0, 0.02, 0.15, 0.5)
+# A draining replica stays in the rotation, so with many callers any try may go to it again.
+_MOST_TRIES_AT_STOPPING_SERVERS = 40
 _LONGEST_TIMEOUT = 1e8  # gRPC takes an overflowing deadline for a past one
 
 
@@ -72,17 +82,22 @@ class Session:
         key_file: FilePath | None = None,
         server_name: str | None = None,
         shared_memory: bool | FilePath = False,
+        allow_cleartext_tokens: bool = False,
     ) -> None:
         """`address` is HOST:PORT, unix:PATH, or a list of replicas that take calls in turn.
 
         `timeout` is for every call that gives none, streams aside. Any of the PEM files implies
         `tls`; `server_name` is the name to expect in the server's certificate. `shared_memory`
         is True, or the path of the server's socket for it where that is mounted elsewhere.
+        A token leaves the box without TLS only with `allow_cleartext_tokens`.
         """
         secure = tls or ca_file or cert_file or key_file
         credentials = tls_credentials(ca_file, cert_file, key_file) if secure else None
         self._endpoint = endpoint_of(address, credentials, server_name)
         self._metadata = token_metadata(token)
+        if token is not None and not (secure or allow_cleartext_tokens):
+            self._endpoint = for_cleartext_token(self._endpoint)
+        self._hint = connection_hint(self._endpoint, cert_file is not None)
         self._timeout = timeout
         self._regions: Regions | None = None
         if shared_memory:
@@ -144,27 +159,33 @@ class Session:
         return Deadline(self._timeout if timeout is None else timeout)
 
 
-def replies_of(call: Any) -> Iterator[bytes]:
+def replies_of(call: Any, hint: str) -> Iterator[bytes]:
     """Of a blocking call that streams them. Leaving early cancels it."""
     try:
         yield from call
     except grpc.RpcError as failed:
-        raise error_of(failed) from None
+        raise error_of(failed, hint) from None
     finally:
         call.cancel()
 
 
 def retrying(attempt: Callable[[], Steps[T]], deadline: Deadline) -> Steps[T]:
     """Tries again while no server answers. Every RPC may be repeated safely."""
-    for pause in _RETRY_PAUSES:
+    failures = refusals = 0
+    while True:
         try:
             return (yield from attempt())
-        except Unavailable:
+        except Unavailable as error:
+            if isinstance(error, Stopping) and refusals < _MOST_TRIES_AT_STOPPING_SERVERS:
+                refusals, pause = refusals + 1, 0.0
+            elif failures < len(_RETRY_PAUSES):
+                failures, pause = failures + 1, _RETRY_PAUSES[failures]
+            else:
+                raise
             left = deadline.left()
             if left is not None and left <= pause:
                 raise
         yield pause
-    return (yield from attempt())
 
 
 def ask(method: str, request: Message, reply: type[M], deadline: Deadline) -> Steps[M]:

@@ -5,8 +5,10 @@ import logging
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass
+from functools import partial
 from time import perf_counter
-from typing import Any, Literal
+from typing import Any
+from weakref import WeakSet
 
 import grpc
 from google.protobuf.message import DecodeError, Message
@@ -18,42 +20,57 @@ from convserve.errors import (
     InvalidArgument,
     PermissionDenied,
     ResourceExhausted,
+    Stopping,
     Unauthenticated,
-    Unavailable,
+    Unimplemented,
 )
 from convserve.server.metrics import Metrics
-from convserve.server.tokens import Tokens
+from convserve.server.security.access import Access, Role
 from convserve.wire.failures import Status, status_of
 
 log = logging.getLogger(__name__)
 
 # Two bytes on the wire can be a hundred once parsed.
 MOST_PARSED_BYTES = 8 << 20
+MOST_ANONYMOUS_STREAMS = 256  # health watches, each with a window of unread bytes
 
 Context = grpc.aio.ServicerContext[bytes, bytes]
-Role = Literal["run", "admin"] | None  # None: open to all, even while the server is stopping
 
 
 @dataclass(frozen=True, slots=True)
 class _Method:
     name: str
     handler: Callable[[Any, Context], Any]
-    role: Role
+    role: Role | None  # None: open to all, even while the server is stopping
     parse: Callable[[bytes], Message] | None
     takes_stream: bool
+    gives_stream: bool
+
+
+@dataclass(slots=True)
+class _OpenStream:
+    context: Context
+    role: Role | None  # that it needs
+    anonymous: bool
+    withdrawn: Error | None = None
 
 
 class Gate(grpc.GenericRpcHandler):
     """To gRPC every method takes a stream, so no request is read before its caller is known."""
 
-    def __init__(self, server: grpc.aio.Server, tokens: Tokens | None, metrics: Metrics) -> None:
+    def __init__(self, server: grpc.aio.Server, access: Access, metrics: Metrics) -> None:
         self.services: dict[str, Any] = {}  # their descriptors
         self.closing = asyncio.Event()
+        self.drained = asyncio.Event()
         self.in_flight = 0
         self._methods: dict[str, Any] = {}
-        self._tokens = tokens
+        self._access = access
         self._metrics = metrics
+        # gRPC's own tasks, which end only when the reply has been written.
+        self._admitted: WeakSet[asyncio.Task[Any]] = WeakSet()
+        self._health_calls: WeakSet[asyncio.Task[Any]] = WeakSet()
         self._readers: set[asyncio.Task[Any]] = set()
+        self._streams: dict[asyncio.Task[Any], _OpenStream] = {}
         server.add_generic_rpc_handlers([self])
 
     def service(self, handler_call_details: grpc.HandlerCallDetails) -> Any:
@@ -63,7 +80,7 @@ class Gate(grpc.GenericRpcHandler):
         self,
         service: Any,
         handlers: Mapping[str, Callable[[Any, Context], Any]],
-        role: Role = "run",
+        role: Role | None = "run",
         raw: bool = False,
     ) -> None:
         """Serves some methods of the service with this descriptor.
@@ -75,16 +92,32 @@ class Gate(grpc.GenericRpcHandler):
         for name, handler in handlers.items():
             described = service.methods_by_name[name]
             parse = None if raw else GetMessageClass(described.input_type).FromString
-            method = _Method(name, handler, role, parse, described.client_streaming)
-            wrap = self._many_replies if described.server_streaming else self._one_reply
+            streams = described.client_streaming, described.server_streaming
+            method = _Method(name, handler, role, parse, *streams)
+            wrap = self._many_replies if method.gives_stream else self._one_reply
             self._methods[f"/{service.full_name}/{name}"] = wrap(method)
             self._metrics.requests[name, "OK"] += 0
 
-    def close(self) -> None:
-        """Refuses new calls, and makes every stream of requests raise Unavailable."""
+    async def drain(self, seconds: float) -> None:
+        """Refuses new calls, ends streams of requests, and waits for the replies to be written."""
         self.closing.set()
         for reader in self._readers:
             reader.cancel()
+        if self._admitted:
+            await asyncio.wait(self._admitted, timeout=seconds)
+        self.drained.set()
+        if self._health_calls:
+            await asyncio.wait(self._health_calls, timeout=min(seconds, 1))
+
+    def review_streams(self) -> None:
+        """Ends the streams, idle ones too, whose callers have lost their role."""
+        for task, stream in self._streams.items():
+            if stream.role is not None and stream.withdrawn is None:
+                try:
+                    self._access.check(stream.context, stream.role)
+                except Error as error:
+                    stream.withdrawn = error.with_traceback(None)
+                    task.cancel()
 
     def _one_reply(self, method: _Method) -> Any:
         async def reply(context: Context) -> bytes:
@@ -102,10 +135,16 @@ class Gate(grpc.GenericRpcHandler):
         return grpc.stream_stream_rpc_method_handler(self._guarded(method, reply))
 
     def _guarded(self, method: _Method, reply: Callable[[Context], Any]) -> Callable[..., Any]:
+        tasks = self._health_calls if method.role is None else self._admitted
+        if method.takes_stream or method.gives_stream:
+            reply = partial(self._as_open_stream, method, reply)
+
         async def guarded(_: object, context: Context) -> Any:
             began, outcome = perf_counter(), "OK"
             self.in_flight += 1
             try:
+                self._admit(method, context)
+                tasks.add(_current_task())
                 return await reply(context)
             except asyncio.CancelledError:
                 outcome = _why_ended(context)
@@ -121,6 +160,28 @@ class Gate(grpc.GenericRpcHandler):
 
         return guarded
 
+    async def _as_open_stream(
+        self, method: _Method, reply: Callable[[Context], Any], context: Context
+    ) -> Any:
+        """Replies while `review_streams` can find the call."""
+        anonymous = not self._access.knows(context)
+        if (
+            anonymous
+            and sum(it.anonymous for it in self._streams.values()) >= MOST_ANONYMOUS_STREAMS
+        ):
+            # After any other status, gRPC's health checkers would shun the server.
+            raise Unimplemented(f"{method.name} needs credentials now: too many are open without.")
+        task = _current_task()
+        stream = self._streams[task] = _OpenStream(context, method.role, anonymous)
+        try:
+            return await reply(context)
+        except asyncio.CancelledError:
+            if stream.withdrawn is not None and not task.uncancel():
+                raise stream.withdrawn from None
+            raise
+        finally:
+            del self._streams[task]
+
     def _status(self, method: _Method, error: Exception, context: Context) -> Status:
         if isinstance(error, Unauthenticated):
             self._metrics.reject("unauthenticated")
@@ -133,17 +194,16 @@ class Gate(grpc.GenericRpcHandler):
         return status_of(refusal)
 
     def _admit(self, method: _Method, context: Context) -> None:
-        if method.role is None:
-            return
-        if self._tokens is not None:
-            self._tokens.check(context.invocation_metadata() or (), method.role)
-        if self.closing.is_set():
-            raise _stopping()
+        if method.role is not None:
+            self._access.check(context, method.role)
+            if self.closing.is_set():
+                raise Stopping
 
     async def _request(self, method: _Method, context: Context) -> Any:
-        self._admit(method, context)
         if method.takes_stream:
             return self._requests(method, context)
+        if method.role is None and method.parse and not self._access.knows(context):
+            return method.parse(b"")  # reading it would take in a message of any size
         data = await context.read()
         if not isinstance(data, bytes):
             raise InvalidArgument("the call ended without a request.")
@@ -155,15 +215,14 @@ class Gate(grpc.GenericRpcHandler):
             yield data if method.parse is None else _parsed(method.parse, data)
 
     async def _next(self, context: Context) -> object:
-        reader = asyncio.current_task()
-        if self.closing.is_set() or reader is None:
-            raise _stopping()
-        self._readers.add(reader)
+        if self.closing.is_set():
+            raise Stopping
+        self._readers.add(reader := _current_task())
         try:
             return await context.read()
         except asyncio.CancelledError:
             if self.closing.is_set() and not reader.uncancel():
-                raise _stopping() from None
+                raise Stopping from None
             raise
         finally:
             self._readers.discard(reader)
@@ -179,8 +238,10 @@ def as_error(error: Exception) -> Error:
     return Internal(f"the server failed with {type(error).__name__}; its log has the details.")
 
 
-def _stopping() -> Unavailable:
-    return Unavailable("the server is stopping.")
+def _current_task() -> asyncio.Task[Any]:
+    task = asyncio.current_task()
+    assert task is not None
+    return task
 
 
 def _why_ended(context: Context) -> str:

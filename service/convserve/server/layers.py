@@ -7,7 +7,7 @@ from dataclasses import asdict
 from itertools import islice
 
 from convserve.catalog.catalog import Version
-from convserve.errors import Error, InvalidArgument, Unavailable, error_for, invalid, shown
+from convserve.errors import Error, InvalidArgument, Stopping, error_for, invalid, shown
 from convserve.model.options import LayerOptions, checked_layer_name
 from convserve.model.pipeline import Pipeline
 from convserve.scheduling.route import Route
@@ -142,7 +142,7 @@ class LayerService:
                 if report.done < report.total:
                     yield report
             if not search.done():
-                raise Unavailable("the server is stopping.")
+                raise Stopping
             report.plan.CopyFrom(encode_plan(route, search.result()))
             yield report
         finally:

@@ -4,8 +4,9 @@ import fcntl
 import ipaddress
 import os
 import socket
+import termios
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AsyncExitStack, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -75,7 +76,7 @@ def _is_dead_socket(path: Path) -> bool:
     return False
 
 
-def listen_on_socket(server: grpc.aio.Server, path: Path, mode: int, held: ExitStack) -> str:
+def listen_on_socket(server: grpc.aio.Server, path: Path, mode: int, held: AsyncExitStack) -> str:
     held.enter_context(claim_socket(path))
     address = f"unix:{path}"
     with _binding(address):
@@ -91,6 +92,16 @@ def listen_on_port(
     with _binding(address):
         port = server.add_secure_port(address, tls) if tls else server.add_insecure_port(address)
     return str(endpoint._replace(port=port))
+
+
+def has_unsent_bytes() -> bool:
+    """Whether a peer has yet to receive something, so that exiting might cut a reply short."""
+    with suppress(OSError):
+        for descriptor in map(int, os.listdir("/proc/self/fd")):
+            with suppress(OSError):  # a file, or a socket that listens
+                if descriptor > 2 and any(fcntl.ioctl(descriptor, termios.TIOCOUTQ, bytes(4))):
+                    return True
+    return False
 
 
 @contextmanager

@@ -42,7 +42,7 @@ class Settings:
     memory_budget: int | None = None
     queue_calls: int = 256
     queue_bytes: int | None = None
-    max_message_bytes: int = GIB
+    max_message_bytes: int | None = None
     max_model_bytes: int = GIB
     max_output_bytes: int = GIB
     max_workspace_bytes: int = 2 * GIB
@@ -51,12 +51,15 @@ class Settings:
     max_layers: int = 1024
     max_plans: int = 256
 
+    credentials_dir: Path | None = None
     tls_cert: Path | None = None
     tls_key: Path | None = None
     tls_client_ca: Path | None = None
+    tls_admin: tuple[str, ...] = ()
     token_file: Path | None = None
     max_connection_age: float = 3600.0
     allow_unauthenticated: bool = False
+    allow_cleartext_tokens: bool = False
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
@@ -66,8 +69,12 @@ class Settings:
                 raise invalid("--" + name.replace("_", "-"), value, limits)
         if (self.tls_cert is None) != (self.tls_key is None):
             raise InvalidArgument("--tls-cert and --tls-key go together; one is missing.")
-        if self.tls_client_ca and not self.tls_cert:
+        if self.tls_client_ca and not (self.tls_cert or self.credentials_dir):
             raise InvalidArgument("--tls-client-ca needs --tls-cert and --tls-key.")
+        if self.tls_admin and (self.token_file or not self.tls_client_ca):
+            raise InvalidArgument(
+                "--tls-admin needs --tls-client-ca, and no --token-file: a token sets the role."
+            )
 
 
 _DAY = 86400

@@ -16,7 +16,7 @@ _Health = health_pb2.HealthCheckResponse
 
 
 def add_health(gate: Gate) -> None:
-    """Unlike the library's, a watch ends when the server stops, and so does not hold it up."""
+    """Unlike the library's, a watch ends once the server has drained, and does not hold it up."""
 
     def known(service: str) -> bool:
         return not service or service in gate.services
@@ -35,6 +35,7 @@ def add_health(gate: Gate) -> None:
             )
             await gate.closing.wait()
         yield _Health(status=_Health.NOT_SERVING)
+        await gate.drained.wait()  # or a client's health checker would call again without pause
 
     service = health_pb2.DESCRIPTOR.services_by_name["Health"]
     gate.add(service, {"Check": check, "Watch": watch}, role=None)

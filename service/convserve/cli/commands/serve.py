@@ -141,7 +141,10 @@ def serve(
     queue_bytes: Annotated[
         int | None, _bytes("queue_bytes", "Those calls' tensors.", "a quarter of the budget")
     ] = None,
-    max_message_bytes: Annotated[int | None, _bytes("max_message_bytes", "One request.")] = None,
+    max_message_bytes: Annotated[
+        int | None,
+        _bytes("max_message_bytes", "One request.", "a quarter of the budget, at most 1G"),
+    ] = None,
     max_model_bytes: Annotated[int | None, _bytes("max_model_bytes", "One layer.")] = None,
     max_output_bytes: Annotated[int | None, _bytes("max_output_bytes", "A call's outputs.")] = None,
     max_workspace_bytes: Annotated[
@@ -153,12 +156,20 @@ def serve(
     max_nodes: Annotated[int | None, _flag("max_nodes", "N", "In one pipeline.")] = None,
     max_layers: Annotated[int | None, _flag("max_layers", "N", "Registered at once.")] = None,
     max_plans: Annotated[int | None, _flag("max_plans", "N", "Shapes kept planned.")] = None,
+    credentials_dir: Annotated[
+        Path | None,
+        _flag("credentials_dir", "DIR", "Use the tokens and TLS files here, made if missing."),
+    ] = None,
     tls_cert: Annotated[
         Path | None, _flag("tls_cert", "FILE", "Serve TLS with this chain.")
     ] = None,
     tls_key: Annotated[Path | None, _flag("tls_key", "FILE", "The certificate's key.")] = None,
     tls_client_ca: Annotated[
         Path | None, _flag("tls_client_ca", "FILE", "Require client certificates signed by these.")
+    ] = None,
+    tls_admin: Annotated[
+        list[str] | None,
+        _flag("tls_admin", "NAME", "A client certificate with this name is an admin. Repeats."),
     ] = None,
     token_file: Annotated[
         Path | None, _flag("token_file", "FILE", 'Lines of "run TOKEN" and "admin TOKEN".')
@@ -168,6 +179,10 @@ def serve(
     ] = None,
     allow_unauthenticated: Annotated[
         bool | None, _flag("allow_unauthenticated", None, "Listen beyond loopback, open to all.")
+    ] = None,
+    allow_cleartext_tokens: Annotated[
+        bool | None,
+        _flag("allow_cleartext_tokens", None, "Take tokens without TLS, behind a TLS proxy."),
     ] = None,
     rescan_seconds: Annotated[
         float | None, _flag("rescan_seconds", "SECONDS", "Between looks for changed files.")
@@ -197,5 +212,5 @@ def _run(settings: Settings, log_level: str) -> None:
     from convserve.server.logs import log_as_json
 
     log_as_json(log_level)
-    # Not the interpreter's own exit, which would wait for a thread that a driver has hung.
-    os._exit(uvloop.new_event_loop().run_until_complete(serve(settings)))
+    os.umask(os.umask(0o077) | 0o007)  # drivers keep caches too, and other users may read none
+    uvloop.new_event_loop().run_until_complete(serve(settings))

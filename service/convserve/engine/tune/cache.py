@@ -52,10 +52,10 @@ class TuningCache:
         if self._directory is None:
             return
         try:
-            self._directory.mkdir(parents=True, exist_ok=True)
+            self._directory.mkdir(0o770, parents=True, exist_ok=True)
             with tempfile.NamedTemporaryFile("w", dir=self._directory, delete=False) as file:
                 json.dump([_digest(name, *record), *record], file)
-            os.chmod(file.name, 0o644)
+            os.chmod(file.name, 0o640)
             os.replace(file.name, self._directory / f"{name}.json")
         except OSError as error:
             _log.warning("a tuning result was not saved: %s", error)
@@ -67,7 +67,7 @@ class TuningCache:
             if self._directory is not None:
                 mark = self._directory / f"{_digest(*key)}.trying"
                 with suppress(OSError):
-                    self._directory.mkdir(parents=True, exist_ok=True)
+                    self._directory.mkdir(0o770, parents=True, exist_ok=True)
                     file = stack.enter_context(mark.open("w"))
                     stack.callback(mark.unlink, missing_ok=True)
                     fcntl.flock(file, fcntl.LOCK_SH)

@@ -39,7 +39,8 @@ class BinaryCache:
             return
         draft = self._folder / f".{uuid.uuid4().hex}"
         try:
-            self._folder.mkdir(parents=True, exist_ok=True)
+            self._folder.mkdir(0o770, parents=True, exist_ok=True)
+            draft.touch(0o660)
             draft.write_bytes(_checksum(key, binary) + binary)
             os.replace(draft, self._folder / key)
         except OSError as error:
