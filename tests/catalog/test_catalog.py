@@ -29,7 +29,7 @@ def no_collector():
 @on_loop
 async def test_eight_workers_share_one_resource_until_the_last_call_ends(tmp_path, no_collector):
     async with rig(tmp_path, workers=9, batching=False) as box:
-        layer, pool = small_layer(), box.station("cpu").pool
+        layer, executor = small_layer(), box.supervisor("cpu").executor
         await box.register("edges", layer)
         box.cpu.on_run = first = Hold()
         calls = [box.start("edges", X) for _ in range(7)]
@@ -38,13 +38,13 @@ async def test_eight_workers_share_one_resource_until_the_last_call_ends(tmp_pat
         straggler = box.start("edges", X)
         await until(lambda: last.held)
 
-        (route,) = box.core.plans.entries()
-        executions = list(route.placements[box.station("cpu")].executions.values())
+        (shaped,) = box.core.shapes.entries()
+        executions = list(shaped.placements[box.supervisor("cpu")].executions.values())
         held = {step.resource for it in executions for step in it.plan.steps if step.resource}
-        assert len({*first.held, *last.held}) == len(executions) == pool.executions == 8
-        assert len(held) == pool.device.resources.times_packed == 1
+        assert len({*first.held, *last.held}) == len(executions) == executor.executions == 8
+        assert len(held) == executor.device.resources.times_packed == 1
         resource = weakref.ref(held.pop())
-        del route, executions
+        del shaped, executions
 
         await box.core.catalog.delete("edges")
         first.release()
@@ -54,8 +54,8 @@ async def test_eight_workers_share_one_resource_until_the_last_call_ends(tmp_pat
         assert resource() is not None
         last.release()
         assert_result((await straggler).outputs["output"], layer, X)
-        await until(lambda: resource() is None and pool.executions == 0)
-        await until(lambda: not pool.trim() and box.core.host.used == 0)
+        await until(lambda: resource() is None and executor.executions == 0)
+        await until(lambda: not executor.trim() and box.core.host.used == 0)
 
 
 @on_loop
@@ -82,7 +82,7 @@ async def test_equal_layers_share_a_resource(tmp_path):
         for name in ("one", "two"):
             await box.register(name, small_layer())
             await box.run(name, X)
-        assert box.station("cpu").pool.device.resources.times_packed == 1
+        assert box.supervisor("cpu").executor.device.resources.times_packed == 1
 
 
 @on_loop
@@ -190,7 +190,7 @@ async def test_cold_plans_make_room_and_are_rebuilt(tmp_path, no_collector):
             result = await box.run(f"layer{i}", np.ones((1, 256, 1, 1), np.float32))
             assert (result.outputs["output"] == 256 * (i + 1)).all()
             assert box.core.host.used <= budget
-        assert box.core.plans.evictions > 6
+        assert box.core.shapes.evictions > 6
         with pytest.raises(ResourceExhausted, match="host memory") as caught:
             await box.register("large", cs.Conv2d(np.ones((512, 256, 1, 1))))
         assert not caught.value.retryable and not box.core.store.path("large").exists()
@@ -202,5 +202,5 @@ async def test_the_count_of_plans_is_bounded(tmp_path, no_collector):
         await box.register("edges", small_layer())
         for size in range(1, 10):
             await box.run("edges", small_input(size=size))
-        assert len(box.core.plans.entries()) == 3
-        await until(lambda: box.station("cpu").pool.executions == 3)
+        assert len(box.core.shapes.entries()) == 3
+        await until(lambda: box.supervisor("cpu").executor.executions == 3)

@@ -1,7 +1,7 @@
 import pytest
 
 from convserve.catalog.budget import MemoryBudget, host_memory
-from convserve.catalog.plans import PlanCache
+from convserve.catalog.shape_cache import ShapeCache
 from convserve.errors import ResourceExhausted
 
 
@@ -48,7 +48,7 @@ def test_the_tightest_cgroup_limit_counts(tmp_path, membership, files, expected)
 
 
 def test_the_plan_cache_drops_the_coldest():
-    cache = PlanCache(3)
+    cache = ShapeCache(3)
     for key in "abc":
         cache.add("layer", key, key)
     cache.get("layer", "a")

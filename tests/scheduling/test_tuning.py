@@ -9,12 +9,12 @@ X = small_input()
 
 
 def tuned(box):
-    placements = (it for route in box.core.plans.entries() for it in route.placements.values())
-    return [it.pool.name for it in placements if it.tuned]
+    placements = (it for shaped in box.core.shapes.entries() for it in shaped.placements.values())
+    return [it.device.info.name for it in placements if it.tuned]
 
 
 def timed(box):
-    return box.station("cpu").candidates_tried["timed"]
+    return box.supervisor("cpu").candidates_tried["timed"]
 
 
 @on_loop
@@ -45,7 +45,7 @@ async def test_deleting_a_layer_ends_its_tuning_and_frees_its_memory(tmp_path):
         await box.core.catalog.delete("edges")
         tuner.release()
         await until(lambda: box.core.host.used == 0)
-        assert not box.core.plans.entries()
+        assert not box.core.shapes.entries()
         assert all(6 not in shape for shape in box.cpu.plans_run)
 
 
@@ -72,5 +72,5 @@ async def test_the_background_rests_after_its_share_and_makes_way_for_a_request(
         await until(lambda: box.core.tuning.seconds["cpu"] > 0)
         await asyncio.sleep(0.2)
         assert not tuned(box)
-        await box.core.tuning.tune(box.core.plans.entries()[0], box.station("cpu"), "fast")
+        await box.core.tuning.tune(box.core.shapes.entries()[0], box.supervisor("cpu"), "fast")
         assert tuned(box) == ["cpu"]

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 from convserve.cli import app
 from convserve.errors import InvalidArgument
-from convserve.server.listeners import parse_listener
+from convserve.server.rpc.listeners import parse_listener
 from convserve.server.settings import Settings
 
 DOCS = Path(__file__).parents[2] / "docs"

@@ -21,7 +21,7 @@ from convserve import errors
 from convserve.catalog.store import Store
 from convserve.model.options import LayerOptions
 from convserve.model.pipeline import as_pipeline
-from convserve.server.listeners import claim_socket
+from convserve.server.rpc.listeners import claim_socket
 from tests.support.filters import assert_result, small_input, small_layer
 from tests.support.server import PATIENCE, ServerProcess, eventually, running_server
 from tests.support.tools import require

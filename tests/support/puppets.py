@@ -109,19 +109,19 @@ class Rig:
         pipeline = as_pipeline(layer)
         return await self.core.catalog.register(name, pipeline, LayerOptions(**options), replace)
 
-    def add_gpu(self, routed=True, **info):
+    def add_gpu(self, in_rotation=True, **info):
         gpu = Strings("opencl:0")
-        self.core.add_device(replace(Puppet(gpu, None).info, **info), gpu.open, routed)
+        self.core.add_device(replace(Puppet(gpu, None).info, **info), gpu.open, in_rotation)
         return gpu
 
     def start(self, *arguments, **options):
         return asyncio.create_task(self.run(*arguments, **options))
 
-    def station(self, name):
-        return next(it for it in self.core.router.stations if it.name == name)
+    def supervisor(self, name):
+        return next(it for it in self.core.dispatcher.supervisors if it.name == name)
 
     def waiting(self, device="cpu"):
-        return len(self.station(device).pool.waiting())
+        return len(self.supervisor(device).executor.waiting())
 
 
 def on_puppet_cpu(build, folder, **settings):
@@ -137,8 +137,8 @@ def on_puppet_cpu(build, folder, **settings):
 async def rig(folder, **settings):
     core, cpu = on_puppet_cpu(Core, folder, **settings)
     core.store.create()
-    core.router.surveyed.set()
-    await core.router.cpu.open()
+    core.dispatcher.listed.set()
+    await core.dispatcher.cpu.open()
     try:
         yield Rig(core, cpu)
     finally:

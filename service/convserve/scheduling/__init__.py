@@ -1,1 +1,1 @@
-"""When and where a call runs: workers, pools, routing, batching and tuning."""
+"""When and where a call runs: dispatch to a device, queues, batching and tuning."""

@@ -18,22 +18,22 @@ import grpc
 from prometheus_client import CollectorRegistry, ProcessCollector
 
 from convserve.scheduling.tasks import Tasks
-from convserve.server import listeners
-from convserve.server.calls import CallService
 from convserve.server.core import Core
-from convserve.server.exposition import Exposition
-from convserve.server.gate import Gate, as_error
-from convserve.server.grpc_options import grpc_options
-from convserve.server.inference import InferenceService
-from convserve.server.layers import LayerService
-from convserve.server.liveness import Liveness
-from convserve.server.monitoring import MonitoringServer
+from convserve.server.observe.exposition import Exposition
+from convserve.server.observe.liveness import Liveness
+from convserve.server.observe.monitoring import MonitoringServer
 from convserve.server.opencl_devices import add_opencl_devices, check_device_names
+from convserve.server.rpc import listeners
+from convserve.server.rpc.calls import CallService
+from convserve.server.rpc.gate import Gate, as_error
+from convserve.server.rpc.grpc_options import grpc_options
+from convserve.server.rpc.inference import InferenceService
+from convserve.server.rpc.management import LayerService
+from convserve.server.rpc.shared_memory import SharedMemory
+from convserve.server.rpc.standard import add_health, add_reflection
+from convserve.server.rpc.streams import add_streams
 from convserve.server.security.access import Access
 from convserve.server.settings import Settings
-from convserve.server.shared_memory import SharedMemory
-from convserve.server.standard import add_health, add_reflection
-from convserve.server.streams import add_streams
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ class Server:
         self._access = Access(settings, self._listeners)
         self.core = core = Core(settings)
         self.runner, self.catalog, self.metrics = core.runner, core.catalog, core.metrics
-        self.liveness = Liveness(core.router.stations, settings.device_timeout)
+        self.liveness = Liveness(core.dispatcher.supervisors, settings.device_timeout)
         self.ready = False
         self.addresses: list[str] = []
         self.metrics_address = ""
@@ -81,7 +81,7 @@ class Server:
         self._held.push_async_callback(self.core.close)
         devices = self._tasks.start(add_opencl_devices(self.core))
         await asyncio.to_thread(self.core.store.create)
-        await self.core.router.cpu.open()
+        await self.core.dispatcher.cpu.open()
         await self.catalog.rescan()
         if self.settings.require_device:
             await devices

@@ -1,7 +1,5 @@
 """Refusals by arithmetic, before anything is allocated."""
 
-from convserve.engine.lower.lowering import lower
-from convserve.engine.lower.signature import Signature
 from convserve.errors import ResourceExhausted
 from convserve.ir.graph import Graph
 from convserve.model.pipeline import Pipeline
@@ -22,13 +20,10 @@ class Limits:
         self.check_model(nbytes)
         self.check_nodes(max(map(len, (pipeline.nodes, pipeline.inputs, pipeline.outputs))))
 
-    def lower(self, pipeline: Pipeline, signature: Signature, precision: str) -> Graph:
-        """The graph of a call that is within the limits."""
-        graph = lower(pipeline, signature, precision)
+    def check_graph(self, graph: Graph) -> None:
         output_bytes = sum(tensor.nbytes for tensor in graph.outputs)
         self._check("max_output_bytes", output_bytes, "the output would have {} bytes")
         self._check("max_operations", graph.operations, "the call would take {} operations")
-        return graph
 
     def _check(self, setting: str, value: int, sentence: str) -> None:
         if value > (limit := getattr(self._settings, setting)):

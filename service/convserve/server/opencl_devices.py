@@ -8,7 +8,7 @@ from functools import partial
 from convserve.engine.backend.device import DeviceInfo
 from convserve.engine.devices import checked_device_name
 from convserve.errors import FailedPrecondition, invalid
-from convserve.scheduling.survey import Survey, open_surveyed, survey
+from convserve.scheduling.devices.listing import DeviceList, list_devices, open_listed
 from convserve.server.core import Core
 from convserve.server.settings import Settings
 
@@ -25,20 +25,20 @@ def check_device_names(settings: Settings) -> None:
 
 async def add_opencl_devices(core: Core) -> None:
     """Raises if a device that the operator requires is missing or cannot be opened."""
-    settings, router = core.settings, core.router
+    settings, dispatcher = core.settings, core.dispatcher
     named = [it for it in (*settings.devices, *settings.require_device) if it != "cpu"]
-    off = Survey([], ["OpenCL is off, since --devices names only the CPU."])
-    found = await survey(settings.device_timeout) if named else off
+    off = DeviceList([], ["OpenCL is off, since --devices names only the CPU."])
+    found = await list_devices(settings.device_timeout) if named else off
     asked = {name: _match(name, found.devices) for name in named if name != "auto"}
     for info in found.devices:
         if info in asked.values() or "auto" in named:
-            routed = info.is_gpu or info in asked.values()
-            opener = partial(open_surveyed, info, core.cache_dir, settings.cpu_threads)
-            core.add_device(info, opener, routed)
-    router.notes = found.notes
-    router.surveyed.set()
-    in_rotation = [it.name for it in router.stations if it.routed]
-    log.info("devices", extra={"in_rotation": in_rotation, "notes": found.notes})
+            in_rotation = info.is_gpu or info in asked.values()
+            opener = partial(open_listed, info, core.cache_dir, settings.cpu_threads)
+            core.add_device(info, opener, in_rotation)
+    dispatcher.notes = found.notes
+    dispatcher.listed.set()
+    used = [it.name for it in dispatcher.supervisors if it.in_rotation]
+    log.info("devices", extra={"in_rotation": used, "notes": found.notes})
     for name, match in asked.items():
         if name not in settings.require_device:
             if match is None:
@@ -48,7 +48,7 @@ async def add_opencl_devices(core: Core) -> None:
                 " ".join([f"required device {name} is missing.", *found.notes])
             )
         else:
-            await (await router.named(match.name)).open()
+            await (await dispatcher.named(match.name)).open()
 
 
 def _match(name: str, devices: Sequence[DeviceInfo]) -> DeviceInfo | None:

@@ -1,4 +1,4 @@
-"""The one way in for every transport: lease, check, admit, route, run."""
+"""The one way in for every transport: lease, check, admit, dispatch, run."""
 
 import asyncio
 import math
@@ -10,21 +10,22 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from convserve.catalog.catalog import Catalog, Version
-from convserve.catalog.plans import PlanCache
+from convserve.catalog.shape_cache import ShapeCache
 from convserve.checks import Array
 from convserve.engine.backend.device import Timings
 from convserve.engine.backend.plan import Kernel
+from convserve.engine.lower.lowering import lower
 from convserve.engine.lower.signature import Signature
 from convserve.engine.run.call import Call, make_call
 from convserve.errors import DeadlineExceeded, Error, ResourceExhausted, invalid
 from convserve.ir.tensors import Tensor
 from convserve.model.ops.image import FrameMapping
-from convserve.scheduling.job import Terms
-from convserve.scheduling.route import Route
-from convserve.scheduling.router import Router
+from convserve.scheduling.dispatcher import Dispatcher
+from convserve.scheduling.queue.job import Terms
+from convserve.scheduling.shaped_layer import ShapedLayer
 from convserve.server.admission import Admission, QueueFull
 from convserve.server.limits import Limits
-from convserve.server.metrics import Metrics
+from convserve.server.observe.metrics import Metrics
 
 T = TypeVar("T")
 Inputs = ArrayLike | Mapping[str, ArrayLike]
@@ -52,15 +53,15 @@ class Runner:
     def __init__(
         self,
         catalog: Catalog,
-        plans: PlanCache[Route],
-        router: Router,
+        shapes: ShapeCache[ShapedLayer],
+        dispatcher: Dispatcher,
         admission: Admission,
         limits: Limits,
         metrics: Metrics,
     ) -> None:
         self._catalog = catalog
-        self._plans = plans
-        self._router = router
+        self._shapes = shapes
+        self._dispatcher = dispatcher
         self._admission = admission
         self._limits = limits
         self._metrics = metrics
@@ -107,11 +108,11 @@ class Runner:
                         weight=weight,
                         bias=bias,
                     )
-                route = self._plans.get(layer, (call.signature, algorithm))
-                if route is None:
-                    route = await self._admit_new_shape(layer, call, algorithm)
+                shaped = self._shapes.get(layer, (call.signature, algorithm))
+                if shaped is None:
+                    shaped = await self._admit_new_shape(layer, call, algorithm)
                 terms = Terms(timed or self._metrics.enabled, deadline, alone)
-                return await self._run(layer, route, call, device, allocate, terms)
+                return await self._run(layer, shaped, call, device, allocate, terms)
         except asyncio.CancelledError:
             self._metrics.reject("deadline" if monotonic() >= deadline else "cancelled")
             raise
@@ -120,53 +121,56 @@ class Runner:
             # Frames that awaited it hold it too, and that cycle would keep the tensors alive.
             raise error.with_traceback(None) from None
 
-    async def route(
+    async def shaped(
         self, layer: Version, signature: Signature, algorithm: str | None = None
-    ) -> Route:
-        route = self._plans.get(layer, (signature, algorithm))
-        if route is not None:
-            return route
+    ) -> ShapedLayer:
+        shaped = self._shapes.get(layer, (signature, algorithm))
+        if shaped is not None:
+            return shaped
         if algorithm is not None and len(algorithm) > _LONGEST_ALGORITHM:
             raise invalid("algorithm", algorithm, "the name of an algorithm")
         pipeline, options = layer.pipeline, layer.options
-        graph = await asyncio.to_thread(self._limits.lower, pipeline, signature, options.precision)
-        route = Route(layer.name, pipeline, options, signature, algorithm, graph)
-        return self._plans.add(layer, (signature, algorithm), route)
+        graph = await asyncio.to_thread(lower, pipeline, signature, options.precision)
+        self._limits.check_graph(graph)
+        shaped = ShapedLayer(layer.name, pipeline, options, signature, algorithm, graph)
+        return self._shapes.add(layer, (signature, algorithm), shaped)
 
-    async def _admit_new_shape(self, layer: Version, call: Call, algorithm: str | None) -> Route:
+    async def _admit_new_shape(
+        self, layer: Version, call: Call, algorithm: str | None
+    ) -> ShapedLayer:
         nbytes = sum(array.nbytes for array in call.arrays)
         self._admission.enter(layer.name, nbytes)
         try:
-            return await self.route(layer, call.signature, algorithm)
+            return await self.shaped(layer, call.signature, algorithm)
         finally:
             self._admission.leave(layer.name, nbytes)
 
     async def _run(
         self,
         layer: Version,
-        route: Route,
+        shaped: ShapedLayer,
         call: Call,
         device: str,
         allocate: Allocate | None,
         terms: Terms,
     ) -> Result:
-        route.users += 1  # first, as admission may evict
+        shaped.users += 1  # first, as admission may evict
         try:
-            self._admission.enter(layer.name, route.nbytes)
+            self._admission.enter(layer.name, shaped.nbytes)
             try:
-                choice = await self._router.choose(route, device)
-                outputs = (allocate or _fresh_outputs)(route.outputs)
-                outcome = await self._router.run(route, choice, call, outputs, terms)
+                choice = await self._dispatcher.choose(shaped, device)
+                outputs = (allocate or _fresh_outputs)(shaped.outputs)
+                outcome = await self._dispatcher.run(shaped, choice, call, outputs, terms)
             finally:
-                self._admission.leave(layer.name, route.nbytes)
+                self._admission.leave(layer.name, shaped.nbytes)
         finally:
-            route.users -= 1
+            shaped.users -= 1
         self._metrics.ran(layer, outcome)
         placement = outcome.placement
         return Result(
-            dict(zip(route.outputs, outputs, strict=True)),
+            dict(zip(shaped.outputs, outputs, strict=True)),
             layer.digest,
-            placement.pool.name,
+            placement.device.info.name,
             placement.plan.algorithms,
             placement.calls,
             outcome.queue,

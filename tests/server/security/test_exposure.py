@@ -13,9 +13,9 @@ import pytest
 
 import convserve as cs
 from convserve import errors
-from convserve.server.gate import MOST_ANONYMOUS_STREAMS
-from convserve.server.listeners import parse_listener
-from convserve.server.monitoring import MOST_CONNECTIONS
+from convserve.server.observe.monitoring import MOST_CONNECTIONS
+from convserve.server.rpc.gate import MOST_ANONYMOUS_STREAMS
+from convserve.server.rpc.listeners import parse_listener
 from convserve.server.security.access import Access
 from convserve.server.settings import Settings
 from tests.support.certificates import issue

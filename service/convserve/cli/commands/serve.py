@@ -209,7 +209,7 @@ def _run(settings: Settings, log_level: str) -> None:
     import uvloop  # a tenth off a small call's round trip
 
     from convserve.server.app import serve
-    from convserve.server.logs import log_as_json
+    from convserve.server.observe.logs import log_as_json
 
     log_as_json(log_level)
     os.umask(os.umask(0o077) | 0o007)  # drivers keep caches too, and other users may read none

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import grpc
 
 from convserve.errors import InvalidArgument, PermissionDenied, Unauthenticated
-from convserve.server.listeners import Endpoint
+from convserve.server.rpc.listeners import Endpoint
 from convserve.server.security.certificate import ServerCertificate
 from convserve.server.security.first_start import with_credentials
 from convserve.server.security.tokens import Tokens

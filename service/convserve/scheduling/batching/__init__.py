@@ -1,0 +1,1 @@
+"""Running several waiting calls of one layer as one."""

@@ -1,0 +1,1 @@
+"""Finding devices, opening them, and taking them out of service after a fault."""

@@ -1,0 +1,74 @@
+"""Slow work off the event loop, and noticing when a driver never comes back from it."""
+
+import asyncio
+import math
+import threading
+from collections.abc import Callable
+from time import monotonic
+from typing import Any, TypeVar, cast
+
+from convserve.errors import DeviceFault
+from convserve.scheduling.tasks import settle, tell
+
+T = TypeVar("T")
+
+
+class Watchdog:
+    """When each thread that is inside a device's driver should be out again."""
+
+    def __init__(self, timeout: float) -> None:
+        self.timeout = timeout
+        self._deadlines: dict[int, float] = {}
+        self._excused_until = 0.0
+        self._waiters: dict[object, asyncio.Future[Any]] = {}
+
+    def expect(self, seconds: float) -> None:
+        """Allows this thread `seconds` more than the timeout, from now."""
+        self._deadlines[threading.get_ident()] = monotonic() + self.timeout + seconds
+
+    def relax(self) -> None:
+        self._deadlines.pop(threading.get_ident(), None)
+
+    def overdue(self) -> float:
+        """How late the latest thread is, in seconds; 0 if none is."""
+        now = monotonic()
+        deadline = min(self._deadlines.copy().values(), default=math.inf)
+        return max(0.0, now - max(deadline, self._excused_until))
+
+    def excuse(self) -> None:
+        """Starts the timeout again, after a time in which the whole process stood still."""
+        self._excused_until = monotonic() + self.timeout
+
+    async def call(self, work: Callable[[], T], seconds: float) -> T:
+        """Runs `work` in a thread of its own, which costs only that thread if it hangs."""
+        loop, ticket = asyncio.get_running_loop(), object()
+        # Not in a local: a failure's traceback would close a cycle, and keep Plans alive.
+        self._waiters[ticket] = loop.create_future()
+        thread = threading.Thread(
+            target=self._work, args=(loop, ticket, work, seconds), daemon=True
+        )
+        try:
+            thread.start()
+            return cast(T, await self._waiters[ticket])
+        finally:
+            del self._waiters[ticket]
+
+    def abandon(self, message: str) -> None:
+        """Fails every `call` in progress."""
+        for ticket in self._waiters:
+            self._settle(ticket, DeviceFault(message))
+
+    def _work(
+        self, loop: asyncio.AbstractEventLoop, ticket: object, work: Callable[[], T], seconds: float
+    ) -> None:
+        self.expect(seconds)
+        try:
+            tell(loop, self._settle, ticket, work())
+        except Exception as error:
+            tell(loop, self._settle, ticket, error)
+        finally:
+            self.relax()
+
+    def _settle(self, ticket: object, result: object) -> None:
+        if ticket in self._waiters:
+            settle(self._waiters[ticket], result)

@@ -1,0 +1,1 @@
+"""One device's queue of calls, and the workers that run them."""

@@ -1,0 +1,204 @@
+"""One device's workers and their queue."""
+
+import asyncio
+import math
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from time import monotonic
+
+from convserve.engine.backend.device import Device, Timings
+from convserve.errors import DeadlineExceeded, DeviceFault, Error, ResourceExhausted
+from convserve.scheduling.devices.watchdog import Watchdog
+from convserve.scheduling.queue.fair_queue import FairQueue
+from convserve.scheduling.queue.job import Job, Outcome
+from convserve.scheduling.queue.placement import Placement
+from convserve.scheduling.queue.worker import Worker
+from convserve.scheduling.tasks import settle, tell
+
+# Handing a job to a thread and back takes about this long, so shorter ones run on the loop.
+INLINE_SECONDS = 150e-6
+INLINE_SECONDS_ALONE = 5e-3  # when nothing else is likely to want the loop meanwhile
+# A run may take this many times its usual time, plus the timeout, before it counts as hung.
+_HUNG_FACTOR = 20
+
+
+class Executor:
+    """Its public methods belong to the event loop, but for `trim`. Once closed it stays closed.
+
+    Creating it calls the driver, so that belongs on another thread.
+    """
+
+    def __init__(
+        self, device: Device, workers: int, watchdog: Watchdog, on_fault: Callable[[Error], None]
+    ) -> None:
+        self.device = device
+        self.name = device.info.name
+        self.backlog = 0.0  # expected seconds of what is queued or running
+        self.tuning = False
+        self._watchdog = watchdog
+        self._on_fault = on_fault
+        self._jobs: set[Job] = set()
+        self._closed: str | None = None
+        # No flow may take every worker, so that a light layer gets past a heavy one.
+        self._queue = FairQueue(most_running=max(1, workers - 1))
+        self._lock = threading.Lock()  # for the queue, the sleepers and the count of runs
+        self._sleepers: list[threading.Lock] = []
+        self._running = 0
+        self._workers = [Worker(device) for _ in range(workers)]
+        self._inline = Worker(device) if self.name == "cpu" else None
+
+    def start(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        for worker in self._workers:
+            name = f"convserve-{self.name}"
+            threading.Thread(target=self._work, args=(worker,), name=name, daemon=True).start()
+        self._workers += [self._inline] if self._inline else []
+
+    @property
+    def executions(self) -> int:
+        return sum(len(worker.executions) for worker in self._workers)
+
+    def waiting(self) -> list[Job]:
+        with self._lock:
+            return self._queue.jobs()
+
+    def trim(self) -> bool:
+        """Frees one idle worker's scratch memory, if any has some."""
+        return any(worker.trim() for worker in self._workers)
+
+    async def run(self, job: Job) -> Outcome:
+        """When this ends, even by cancellation, no live worker still holds the job's arrays."""
+        if self._closed is not None:
+            raise DeviceFault(self._closed)
+        placement = job.placement
+        limit = INLINE_SECONDS_ALONE if job.terms.alone else INLINE_SECONDS
+        quick = placement.compute_seconds < limit and placement.settled
+        due = job.due <= job.submitted < job.terms.deadline
+        if quick and due and self._inline and not (self._jobs or self.tuning):
+            timings, seconds = self._inline.run(placement, (job,))
+            placement.observe(seconds, timings)
+            return Outcome(placement, timings, 0.0, True)
+        job.waiter = self._loop.create_future()
+        job.cost = placement.seconds
+        self.backlog += job.cost
+        placement.in_flight += 1
+        self._jobs.add(job)
+        with self._lock:
+            self._queue.put(job)
+            self._wake_one()
+        try:
+            return await job.waiter
+        except asyncio.CancelledError:
+            await self._withdraw(job)
+            raise
+
+    def close(self, why: str) -> None:
+        """Fails every job with DeviceFault. A worker ends when its driver lets it."""
+        with self._lock:
+            self._closed = why
+            for job in self._queue.jobs():
+                self._queue.remove(job)
+            while self._sleepers:
+                self._wake_one()
+        for job in list(self._jobs):
+            self._end(job, DeviceFault(why))
+
+    async def _withdraw(self, job: Job) -> None:
+        with self._lock:
+            removed = self._queue.remove(job)
+        if removed:
+            self._end(job, None)
+        while job.waiter is not None:
+            job.waiter = self._loop.create_future()
+            with suppress(asyncio.CancelledError, Exception):
+                await job.waiter
+
+    def _end(self, job: Job, result: Outcome | Exception | None) -> None:
+        waiter, job.waiter = job.waiter, None
+        if waiter is None:
+            return
+        self._jobs.remove(job)
+        self.backlog = self.backlog - job.cost if self._jobs else 0.0
+        job.placement.in_flight -= 1
+        settle(waiter, result)
+
+    def _completed(
+        self, placement: Placement, jobs: list[Job], timings: Timings, began: float, seconds: float
+    ) -> None:
+        placement.observe(seconds, timings)
+        for job in jobs:
+            self._end(job, Outcome(placement, timings, began - job.submitted, job is jobs[0]))
+
+    def _failed(self, jobs: list[Job], error: Exception) -> None:
+        for job in jobs:
+            self._end(job, error)
+        if isinstance(error, DeviceFault) and self._closed is None:
+            self._on_fault(error)
+
+    # The rest runs on the workers' threads.
+
+    def _wake_one(self) -> None:
+        """Wakes the worker that slept last, since its arena is the likeliest to be in cache."""
+        if self._sleepers:
+            self._sleepers.pop().release()
+
+    def _work(self, worker: Worker) -> None:
+        wakeup = threading.Lock()
+        wakeup.acquire()
+        while self._closed is None:
+            self._step(worker, wakeup)
+
+    def _step(self, worker: Worker, wakeup: threading.Lock) -> None:
+        """A function of its own, so that a sleeping worker holds no Plan."""
+        with self._lock:
+            now = monotonic()
+            taken = self._queue.take(now)
+            if taken is None:
+                if self._closed is not None:
+                    return
+                wait = self._queue.next_due() - now
+                self._sleepers.append(wakeup)
+            else:
+                self._running += 1
+                if self._queue.next_due() < math.inf:
+                    self._wake_one()
+        if taken is not None:
+            self._serve(worker, *taken)
+        elif not wakeup.acquire(timeout=-1 if wait == math.inf else max(wait, 0.0)):
+            with self._lock:
+                if not wakeup.acquire(blocking=False):
+                    self._sleepers.remove(wakeup)
+
+    def _serve(self, worker: Worker, placement: Placement, jobs: list[Job]) -> None:
+        now = monotonic()
+        live = [job for job in jobs if job.terms.deadline > now]
+        if late := [job for job in jobs if job.terms.deadline <= now]:
+            error = DeadlineExceeded("the call's deadline passed while it was queued.")
+            tell(self._loop, self._failed, late, error)
+        try:
+            if len(live) < placement.calls or not self._run(worker, placement, live):
+                for job in live:
+                    self._run(worker, job.placement, [job])
+        finally:
+            with self._lock:
+                self._running -= 1
+                self._queue.finished(jobs[0].flow)
+
+    def _run(self, worker: Worker, placement: Placement, jobs: list[Job]) -> bool:
+        """False if a batch found no memory, which its calls may still find one by one."""
+        self._watchdog.expect(_HUNG_FACTOR * placement.seconds + self.backlog)
+        began, overlapping = monotonic(), self._running
+        try:
+            timings, elapsed = worker.run(placement, jobs)
+        except Exception as error:
+            if placement.calls > 1 and isinstance(error, ResourceExhausted | MemoryError):
+                return False
+            tell(self._loop, self._failed, jobs, error)
+        else:
+            # Runs that overlap share the device, so each is charged its share.
+            seconds = elapsed * 2 / (overlapping + self._running)
+            tell(self._loop, self._completed, placement, jobs, timings, began, seconds)
+        finally:
+            self._watchdog.relax()
+        return True

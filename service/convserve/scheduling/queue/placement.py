@@ -1,0 +1,60 @@
+"""A Plan on one device, and the times that its runs have taken."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from time import monotonic
+from typing import Any
+
+from convserve.engine.backend.device import Device, Execution, Timings, WorkerContext
+from convserve.engine.backend.plan import Plan
+
+SETTLED_RUNS = 3  # the first run also loads kernels and touches fresh pages
+
+
+@dataclass(eq=False, slots=True)
+class Placement:
+    """The event loop keeps the figures."""
+
+    device: Device  # one opening of it: after a fault there is another
+    plan: Plan
+    calls: int = 1  # how many calls one run serves
+    tuned: bool = False
+    executions: dict[WorkerContext, Execution] = field(default_factory=dict)
+    batches: tuple["Placement", ...] = ()  # of this one, largest first
+    batches_paused_until: dict[int, float] = field(default_factory=dict)  # by size
+    losing_streak: int = 0  # a batch's runs in a row after which it seemed not to pay
+    in_flight: int = 0
+    runs: int = 0
+    last_run: float = 0.0
+    seconds: float = field(init=False)  # of the device's time in a run, copies included
+    compute_seconds: float = field(init=False)
+    total_seconds: float = 0.0
+    kernel_seconds: Sequence[float] = ()  # of the last timed run
+    account: Any = None  # for whoever keeps metrics
+
+    def __post_init__(self) -> None:
+        self.seconds = self.compute_seconds = self.plan.seconds
+
+    @property
+    def settled(self) -> bool:
+        return self.runs >= SETTLED_RUNS
+
+    def observe(self, seconds: float, timings: Timings) -> None:
+        self.runs += 1
+        self.last_run = monotonic()
+        self.total_seconds += seconds
+        if timings.kernels:
+            self.kernel_seconds = timings.kernels
+        if self.runs == 1:
+            self.seconds, self.compute_seconds = seconds, timings.compute
+        elif self.runs <= SETTLED_RUNS:
+            self.seconds = min(self.seconds, seconds)
+            self.compute_seconds = min(self.compute_seconds, timings.compute)
+        else:
+            self.seconds = _blend(self.seconds, seconds)
+            self.compute_seconds = _blend(self.compute_seconds, timings.compute)
+
+
+def _blend(average: float, sample: float) -> float:
+    """A moving average that one stalled run cannot throw."""
+    return average + (min(sample, 3 * average + 1e-6) - average) / 4

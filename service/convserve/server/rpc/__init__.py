@@ -1,0 +1,1 @@
+"""What callers reach: listeners, the gate, and the handlers of each service."""

@@ -1,0 +1,131 @@
+"""The RunStream RPC. An idle stream is two waiting tasks, and holds no worker."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncIterator
+from dataclasses import dataclass, field
+from time import perf_counter
+
+from convserve.errors import Error
+from convserve.server.admission import QueueFull
+from convserve.server.rpc.calls import SERVICE, CallService, deadline_of
+from convserve.server.rpc.gate import Context, Gate, as_error
+from convserve.v1 import service_pb2 as pb
+from convserve.wire import payloads
+from convserve.wire.calls import STREAM_REQUEST_PLACES, decode_request
+from convserve.wire.enums import KEEPS
+from convserve.wire.failures import encode_failure
+from convserve.wire.payloads import Payload
+
+# Frames begun and not yet written. Any ahead of the newest would only make it older.
+_DEPTHS = {"all": 4, "newest": 1}
+# With this many drops unreported the caller has stopped reading, and so does the server.
+_MOST_DROPPED = 1 << 16
+
+
+def add_streams(calls: CallService, gate: Gate) -> None:
+    def run_stream(requests: AsyncIterator[bytes], context: Context) -> AsyncIterator[bytes]:
+        return _Stream(calls, deadline_of(context)).results(requests)
+
+    gate.add(SERVICE, {"RunStream": run_stream}, raw=True)
+
+
+@dataclass(slots=True)
+class _Frame:
+    message: pb.RunStreamRequest
+    payload: Payload
+    parse_seconds: float
+    dropped: list[int] = field(default_factory=list)
+
+    def envelope(self) -> pb.RunStreamResponse:
+        return pb.RunStreamResponse(id=self.message.id, dropped=self.dropped)
+
+
+class _Stream:
+    def __init__(self, calls: CallService, deadline: float | None) -> None:
+        self._calls = calls
+        self._deadline = deadline
+        self._keep = ""
+        self._waiting: _Frame | None = None
+        self._begun: deque[tuple[_Frame, asyncio.Task[bytes | Error]]] = deque()
+        self._has_work, self._has_room = asyncio.Event(), asyncio.Event()
+
+    async def results(self, requests: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+        reader = asyncio.create_task(self._read(requests))
+        try:
+            while self._begun or not reader.done():
+                if self._begun:
+                    yield await self._first_result()
+                    self._begun.popleft()
+                    self._advance()
+                else:
+                    self._has_work.clear()
+                    await self._has_work.wait()
+            if (ending := reader.result()) is not None:
+                raise ending
+        finally:
+            reader.cancel()
+            for _, task in self._begun:
+                task.cancel()
+            self._begun.clear()
+
+    async def _read(self, requests: AsyncIterator[bytes]) -> Exception | None:
+        """Returns what ended the requests, if it was not the caller."""
+        try:
+            async for data in requests:
+                self._accept(data)
+                del data  # or an idle stream would hold its last frame
+                while self._must_wait():
+                    self._has_room.clear()
+                    await self._has_room.wait()
+        except Exception as error:
+            return error
+        finally:
+            self._has_work.set()
+        return None
+
+    def _must_wait(self) -> bool:
+        waiting = self._waiting
+        return bool(waiting and (self._keep == "all" or len(waiting.dropped) >= _MOST_DROPPED))
+
+    def _accept(self, data: bytes) -> None:
+        began = perf_counter()
+        message, payload = payloads.parse_request(pb.RunStreamRequest, data, STREAM_REQUEST_PLACES)
+        self._keep = self._keep or KEEPS.word("keep", message.keep, "all")
+        frame = _Frame(message, payload, perf_counter() - began)
+        if self._waiting is not None:
+            frame.dropped = self._waiting.dropped
+            frame.dropped.append(self._waiting.message.id)
+        self._waiting = frame
+        self._advance()
+
+    def _advance(self) -> None:
+        if self._waiting is not None and len(self._begun) < _DEPTHS[self._keep]:
+            frame, self._waiting = self._waiting, None
+            self._begun.append((frame, asyncio.create_task(self._run(frame))))
+            self._has_work.set()
+            self._has_room.set()
+
+    async def _first_result(self) -> bytes:
+        frame, task = self._begun[0]
+        result = await task
+        if isinstance(result, QueueFull) and self._keep == "all":
+            # It may have been this stream's other frames that filled the queue.
+            while running := [it for _, it in self._begun if not it.done()]:
+                await asyncio.wait(running)
+            result = await self._run(frame)
+        if isinstance(result, bytes):
+            return result
+        response = frame.envelope()
+        response.failure.CopyFrom(encode_failure(result))
+        return response.SerializeToString()
+
+    async def _run(self, frame: _Frame) -> bytes | Error:
+        arrived = perf_counter() - frame.parse_seconds
+        try:
+            request = decode_request(frame.message.run)
+            return await self._calls.answer(
+                request, frame.payload, arrived, self._deadline, frame.envelope()
+            )
+        except Exception as error:
+            return as_error(error).with_traceback(None)
