@@ -41,7 +41,7 @@ def test_our_descriptors_agree_with_tritons():
             if field.message_type:
                 check(field.message_type)
 
-    assert len(inference.SERVICE.methods) == 9
+    assert len(inference.SERVICE.methods) == 15
     for method in inference.SERVICE.methods:
         check(method.input_type)
         check(method.output_type)
@@ -74,8 +74,9 @@ def test_metadata_and_configuration(foreign, client):
         metadata = foreign.get_model_metadata(name)
         assert (described(metadata.inputs), described(metadata.outputs)) == ([wanted], [given])
         config = foreign.get_model_config(name, as_json=True)["config"]
+        assert config["max_batch_size"] > 1
         assert [
-            (it["name"], it["data_type"].removeprefix("TYPE_"), list(map(int, it["dims"])))
+            (it["name"], it["data_type"].removeprefix("TYPE_"), [-1, *map(int, it["dims"])])
             for it in config["input"] + config["output"]
         ] == [wanted, given]
 
@@ -137,8 +138,13 @@ def test_refusals(foreign):
         ({"model_version": "2"}, "FAILED_PRECONDITION"),
         ({"inputs": [tensor(small_input(), "other")]}, "INVALID_ARGUMENT"),
         ({"outputs": [triton.InferRequestedOutput("other")]}, "INVALID_ARGUMENT"),
-        ({"outputs": [triton.InferRequestedOutput("output", class_count=3)]}, "UNIMPLEMENTED"),
-        ({"inputs": [tensor(small_input()).set_shared_memory("r", 8)]}, "UNIMPLEMENTED"),
+        ({"parameters": {"crop": "0,0,2,2"}}, "INVALID_ARGUMENT"),
+        ({"parameters": {"colour": "red"}}, "INVALID_ARGUMENT"),
+        ({"parameters": {"layout": 1}}, "INVALID_ARGUMENT"),
+        ({"priority": 2}, "UNIMPLEMENTED"),
+        ({"sequence_id": 5}, "UNIMPLEMENTED"),
+        ({"timeout": 1}, "DEADLINE_EXCEEDED"),
+        ({"inputs": [tensor(small_input()).set_shared_memory("r", 8)]}, "FAILED_PRECONDITION"),
     ]:
         with pytest.raises(triton.InferenceServerException) as caught:
             foreign.infer(**{"model_name": "layer", "inputs": x, **arguments})
@@ -155,3 +161,66 @@ def test_on_a_stream_a_bad_request_fails_alone(foreign):
     assert "[request id: 1] NOT_FOUND" in error.message()
     assert [it.get_response().id for it in (first, last)] == ["0", "2"]
     assert_result(last.as_numpy("output"), LAYER, x)
+    assert last.get_response().parameters["triton_final_response"].bool_param
+
+
+@pytest.mark.parametrize(
+    ("op", "given", "wanted", "result"),
+    [
+        (ops.Activation("relu"), None, [], []),
+        (ops.Transpose((0, 2, 1)), None, [-1] * 3, [-1] * 3),
+        (ops.Slice((0,), (100,), (1,)), (None, None), [-1, -1], [-1, -1]),
+        (ops.Slice((0,), (100,), (1,)), (1, 500), [1, 500], [1, 100]),
+        (ops.Reshape((0, -1, 5)), (None, None), [-1, -1], [-1, -1, 5]),
+        (ops.GlobalPool(), None, [-1] * 4, [-1, -1, 1, 1]),
+        (ops.Flatten(0), (None, 3), [-1, 3], [1, -1]),
+    ],
+)
+def test_metadata_guesses_no_length_or_rank(foreign, client, op, given, wanted, result):
+    pipeline = cs.Pipeline([cs.Input("x", given)], [cs.Node("y", op, "x")], "y")
+    client.register("open", pipeline, replace=True)
+    metadata = foreign.get_model_metadata("open")
+    assert described([*metadata.inputs, *metadata.outputs]) == [
+        ("x", "FP32", wanted),
+        ("y", "FP32", result),
+    ]
+    batches = wanted[:1] == result[:1] == [-1]
+    assert bool(foreign.get_model_config("open").config.max_batch_size) == batches
+
+
+def test_a_frames_parameters_are_obeyed(foreign, client):
+    frame = np.random.default_rng(0).integers(0, 256, (6, 32), np.uint8)
+    parameters = {"frame_width": 9, "crop": "1,2,7,3"}
+    y = foreign.infer("camera", [tensor(frame, "frame")], parameters=parameters).as_numpy("image")
+    assert np.array_equal(y, client.run("camera", frame, frame_width=9, crop=(1, 2, 7, 3)))
+
+
+def test_classification(foreign):
+    a = np.float32([[1, 7, 3], [9, 2, 4]])
+    wanted = [triton.InferRequestedOutput("sum", class_count=2)]
+    result = foreign.infer("both", [tensor(a, "a"), tensor(0 * a, "b")], outputs=wanted)
+    assert result.as_numpy("sum").tolist() == [b"9.000000:3", b"7.000000:1"]
+    wanted = [triton.InferRequestedOutput("output", class_count=1)]
+    result = foreign.infer("identity", [tensor(a.reshape(2, 1, 1, 3))], outputs=wanted)
+    assert result.as_numpy("output").tolist() == [[b"7.000000:1"], [b"9.000000:0"]]
+
+
+def test_statistics(foreign, client):
+    client.register("counted", LAYER)
+    foreign.infer("counted", [tensor(np.concatenate([small_input()[:1]] * 3))])
+    with pytest.raises(triton.InferenceServerException):
+        foreign.infer("counted", [tensor(np.ones(2))])
+    (model,) = foreign.get_inference_statistics("counted").model_stats
+    times = model.inference_stats
+    assert (model.inference_count, model.execution_count, times.fail.count) == (3, 1, 1)
+    assert 0 < times.compute_infer.ns < times.success.ns
+
+
+def test_every_rpc_that_is_left_out_says_so(channel):
+    service = service_pb2.DESCRIPTOR.services_by_name["GRPCInferenceService"]
+    left_out = set(service.methods_by_name) - set(inference.SERVICE.methods_by_name)
+    assert "RepositoryModelLoad" in left_out
+    for name in left_out:
+        with pytest.raises(grpc.RpcError, match=f"does not serve {name}; ") as caught:
+            channel.unary_unary(f"/{service.full_name}/{name}")(b"")
+        assert caught.value.code() == grpc.StatusCode.UNIMPLEMENTED

@@ -27,8 +27,8 @@ from convserve.server.rpc import listeners
 from convserve.server.rpc.calls import CallService
 from convserve.server.rpc.gate import Gate, as_error
 from convserve.server.rpc.grpc_options import grpc_options
-from convserve.server.rpc.inference import InferenceService
 from convserve.server.rpc.management import LayerService
+from convserve.server.rpc.open_inference.service import InferenceService
 from convserve.server.rpc.shared_memory import SharedMemory
 from convserve.server.rpc.standard import add_health, add_reflection
 from convserve.server.rpc.streams import add_streams

@@ -29,6 +29,7 @@ class Settings:
     shared_memory_socket: Path | None = None
     shared_memory_max_regions: int = 256
     shared_memory_max_bytes: int = 4 * GIB
+    triton_shared_memory_prefix: tuple[str, ...] = ()
 
     devices: tuple[str, ...] = ("auto",)
     require_device: tuple[str, ...] = ()

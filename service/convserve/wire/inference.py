@@ -4,7 +4,7 @@ Its descriptors are in a pool of their own: tritonclient puts the same names in 
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from importlib.resources import files
 from typing import Any
 
@@ -15,10 +15,9 @@ from google.protobuf.message_factory import GetMessages
 
 from convserve import checks
 from convserve.checks import Array
-from convserve.errors import InvalidArgument, Unimplemented, invalid, shown
+from convserve.errors import InvalidArgument, invalid, shown
 from convserve.wire import payloads, tensors
-from convserve.wire.calls import MAX_TENSORS
-from convserve.wire.payloads import Payload, Places
+from convserve.wire.payloads import Buffer, Payload, Places
 
 _POOL = DescriptorPool()
 _FILES = FileDescriptorSet.FromString((files("convserve.wire") / "inference.binpb").read_bytes())
@@ -41,8 +40,8 @@ _DATATYPES: dict[str, tuple[np.dtype[Any], str | None]] = {
     "INT64": (np.dtype("int64"), "int64_contents"),
 }
 _OUTPUT_DTYPES = {name: it for name, (it, _) in _DATATYPES.items() if it in tensors.DTYPE_NUMBERS}
-_OUTPUT_NAMES = {dtype: name for name, dtype in _OUTPUT_DTYPES.items()}
-_UNSERVED_PARAMETERS = ("shared_memory_region", "classification")
+DATATYPE_NAMES = {it: name for name, (it, _) in _DATATYPES.items()} | {np.dtype(object): "BYTES"}
+FINAL = {"triton_final_response": {"bool_param": True}}  # a streamed response's parameters
 _PLACES: Places = {5: {5: {}}, 7: None}  # inputs.contents, raw_input_contents
 _RAW_OUTPUTS, _STREAMED_RESPONSE = 6, 2  # field numbers
 
@@ -55,68 +54,65 @@ def parse_request(data: bytes) -> tuple[Any, Payload]:
     return payloads.parse_request(_MESSAGES["inference.ModelInferRequest"], data, _PLACES)
 
 
-def parameter(request: Any, name: str, default: str) -> str:
-    return request.parameters[name].string_param if name in request.parameters else default
+def output_dtype(datatype: str) -> str:
+    return _OUTPUT_DTYPES[checks.one_of("output_datatype", datatype, _OUTPUT_DTYPES)].name
 
 
-def output_dtype(request: Any) -> str:
-    wanted = parameter(request, "output_datatype", "FP32")
-    return _OUTPUT_DTYPES[checks.one_of("output_datatype", wanted, _OUTPUT_DTYPES)].name
-
-
-def decode_inputs(request: Any, payload: Payload) -> dict[str, Array]:
-    count = checks.whole("the number of inputs", len(request.inputs), 1, MAX_TENSORS)
-    raw = request.raw_input_contents
+def decode_inputs(request: Any, payload: Payload, shared: Mapping[str, Buffer]) -> dict[str, Array]:
+    """`shared` has the bytes of the inputs that are not in the message."""
+    count, raw = len(request.inputs) - len(shared), request.raw_input_contents
     if len(raw) not in (0, count):
         raise invalid("the number of raw_input_contents", len(raw), f"0 or {count}, one an input")
-    inputs = {}
-    for position, tensor in enumerate(request.inputs):
+    inputs, contents = {}, map(payload, raw)
+    for tensor in request.inputs:
         field = f"input {shown(tensor.name)}"
-        _check_parameters(tensor)
         if tensor.name in inputs:
             raise InvalidArgument(f"two inputs are named {shown(tensor.name)}.")
         dtype, typed = _DATATYPES[checks.one_of(f"{field}.datatype", tensor.datatype, _DATATYPES)]
         shape = tensors.checked_shape(field, tensor.shape)
-        if not raw:
+        data = shared[tensor.name] if tensor.name in shared else next(contents, None)
+        if data is None:
             inputs[tensor.name] = _typed_array(field, tensor, dtype, typed)
         elif tensor.contents.ListFields():
-            raise InvalidArgument(f"{field} has both contents and raw_input_contents.")
+            raise InvalidArgument(f"{field} has both contents and raw or shared ones.")
         else:
-            inputs[tensor.name] = tensors.view(field, payload(raw[position]), shape, dtype)
+            inputs[tensor.name] = tensors.view(field, data, shape, dtype)
     return inputs
 
 
 def requested_outputs(request: Any, available: list[str]) -> list[str]:
-    checks.whole("the number of requested outputs", len(request.outputs), 0, len(available))
     for output in request.outputs:
-        _check_parameters(output)
         if output.name not in available:
             raise invalid("a requested output", output.name, f"one of {shown(available)}")
     return list(dict.fromkeys(output.name for output in request.outputs)) or available
 
 
+def raw_contents(array: Array) -> Array:
+    """An array of bytes objects is BYTES, in which each follows its length."""
+    if array.dtype != object:
+        return array
+    return np.frombuffer(b"".join(len(it).to_bytes(4, "little") + it for it in array.flat), "u1")
+
+
 def encode_response(
-    request: Any, version: str, outputs: Mapping[str, Array], streamed: bool
+    request: Any, version: str, outputs: Mapping[str, Array], shared: Container[str], streamed: bool
 ) -> bytes:
-    """Always raw, since tritonclient reads nothing else."""
+    """Always raw, since tritonclient reads nothing else. It finds an output's bytes by position."""
     response = message(
-        "ModelInferResponse", model_name=request.model_name, model_version=version, id=request.id
+        "ModelInferResponse",
+        model_name=request.model_name,
+        model_version=version,
+        id=request.id,
+        parameters=FINAL if streamed else None,
     )
     pieces: list[Any] = []
     for name, array in outputs.items():
-        response.outputs.add(name=name, datatype=_OUTPUT_NAMES[array.dtype], shape=array.shape)
-        pieces += payloads.header(_RAW_OUTPUTS, array.nbytes), array
+        response.outputs.add(name=name, datatype=DATATYPE_NAMES[array.dtype], shape=array.shape)
+        data = np.empty(0) if name in shared else raw_contents(array)
+        pieces += payloads.header(_RAW_OUTPUTS, data.nbytes), data
     pieces.append(response.SerializeToString())
     outer = payloads.header(_STREAMED_RESPONSE, sum(memoryview(it).nbytes for it in pieces))
     return b"".join([outer, *pieces] if streamed else pieces)
-
-
-def _check_parameters(tensor: Any) -> None:
-    for name in _UNSERVED_PARAMETERS:
-        if name in tensor.parameters:
-            raise Unimplemented(
-                f"{shown(tensor.name)} has the parameter {name}, which is Triton's."
-            )
 
 
 def _typed_array(field: str, tensor: Any, dtype: np.dtype[Any], typed: str | None) -> Array:

@@ -106,6 +106,14 @@ def serve(
     shared_memory_max_bytes: Annotated[
         int | None, _bytes("shared_memory_max_bytes", "All attached regions together.")
     ] = None,
+    triton_shared_memory_prefix: Annotated[
+        list[str] | None,
+        _flag(
+            "triton_shared_memory_prefix",
+            "PREFIX",
+            "Let Triton clients use the files in /dev/shm whose names start so. Repeats.",
+        ),
+    ] = None,
     devices: Annotated[
         list[str] | None,
         _flag("devices", "DEVICE", "auto, cpu, opencl or opencl:N. Repeats.", None, "auto"),

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Hashable, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass
 from functools import partial
@@ -97,6 +97,21 @@ class Gate(grpc.GenericRpcHandler):
             wrap = self._many_replies if method.gives_stream else self._one_reply
             self._methods[f"/{service.full_name}/{name}"] = wrap(method)
             self._metrics.requests[name, "OK"] += 0
+
+    def leave_out(self, service: Any, advice: Mapping[str, str]) -> None:
+        """Refuses these methods of a protocol, each with what to do in its place."""
+
+        async def refuse(name: str, _: object, context: Context) -> None:
+            error = Unimplemented(f"convserve does not serve {name}; {advice[name]}.")
+            await context.abort(*status_of(error))
+
+        for name in advice:
+            handler: Any = grpc.stream_unary_rpc_method_handler(partial(refuse, name))
+            self._methods[f"/{service.full_name}/{name}"] = handler
+
+    def caller(self, context: Context) -> Hashable:
+        """Equal for two calls just if they have the same credentials, or none."""
+        return self._access.identity(context)
 
     async def drain(self, seconds: float) -> None:
         """Refuses new calls, ends streams of requests, and waits for the replies to be written."""

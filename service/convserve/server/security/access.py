@@ -1,6 +1,6 @@
 """Which role a caller has, under the server's flags and the files that they name."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,7 +10,7 @@ from convserve.errors import InvalidArgument, PermissionDenied, Unauthenticated
 from convserve.server.rpc.listeners import Endpoint
 from convserve.server.security.certificate import ServerCertificate
 from convserve.server.security.first_start import with_credentials
-from convserve.server.security.tokens import Tokens
+from convserve.server.security.tokens import Tokens, presented_digest
 from convserve.server.settings import Settings
 
 Role = Literal["run", "admin"]
@@ -66,6 +66,13 @@ class Access:
         except Unauthenticated:
             return False
         return True
+
+    def identity(self, context: Any) -> Hashable:
+        """The token and the certificate's names, of a caller who has passed `check`."""
+        token = self._tokens and presented_digest(context.invocation_metadata() or ())
+        if self._authorities is not None and _has_tls(peer := context.auth_context()):
+            return token, frozenset(self._authorities.names_of(peer))
+        return token
 
     def _roots(self) -> bytes | None:
         return self._authorities.pem if self._authorities else None

@@ -36,14 +36,18 @@ class Tokens:
         return changed
 
     def role_of(self, metadata: Iterable[tuple[str, str | bytes]]) -> str:
-        header = next((value for key, value in metadata if key == "authorization"), "")
-        scheme, _, token = str(header).partition(" ")
-        if scheme.lower() != "bearer":
-            raise Unauthenticated('this server needs the metadata "authorization: Bearer TOKEN".')
-        role = self._roles.get(_digest(token.strip()))
+        role = self._roles.get(presented_digest(metadata))
         if role is None:
             raise Unauthenticated("the token is not one that this server knows.")
         return role
+
+
+def presented_digest(metadata: Iterable[tuple[str, str | bytes]]) -> bytes:
+    header = next((value for key, value in metadata if key == "authorization"), "")
+    scheme, _, token = str(header).partition(" ")
+    if scheme.lower() != "bearer":
+        raise Unauthenticated('this server needs the metadata "authorization: Bearer TOKEN".')
+    return _digest(token.strip())
 
 
 def parse_tokens(data: bytes) -> tuple[dict[str, str], str | None]:

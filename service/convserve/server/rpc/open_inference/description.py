@@ -1,0 +1,62 @@
+"""What ModelMetadata and ModelConfig say of a layer."""
+
+from typing import Any, NamedTuple
+
+from convserve.catalog.catalog import Version
+from convserve.checks import Shape
+from convserve.model.pipeline import Pipeline
+from convserve.server.rpc.open_inference.shapes import takes_batches, tensor_shapes
+from convserve.wire.inference import message
+
+PLATFORM = "convserve"
+
+_MAX_BATCH_SIZE = 65536  # the field wants a number; the server's limits are on bytes and work
+
+
+class _Tensor(NamedTuple):
+    name: str
+    datatype: str
+    shape: Shape
+
+
+class Description:
+    """Making one tries the pipeline at many shapes, so it belongs on a thread."""
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        inputs, outputs = tensor_shapes(pipeline)
+        frames = pipeline.image_stages
+        self.takes_batches = takes_batches(pipeline, inputs, outputs)
+        self._inputs = [
+            _Tensor(name, "UINT8" if name in frames else "FP32", shape or ())
+            for name, shape in inputs.items()
+        ]
+        self._outputs = [_Tensor(name, "FP32", shape or ()) for name, shape in outputs.items()]
+
+    def metadata(self, layer: Version) -> Any:
+        return message(
+            "ModelMetadataResponse",
+            name=layer.name,
+            versions=[layer.digest],
+            platform=PLATFORM,
+            inputs=[it._asdict() for it in self._inputs],
+            outputs=[it._asdict() for it in self._outputs],
+        )
+
+    def config(self, layer: Version) -> Any:
+        """As in Triton, `dims` leave out the batch axis of a model that takes batches."""
+        inputs, outputs = (
+            [
+                {"name": name, "data_type": f"TYPE_{kind}", "dims": shape[self.takes_batches :]}
+                for name, kind, shape in tensors
+            ]
+            for tensors in (self._inputs, self._outputs)
+        )
+        config = {
+            "name": layer.name,
+            "platform": PLATFORM,
+            "backend": PLATFORM,
+            "max_batch_size": _MAX_BATCH_SIZE * self.takes_batches,
+            "input": inputs,
+            "output": outputs,
+        }
+        return message("ModelConfigResponse", config=config)
