@@ -32,3 +32,10 @@ echo "The wheel from the sdist works."
 "$python" -m pip --python venv install --quiet --no-compile --no-cache-dir "git+file://$project"
 check_install
 echo "The install from git works."
+
+# The client alone, with only what it declares and no compiler.
+"$python" -m venv --without-pip caller
+CXX=false "$python" -m pip --python caller install --quiet --no-compile --no-cache-dir \
+  "git+file://$project#subdirectory=client"
+caller/bin/python -c 'import convserve as cs; cs.Client(), cs.AsyncClient(), cs.ops.Image("rgb", 8)'
+echo "The client from git works."

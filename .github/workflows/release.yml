@@ -20,6 +20,16 @@ jobs:
           name: sdist
           path: dist/*.tar.gz
 
+  client:
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v4
+      - run: pipx run build --wheel --outdir dist client
+      - uses: actions/upload-artifact@v4
+        with:
+          name: client
+          path: dist/*.whl
+
   wheels:
     needs: sdist
     strategy:

@@ -1,6 +1,7 @@
 """Run convolutions and convolutional networks, in process or through a server."""
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -46,6 +47,10 @@ def __getattr__(name: str) -> object:
         return import_module("convserve.ops")
     if name not in _HOMES:
         raise AttributeError(f"module 'convserve' has no attribute {name!r}")
+    if _HOMES[name].startswith("engine.") and find_spec("convserve.engine") is None:
+        raise AttributeError(
+            f"convserve.{name} needs the engine, and only the client is installed."
+        )
     return getattr(import_module(f"convserve.{_HOMES[name]}"), name)
 
 

@@ -1,6 +1,8 @@
 import asyncio
 import itertools
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -100,7 +102,60 @@ def test_a_slow_reader_of_the_newest_skips_ahead(client):
     next(results)
     assert drawn.wait(PATIENCE)
     rest = [it.id for it in results]
-    assert len(rest) <= 3 and rest[-1] == 99
+    assert len(rest) <= 2 and rest[-1] == 99
+
+
+def test_the_newest_frame_runs_next_and_the_rest_are_counted(server, client):
+    """While one frame is out, three more come. Only the last of them is worth running."""
+    client.register("watched", cs.Conv2d(frame(1)))
+    client.run("watched", frame(0))
+    drawn = threading.Event()
+
+    def frames():
+        yield from map(frame, range(4))
+        drawn.set()
+
+    with server.paused():
+        results = client.stream("watched", frames(), keep="newest")
+        reading = ThreadPoolExecutor(1).submit(list, results)
+        assert drawn.wait(PATIENCE)
+        time.sleep(0.1)
+    assert [(it.id, it.dropped) for it in reading.result()] == [(0, ()), (3, (1, 2))]
+    metrics = server.metrics()
+    assert metrics.total("convserve_stream_dropped_frames_total", layer="watched") == 2
+    assert metrics.total("convserve_stream_result_age_seconds_count", layer="watched") == 2
+    assert metrics.total("convserve_stream_result_age_seconds_sum", layer="watched") > 0.1
+    client.delete("watched")
+    assert "watched" not in server.metrics().text
+
+
+def test_an_ordinary_generator_that_waits_does_not_hold_back_results(server):
+    delivered = threading.Semaphore(0)
+
+    def camera():
+        for value in range(3):
+            yield frame(value)
+            assert delivered.acquire(timeout=PATIENCE)
+
+    async def read():
+        async with cs.AsyncClient(server.address) as client:
+            return [
+                (it.id, delivered.release())[0] async for it in client.stream("identity", camera())
+            ]
+
+    assert asyncio.run(read()) == [0, 1, 2]
+
+
+def test_an_asynchronous_source(server):
+    async def camera():
+        for value in range(20):
+            yield frame(value)
+
+    async def read():
+        async with cs.AsyncClient(server.address) as client:
+            return [it.output.max() async for it in client.stream("identity", camera())]
+
+    assert asyncio.run(read()) == list(range(20))
 
 
 def test_frames_and_results_in_shared_memory(server):

@@ -16,7 +16,7 @@ import grpc
 from convserve.client import calls, layers
 from convserve.client.exchange import Inputs
 from convserve.client.session import Deadline, Rpc, Session, Steps, replies_of
-from convserve.client.streams import Conversation, Frame, FrameResult, converse
+from convserve.client.streams import Conversation, Frame, FrameResult, converse, draw_on_a_thread
 from convserve.errors import Cancelled, Error
 from convserve.wire.failures import error_of
 
@@ -62,20 +62,27 @@ class AsyncClient(Session):
         conversation = await self._drive(
             converse(self, name, keep, options, outgoing.put, deadline)
         )
-        room = asyncio.Semaphore(conversation.window - 1)
         call = self._start(grpc, "RunStream", iter(outgoing.get, None), deadline.left())
-        drawing = asyncio.create_task(_draw(frames, conversation, room))
+        if isinstance(frames, AsyncIterable):
+            room = asyncio.Semaphore(conversation.window - 1)
+            drawing = asyncio.create_task(_draw(frames, conversation, room))
+            make_room: Callable[[], None] = room.release
+        else:  # it may wait for a camera, which would stop the loop
+            drawing, make_room = None, draw_on_a_thread(frames, conversation)
         # A thread of its own, since idle streams would use up the loop's.
         loop, reader = asyncio.get_running_loop(), ThreadPoolExecutor(1)
         replies = replies_of(call, self._hint)
         try:
             while (reply := await loop.run_in_executor(reader, next, replies, None)) is not None:
                 result = conversation.decode(reply)
-                room.release()
+                make_room()
                 yield result
         finally:
+            conversation.over = True
             call.cancel()
-            drawing.cancel()
+            make_room()
+            if drawing is not None:
+                drawing.cancel()
             outgoing.put(None)
             reader.shutdown(wait=False)
         conversation.finish()
@@ -131,17 +138,10 @@ class AsyncClient(Session):
         return None
 
 
-async def _each(items: Iterable[T] | AsyncIterable[T]) -> AsyncIterator[T]:
-    if isinstance(items, AsyncIterable):
-        async for item in items:
-            yield item
-    else:
-        for item in items:
-            yield item
-
-
-async def _draw(frames: Frames, conversation: Conversation, room: asyncio.Semaphore) -> None:
+async def _draw(
+    frames: AsyncIterable[Inputs | Frame], conversation: Conversation, room: asyncio.Semaphore
+) -> None:
     with conversation.drawing():
-        async for frame in _each(frames):
+        async for frame in frames:
             conversation.offer(frame)
             await (room.acquire() if conversation.keeps_all else asyncio.sleep(0))

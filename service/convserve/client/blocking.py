@@ -1,7 +1,6 @@
 """The client whose methods wait for their result."""
 
 import functools
-import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from queue import SimpleQueue
@@ -12,7 +11,7 @@ import grpc
 from convserve.client import calls, layers
 from convserve.client.exchange import Inputs
 from convserve.client.session import Deadline, Rpc, Session, Steps, replies_of
-from convserve.client.streams import Conversation, Frame, FrameResult, converse
+from convserve.client.streams import Frame, FrameResult, converse, draw_on_a_thread
 from convserve.errors import Error
 from convserve.wire.failures import error_of
 
@@ -53,24 +52,23 @@ class Client(Session):
     ) -> Iterator[FrameResult]:
         """Runs frames, several at a time, with the options of `run`; results come in order.
 
-        With `keep="all"` a slow reader slows the drawing of frames; with "newest" a waiting frame
-        is dropped for a newer one. `frames` is read on another thread.
+        With `keep="all"` a slow reader holds back the reading of `frames`; with "newest" a waiting
+        frame is dropped for a newer one. `frames` is read on another thread.
         """
         deadline = Deadline(timeout)
         outgoing: SimpleQueue[bytes | None] = SimpleQueue()
         conversation = self._drive(converse(self, name, keep, options, outgoing.put, deadline))
-        room = threading.Semaphore(conversation.window - 1)
         call = self._start(grpc, "RunStream", iter(outgoing.get, None), deadline.left())
-        threading.Thread(target=_draw, args=(frames, conversation, room), daemon=True).start()
+        make_room = draw_on_a_thread(frames, conversation)
         try:
             for reply in replies_of(call, self._hint):
                 result = conversation.decode(reply)
-                room.release()
+                make_room()
                 yield result
         finally:
             conversation.over = True
             call.cancel()
-            room.release()
+            make_room()
             outgoing.put(None)
         conversation.finish()
 
@@ -112,15 +110,3 @@ class Client(Session):
         for reply in replies_of(started, self._hint):
             on_reply(reply)
         return None
-
-
-def _draw(
-    frames: Iterable[Inputs | Frame], conversation: Conversation, room: threading.Semaphore
-) -> None:
-    with conversation.drawing():
-        for frame in frames:
-            conversation.offer(frame)
-            if conversation.keeps_all and not conversation.over:
-                room.acquire()
-            if conversation.over:
-                return

@@ -3,9 +3,10 @@
 import itertools
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from time import perf_counter
 from typing import Any, NamedTuple
 
 from convserve import checks
@@ -25,7 +26,8 @@ from convserve.wire.failures import decode_failure
 
 Send = Callable[[bytes | None], None]  # None ends the requests
 
-_WINDOWS = {"all": 8, "newest": 2}
+# Frames sent and unread. A second one would wait a whole turn in the server, growing old.
+_WINDOWS = {"all": 8, "newest": 1}
 
 
 class Frame(NamedTuple):
@@ -59,6 +61,7 @@ class _Outgoing(NamedTuple):
     id: int
     exchange: Exchange | Error
     dropped: list[int]  # here, without being sent
+    drawn: float  # by `perf_counter`
 
 
 class Conversation:
@@ -96,6 +99,7 @@ class Conversation:
                 self._flush()
 
     def offer(self, item: Inputs | Frame) -> None:
+        drawn = perf_counter()
         frame, position = item if isinstance(item, Frame) else Frame(item), next(self._count)
         id = position if frame.id is None else checks.whole("id", frame.id, 0, 2**64 - 1)
         exchange, message = self._encode(frame, pb.RunStreamRequest(id=id, keep=self._keep))
@@ -104,7 +108,7 @@ class Conversation:
             if self._held is not None:
                 dropped = self._held[0].dropped
                 dropped.append(self._held[0].id)
-            self._held = _Outgoing(id, exchange, dropped), message
+            self._held = _Outgoing(id, exchange, dropped, drawn), message
             self._flush()
 
     def decode(self, data: bytes) -> FrameResult:
@@ -145,9 +149,32 @@ class Conversation:
         if self._held is not None and len(self._unread) < self.window:
             (frame, message), self._held = self._held, None
             self._unread.append(frame)
+            if not self.keeps_all:  # serialised messages merge when joined
+                held = perf_counter() - frame.drawn
+                waited = pb.RunStreamRequest(skipped=len(frame.dropped), held_seconds=held)
+                message += waited.SerializeToString()
             self._send(message)
         if self._exhausted and self._held is None:
             self._send(None)
+
+
+def draw_on_a_thread(
+    frames: Iterable[Inputs | Frame], conversation: Conversation
+) -> Callable[[], None]:
+    """Returns what to call as each result is read, and once more when the stream is over."""
+    room = threading.Semaphore(conversation.window - 1)
+
+    def draw() -> None:
+        with conversation.drawing():
+            for frame in frames:
+                conversation.offer(frame)
+                if conversation.keeps_all and not conversation.over:
+                    room.acquire()
+                if conversation.over:
+                    return
+
+    threading.Thread(target=draw, daemon=True).start()
+    return room.release
 
 
 def converse(

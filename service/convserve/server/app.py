@@ -68,7 +68,9 @@ class Server:
         memory = SharedMemory(self.settings)
         if memory.path is not None:
             self._held.enter_context(memory.listening())
-        add_streams(CallService(self.runner, memory, self.metrics, self.gate), self.gate)
+        add_streams(
+            CallService(self.runner, memory, self.metrics, self.gate), self.metrics, self.gate
+        )
         InferenceService(self.core, self.liveness, self.gate)
         add_health(self.gate)
         add_reflection(self.gate)

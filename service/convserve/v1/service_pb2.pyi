@@ -835,10 +835,17 @@ class RunStreamRequest(_message.Message):
     ID_FIELD_NUMBER: _builtins.int
     RUN_FIELD_NUMBER: _builtins.int
     KEEP_FIELD_NUMBER: _builtins.int
+    SKIPPED_FIELD_NUMBER: _builtins.int
+    HELD_SECONDS_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     """The caller's own, given back with the result."""
     keep: Global___RunStreamRequest.Keep.ValueType
     """The first message's choice holds for the stream."""
+    skipped: _builtins.int
+    """For the metrics: how many frames the caller dropped itself since it sent the last,
+    and how long it held this one before sending it.
+    """
+    held_seconds: _builtins.float
     @_builtins.property
     def run(self) -> Global___RunRequest: ...
     def __init__(
@@ -847,10 +854,12 @@ class RunStreamRequest(_message.Message):
         id: _builtins.int = ...,
         run: Global___RunRequest | None = ...,
         keep: Global___RunStreamRequest.Keep.ValueType = ...,
+        skipped: _builtins.int = ...,
+        held_seconds: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["run", b"run"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "keep", b"keep", "run", b"run"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["held_seconds", b"held_seconds", "id", b"id", "keep", b"keep", "run", b"run", "skipped", b"skipped"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -26,6 +26,7 @@ class Exposition(Collector):
         self._core.metrics.add_up()
         yield from self._requests()
         yield from self._kernels()
+        yield from self._streams()
         yield from self._queues()
         yield from self._devices()
         yield from self._catalog()
@@ -64,6 +65,14 @@ class Exposition(Collector):
             "layer node device",
             operations,
         )
+
+    def _streams(self) -> Iterator[Metric]:
+        every = self._core.metrics.streams.copy().items()
+        streamed = {name: it for name, it in every if it.dropped or it.ages.total}
+        dropped = {name: it.dropped for name, it in streamed.items()}
+        ages = {name: it.ages for name, it in streamed.items()}
+        yield _counter("stream_dropped_frames", "Frames dropped for newer ones.", "layer", dropped)
+        yield _histogram("stream_result_age_seconds", "From a frame to its result.", "layer", ages)
 
     def _queues(self) -> Iterator[Metric]:
         dispatcher = self._core.dispatcher

@@ -64,6 +64,12 @@ class LayerTotals:
     nodes: dict[tuple[str, str], NodeTotals] = field(default_factory=dict)  # by node and device
 
 
+@dataclass(slots=True)
+class StreamTotals:
+    dropped: int = 0
+    ages: Histogram = field(default_factory=lambda: Histogram(_CALL_BOUNDS))
+
+
 class _Account(NamedTuple):
     """Where a Placement's figures go. It does not keep the Plan alive."""
 
@@ -87,6 +93,7 @@ class Metrics:
         )
         self.batch_sizes = defaultdict[str, Histogram](lambda: Histogram((1, *SIZES)))
         self.layers: dict[Version, LayerTotals] = {}
+        self.streams: dict[str, StreamTotals] = {}  # by name, for each of those layers
         self._node_series = 0
         self._noted_requests: deque[tuple[str, str, float]] = deque()
         self._noted_phases: deque[tuple[str, float]] = deque()
@@ -116,8 +123,17 @@ class Metrics:
             if len(self._noted_runs) > _MOST_NOTES:
                 self.add_up()
 
+    def streamed(self, name: str, dropped: int, age: float | None) -> None:
+        """A stream's result, which has no age if it failed, and the frames dropped before it."""
+        if totals := self.streams.get(name):
+            totals.dropped += dropped
+            if age is not None:
+                totals.ages.observe(age)
+
     def forget(self, layer: Version) -> None:
         self._node_series -= len(self.layers.pop(layer, LayerTotals()).nodes)
+        if all(it.name != layer.name for it in self.layers):
+            self.streams.pop(layer.name, None)
 
     def add_up(self) -> None:
         with self._adding:
@@ -147,6 +163,7 @@ class Metrics:
 
     def _open_account(self, layer: Version, placement: Placement) -> _Account:
         totals, device = self.layers.setdefault(layer, LayerTotals()), placement.device.info.name
+        self.streams.setdefault(layer.name, StreamTotals())
         launches = [
             (
                 self.kernels[device, step.candidate.algorithm.name, launch.stage],

@@ -8,6 +8,7 @@ from time import perf_counter
 
 from convserve.errors import Error
 from convserve.server.admission import QueueFull
+from convserve.server.observe.metrics import Metrics
 from convserve.server.rpc.calls import SERVICE, CallService, deadline_of
 from convserve.server.rpc.gate import Context, Gate, as_error
 from convserve.v1 import service_pb2 as pb
@@ -21,11 +22,12 @@ from convserve.wire.payloads import Payload
 _DEPTHS = {"all": 4, "newest": 1}
 # With this many drops unreported the caller has stopped reading, and so does the server.
 _MOST_DROPPED = 1 << 16
+_LONGEST_HOLD = 86400  # seconds; a caller's NaN or infinity would spoil the metric for good
 
 
-def add_streams(calls: CallService, gate: Gate) -> None:
+def add_streams(calls: CallService, metrics: Metrics, gate: Gate) -> None:
     def run_stream(requests: AsyncIterator[bytes], context: Context) -> AsyncIterator[bytes]:
-        return _Stream(calls, deadline_of(context)).results(requests)
+        return _Stream(calls, metrics, deadline_of(context)).results(requests)
 
     gate.add(SERVICE, {"RunStream": run_stream}, raw=True)
 
@@ -34,16 +36,23 @@ def add_streams(calls: CallService, gate: Gate) -> None:
 class _Frame:
     message: pb.RunStreamRequest
     payload: Payload
+    arrived: float  # by `perf_counter`
     parse_seconds: float
+    skipped: int  # by the caller, before this frame and those in `dropped`
     dropped: list[int] = field(default_factory=list)
+
+    def age(self) -> float:
+        held = self.message.held_seconds
+        return perf_counter() - self.arrived + (held if 0 < held < _LONGEST_HOLD else 0)
 
     def envelope(self) -> pb.RunStreamResponse:
         return pb.RunStreamResponse(id=self.message.id, dropped=self.dropped)
 
 
 class _Stream:
-    def __init__(self, calls: CallService, deadline: float | None) -> None:
+    def __init__(self, calls: CallService, metrics: Metrics, deadline: float | None) -> None:
         self._calls = calls
+        self._metrics = metrics
         self._deadline = deadline
         self._keep = ""
         self._waiting: _Frame | None = None
@@ -92,8 +101,9 @@ class _Stream:
         began = perf_counter()
         message, payload = payloads.parse_request(pb.RunStreamRequest, data, STREAM_REQUEST_PLACES)
         self._keep = self._keep or KEEPS.word("keep", message.keep, "all")
-        frame = _Frame(message, payload, perf_counter() - began)
+        frame = _Frame(message, payload, began, perf_counter() - began, message.skipped)
         if self._waiting is not None:
+            frame.skipped += self._waiting.skipped
             frame.dropped = self._waiting.dropped
             frame.dropped.append(self._waiting.message.id)
         self._waiting = frame
@@ -114,6 +124,11 @@ class _Stream:
             while running := [it for _, it in self._begun if not it.done()]:
                 await asyncio.wait(running)
             result = await self._run(frame)
+        self._metrics.streamed(
+            frame.message.run.name,
+            frame.skipped + len(frame.dropped),
+            frame.age() if isinstance(result, bytes) else None,
+        )
         if isinstance(result, bytes):
             return result
         response = frame.envelope()
