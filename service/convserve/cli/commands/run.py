@@ -40,7 +40,9 @@ def run(
         ),
     ] = None,
     top: Annotated[int | None, option("N", "Print the best classes.", min=1)] = None,
-    labels: Annotated[Path | None, option("FILE", "Class names, one a line.")] = None,
+    labels: Annotated[
+        Path | None, option("FILE", "Class names: lines, numbered lines or JSON.")
+    ] = None,
     layout: Layout = "nchw",
     device: Device = "auto",
     algorithm: Annotated[str | None, option("NAME", "Convolve with this algorithm.")] = None,
@@ -59,7 +61,6 @@ def run(
 
     if stretch is not None and not (out and is_picture(out)):
         raise InvalidArgument("--stretch and --no-stretch are for a picture; name one with --out.")
-    names = read_labels(labels) if labels else None
     box = None if crop is None else numbers("--crop", crop, int)
     with connection.open() as client:
         layer = client.get(name)
@@ -88,6 +89,7 @@ def run(
     ranked = None
     if asked or (not (out or others) and first.ndim == 2 and first.shape[1] > 1):
         final = Graph.of(layer).gives_probabilities(layer.output_nodes[layer.outputs[0]])
+        names = read_labels(labels, run_classes.class_count(first)) if labels else {}
         ranked = run_classes.best(first, final, top or _TOP, names)
     if out is not None:
         for note in write_outputs(out, layer, reply.outputs, layout, inputs.raw_pictures, stretch):

@@ -7,6 +7,7 @@ import numpy as np
 from convserve.checks import Array
 from convserve.cli.terminal import print_table, shape_text
 from convserve.errors import InvalidArgument
+from convserve.model.metadata import Labels
 
 
 @dataclass(frozen=True)
@@ -17,23 +18,22 @@ class RankedClass:
     probability: float
 
 
-def best(
-    result: Array, are_probabilities: bool, count: int, labels: list[str] | None
-) -> list[list[RankedClass]]:
-    """For each image. Scores that are not probabilities yet are taken as logits."""
+def class_count(result: Array) -> int:
     if result.ndim < 2 or sum(length > 1 for length in result.shape[1:]) > 1:
         raise InvalidArgument(
             f"the output is {shape_text(result.shape)}; classes need [batch, scores]."
         )
-    rows = result.reshape(len(result), -1).astype(np.float64)
-    if labels is not None and len(labels) != rows.shape[1]:
-        raise InvalidArgument(
-            f"the labels file has {len(labels)} lines; expected one for each of "
-            f"{rows.shape[1]} classes."
-        )
+    return int(result[0].size)
+
+
+def best(
+    result: Array, are_probabilities: bool, count: int, labels: Labels
+) -> list[list[RankedClass]]:
+    """For each image. Scores that are not probabilities yet are taken as logits."""
+    rows = result.reshape(-1, class_count(result)).astype(np.float64)
     return [
         [
-            RankedClass(index, labels[index] if labels else None, scores[index], shares[index])
+            RankedClass(index, labels.get(index), scores[index], shares[index])
             for index in np.argsort(-scores, kind="stable")[:count].tolist()
         ]
         for scores, shares in zip(rows, rows if are_probabilities else _shares(rows), strict=True)
@@ -52,9 +52,9 @@ def _shares(logits: Array) -> Array:
 def print_classes(batch: list[list[RankedClass]]) -> None:
     columns = [">image", ">class", ">score", ">probability", "label"]
     rows: list[tuple[object, ...]] = [
-        (image, it.index, f"{it.score:.3f}", f"{it.probability:.1%}", it.label)
+        (image, it.index, f"{it.score:.3f}", f"{it.probability:.1%}", it.label or "")
         for image, ranked in enumerate(batch)
         for it in ranked
     ]
-    wanted = slice(len(batch) == 1, -1 if batch[0][0].label is None else None)
+    wanted = slice(len(batch) == 1, None if any(row[-1] for row in rows) else -1)
     print_table(columns[wanted], (row[wanted] for row in rows))
