@@ -27,6 +27,7 @@ lint: build .venv/.group-test .venv/.group-lint ## Check style, types, layering 
 	"$(BIN)/ruff" format --check
 	"$(BIN)/mypy"
 	"$(BIN)/lint-imports"
+	"$(BIN)/python" scripts/import_circles.py
 	@"$(BIN)/clang-format" --dry-run --Werror $(C_SOURCES)
 	"$(BIN)/buf" lint proto
 	@scripts/build-native.sh build/native service -DCONVSERVE_WERROR=ON

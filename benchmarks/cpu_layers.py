@@ -17,7 +17,9 @@ from benchmarks.machine import Ceilings
 from benchmarks.shapes import HELD_OUT, STANDARD, LayerShape, load_shapes
 from benchmarks.tables import milliseconds, print_header, print_row, write_json
 from convserve.ir import reference
-from convserve.ir.problems import Activation, Convolve
+from convserve.ir.functions import Activation
+from convserve.ir.problems import Convolve
+from convserve.ir.tensors import Tensor
 
 _CLIPS = {"none": (-np.inf, np.inf), "relu": (0, np.inf), "relu6": (0, 6)}
 
@@ -58,8 +60,8 @@ def onnx_model(shape: LayerShape) -> onnx.ModelProto:
 def exact_output(shape: LayerShape) -> np.ndarray:
     layer = shape.layer()
     problem = Convolve(
-        inputs=(shape.input,),
-        output_shape=shape.output_shape,
+        reads=(Tensor(shape.input),),
+        writes=Tensor(shape.output_shape),
         kernel=shape.kernel,
         stride=shape.stride,
         dilation=shape.dilation,

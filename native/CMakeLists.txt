@@ -8,14 +8,19 @@ else()
 endif()
 set(CONVSERVE_ISAS "${default_isas}" CACHE STRING
     "Instruction sets to build; portable16 runs AVX-512's tile shapes on any processor")
-option(CONVSERVE_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
+option(CONVSERVE_CHECKED "Assert each kernel's contract" OFF)
+option(CONVSERVE_SANITIZE "A checked build with AddressSanitizer and UBSan" OFF)
 
+# Each set's compiler flags, and the features that it needs of runtime/features.h.
 set(flags_portable -O1)
 set(flags_portable16 -O1 -Wno-psabi)
 set(flags_avx2 -O2 -mavx2 -mfma -mf16c -mprfchw)
+set(features_avx2 avx2)
+set(features_avx512 avx512)
 set(flags_avx512 -O2 -mavx512f -mavx512vl -mavx512bw -mavx512dq -mfma -mf16c -mprfchw)
 # Scheduling before register allocation hoists loads until GCC spills the GEMM tile.
 set(flags_neon -O2 $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns>)
+set(features_neon neon)
 
 find_package(Threads REQUIRED)
 file(GLOB runtime_sources CONFIGURE_DEPENDS runtime/*.cpp)
@@ -25,7 +30,10 @@ list(FILTER kernel_sources EXCLUDE REGEX "/(runtime|opencl)/[^/]*$")
 add_library(native_options INTERFACE)
 target_include_directories(native_options INTERFACE .)
 # Only the fused multiply-adds that the source names, so that every tile rounds alike.
-target_compile_options(native_options INTERFACE -ffp-contract=off ${CONVSERVE_WARNINGS})
+target_compile_options(native_options INTERFACE -ffp-contract=off -fno-math-errno ${CONVSERVE_WARNINGS})
+if(CONVSERVE_CHECKED OR CONVSERVE_SANITIZE)
+  target_compile_definitions(native_options INTERFACE CONVSERVE_CHECKED)
+endif()
 if(CONVSERVE_SANITIZE)
   set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
   target_compile_options(native_options INTERFACE ${sanitizers} -g1)
@@ -36,24 +44,31 @@ endif()
 nanobind_add_module(_native NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS ${runtime_sources})
 target_link_libraries(_native PRIVATE native_options Threads::Threads)
 
-# Our own symbols carry the set in their namespace. Of an inline library function the linker
-# keeps the first copy, so the sets are linked oldest first.
-foreach(isa portable portable16 neon avx2 avx512)
+function(add_kernels target isa features sources)
   if(isa IN_LIST CONVSERVE_ISAS)
     string(TOUPPER ${isa} upper)
-    add_library(kernels_${isa} OBJECT ${kernel_sources})
-    set_target_properties(kernels_${isa} PROPERTIES CXX_VISIBILITY_PRESET hidden)
-    target_compile_definitions(kernels_${isa} PRIVATE CONVSERVE_ISA=${isa} CONVSERVE_${upper})
-    target_compile_options(kernels_${isa} PRIVATE ${flags_${isa}} -fno-exceptions)
-    target_link_libraries(kernels_${isa} PRIVATE native_options)
-    target_link_libraries(_native PRIVATE kernels_${isa})
+    add_library(${target} OBJECT ${sources})
+    set_target_properties(${target} PROPERTIES CXX_VISIBILITY_PRESET hidden)
+    target_compile_definitions(${target} PRIVATE
+                               CONVSERVE_ISA=${isa} CONVSERVE_${upper} CONVSERVE_FEATURES="${features}")
+    target_compile_options(${target} PRIVATE ${flags_${isa}} ${ARGN} -fno-exceptions)
+    target_link_libraries(${target} PRIVATE native_options)
+    target_link_libraries(_native PRIVATE ${target})
   endif()
-endforeach()
+endfunction()
 
-# Run only where cpu/gemm/fp16.py finds half arithmetic.
-if(TARGET kernels_neon)
-  target_sources(kernels_neon PRIVATE gemm/fp16/implicit.cpp)
-  set_source_files_properties(gemm/fp16/implicit.cpp PROPERTIES COMPILE_OPTIONS -march=armv8.2-a+fp16)
-endif()
+# The sources in every folder named after the feature, such as gemm/fp16/, built with more flags.
+# Their kernels are offered only where the processor has that feature.
+function(add_extension isa feature)
+  file(GLOB sources CONFIGURE_DEPENDS */${feature}/*.cpp)
+  add_kernels(kernels_${isa}_${feature} ${isa} "${features_${isa}},${feature}" "${sources}" ${ARGN})
+endfunction()
+
+# Our own symbols carry the set in their namespace. Of an inline function the linker keeps the
+# first copy, so the sets are linked oldest first, and the extensions last.
+foreach(isa portable portable16 neon avx2 avx512)
+  add_kernels(kernels_${isa} ${isa} "${features_${isa}}" "${kernel_sources}")
+endforeach()
+add_extension(neon fp16 -march=armv8.2-a+fp16)
 
 install(TARGETS _native LIBRARY DESTINATION convserve/engine/cpu)

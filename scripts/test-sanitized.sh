@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The CPU kernels' tests and the fuzzers under AddressSanitizer and UBSan.
+# The CPU kernels' tests and the fuzzers in a checked build, under AddressSanitizer and UBSan.
 #
 #   scripts/test-sanitized.sh [PYTEST_ARGUMENT...]
 set -euo pipefail
@@ -18,7 +18,7 @@ export PYTHONPATH=$site:$PWD/scripts/sanitize CONVSERVE_TEST_DEVICES=cpu-$isa CO
 sanitized_python() { LD_PRELOAD=$runtimes .venv/bin/python "$@"; }
 
 report=$(sanitized_python scripts/sanitize/overrun.py 2>&1) || true
-if [[ $report != *"AddressSanitizer: use-after-poison"* ]]; then
+if [[ $report != *"a kernel's contract is broken"* ]]; then
   echo "A deliberate overrun went unreported. $report" >&2
   exit 1
 fi

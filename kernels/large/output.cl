@@ -2,7 +2,7 @@
 //
 // A kernel declares OUTPUT_PARAMETERS and passes EPILOGUE on.
 // options  RESIDUAL: 0 or 1. A test of the pointer would keep each store from overlapping the next
-//          KNOWN_ACTIVATION, if defined: kind, alpha and beta, so that unused limits cost nothing
+//          KNOWN_ACTIVATION, if defined: alpha and beta, so that unused limits cost nothing
 #include "common/epilogue.cl"
 
 #ifndef KNOWN_ACTIVATION

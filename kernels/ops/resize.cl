@@ -1,4 +1,4 @@
-// Nearest or bilinear resizing, through the tables that ir/resampling.py makes.
+// Nearest or bilinear resizing, through the tables that ir/problems/resize.py describes.
 #include "ops/quads.cl"
 
 kernel void resize(global const src_t* src, int height, int width, global dst_t* dst, int images,

@@ -2,46 +2,43 @@
 // the output's type.
 #pragma once
 
+#include "common/function.h"
 #include "common/tensor.h"
 
 namespace convserve::CONVSERVE_ISA {
 
-enum class ActivationKind : Int { none, clip, leaky_relu, sigmoid, silu, hard_sigmoid, hard_swish };
-
-// For `none`, alpha and beta are the infinities, so that it may be run as a clip.
+// Without a function it clips to [alpha, beta], which is cheap enough to do in registers.
 struct Activation {
-  ActivationKind kind;
+  const Function* function;
   double alpha, beta;
-};
+  CONVSERVE_FIELDS(function, alpha, beta)
 
-CONVSERVE_INLINE Vec activate(Vec v, ActivationKind kind, Vec alpha, Vec beta) {
-  const Vec one = splat(1.f);
-  switch (kind) {
-    case ActivationKind::none:
-      return v;
-    case ActivationKind::clip:
-      return clamp(v, alpha, beta);
-    case ActivationKind::leaky_relu:
-      return v < zero() ? v * alpha : v;
-    case ActivationKind::sigmoid:
-      return one / (one + exp(-v));
-    case ActivationKind::silu:
-      return v / (one + exp(-v));
-    case ActivationKind::hard_sigmoid:
-      return clamp(mul_add(v, alpha, beta), zero(), one);
-    case ActivationKind::hard_swish:
-      return v * clamp(mul_add(v, splat(1 / 6.f), splat(0.5f)), zero(), one);
+  float low() const { return function ? -kInfinity : static_cast<float>(alpha); }
+  float high() const { return function ? kInfinity : static_cast<float>(beta); }
+
+  // Applies the function, if there is one, to values that were just stored and are still in cache.
+  CONVSERVE_INLINE void map(float* values, Int stride, Int rows, Int columns) const {
+    if (!function) return;
+    function->of_floats({{values, stride},
+                         {{values, stride}},
+                         rows,
+                         columns,
+                         static_cast<float>(alpha),
+                         static_cast<float>(beta)});
   }
-  __builtin_unreachable();
-}
+};
 
 struct Epilogue {
   View dst;
   void* residual;  // null, or laid out and typed as dst
   Activation activation;
+  CONVSERVE_FIELDS(dst, residual, activation)
 
-  bool is_plain() const {
-    return dst.dtype == Dtype::float32 && activation.kind <= ActivationKind::clip;
+  // Whether a PlainFinish serves, followed by `map`.
+  bool is_plain() const { return dst.dtype == Dtype::float32; }
+
+  CONVSERVE_INLINE void map(Int offset, Int stride, Int rows, Int columns) const {
+    if (is_plain()) activation.map(dst.floats() + offset, stride, rows, columns);
   }
 };
 
@@ -51,8 +48,8 @@ struct PlainFinish {
   CONVSERVE_INLINE explicit PlainFinish(const Epilogue& epilogue)
       : dst(epilogue.dst.floats()),
         residual(static_cast<const float*>(epilogue.residual)),
-        low(splat(static_cast<float>(epilogue.activation.alpha))),
-        high(splat(static_cast<float>(epilogue.activation.beta))) {}
+        low(splat(epilogue.activation.low())),
+        high(splat(epilogue.activation.high())) {}
 
   CONVSERVE_INLINE void operator()(Int offset, Vec v) const {
     if (residual) v += load(residual + offset);
@@ -69,7 +66,8 @@ struct PlainFinish {
   Vec low, high;
 };
 
-// The same for every epilogue, at the price of a call.
+// The same for every epilogue, at the price of a call. It too leaves a plain one's function to
+// `map`.
 struct AnyFinish {
   explicit AnyFinish(const Epilogue& epilogue)
       : epilogue(epilogue),
@@ -79,8 +77,10 @@ struct AnyFinish {
   __attribute__((noinline)) void operator()(Int offset, Vec v, int count = kLanes) const {
     const View& dst = epilogue.dst;
     if (epilogue.residual) v += load_items(epilogue.residual, dst.dtype, offset, count);
-    v = activate(v, epilogue.activation.kind, alpha, beta);
-    if (dst.dtype == Dtype::float32) return store(dst.floats() + offset, v, count);
+    const Function* function = epilogue.activation.function;
+    if (!function) v = clamp(v, alpha, beta);
+    if (epilogue.is_plain()) return store(dst.floats() + offset, v, count);
+    if (function) v = function->of_vector(v, alpha, beta);
     store_items(dst.data, dst.dtype, offset, v, count);
   }
 

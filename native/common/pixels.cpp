@@ -203,8 +203,10 @@ void finish_pixels(const Epilogue& epilogue, const float* bias, const Patch& pat
         with_usual_channels(run, [&](Run it) CONVSERVE_LAMBDA {
           finish_interleaved(finish, offset, from.data + i * from.row, bias, it);
         });
+        epilogue.map(offset, dst.column, run.pixels, run.channels);
       } else {
         finish_planes(finish, offset, from.data + i * from.row, bias, run);
+        epilogue.map(offset, dst.channel, run.channels, run.pixels);
       }
     }
   });

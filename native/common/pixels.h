@@ -6,8 +6,6 @@
 
 namespace convserve::CONVSERVE_ISA {
 
-inline constexpr Int kLine = 16;  // floats in a cache line
-
 // `count` coordinates: first, first + step, and so on.
 struct Span {
   Int first, count, step = 1;

@@ -5,23 +5,25 @@
 
 namespace convserve::CONVSERVE_ISA {
 
-enum class Dtype : Int { float32, float16, uint8, uint16 };
+CONVSERVE_ENUM(Dtype, float32, float16, uint8, uint16, int32, int64, bool_)
 
 // Item (n, c, y, x) is item n * image + c * channel + y * row + x * column of `data`.
 struct View {
   void* data;
   Dtype dtype;
   Int image, channel, row, column;
+  CONVSERVE_FIELDS(data, dtype, image, channel, row, column)
 
   float* floats() const { return static_cast<float*>(data); }
 };
 
-// Calls `body` with `data` as a pointer to its real type.
+// Calls `body` with `data` as a pointer to its type, which stores real numbers.
 template <class Body>
 CONVSERVE_INLINE auto with_items(void* data, Dtype dtype, Body&& body) {
   if (dtype == Dtype::float32) return body(static_cast<float*>(data));
   if (dtype == Dtype::float16) return body(static_cast<Half*>(data));
   if (dtype == Dtype::uint8) return body(static_cast<std::uint8_t*>(data));
+  CONVSERVE_EXPECT(dtype == Dtype::uint16);
   return body(static_cast<std::uint16_t*>(data));
 }
 
@@ -43,12 +45,12 @@ inline void store_items(void* data, Dtype dtype, Int offset, Vec v, int count) {
   with_items(data, dtype, [&](auto* items) { store_rounded(items + offset, v, count); });
 }
 
-// As model.conv.PADDING_MODES lists them.
-enum class PaddingMode : Int { zeros, reflect, replicate, circular };
+CONVSERVE_ENUM(PaddingMode, zeros, reflect, replicate, circular)
 
 // One spatial axis of a convolution. Tap t of output o reads o * stride + t * dilation - pad.
 struct Axis {
   Int size, out_size, taps, stride, dilation, pad;
+  CONVSERVE_FIELDS(size, out_size, taps, stride, dilation, pad)
 };
 
 struct Geometry {
@@ -56,6 +58,7 @@ struct Geometry {
   Int channels, out_channels;  // of one group
   Axis y, x;
   PaddingMode padding;
+  CONVSERVE_FIELDS(batch, groups, channels, out_channels, y, x, padding)
 };
 
 // The pixel that stands at `index` of a padded axis, however far outside, or -1 for a zero.

@@ -119,39 +119,32 @@ class WindowReader {
   Int first_, end_;  // the columns that lie inside the image
 };
 
-// Completes `count` sums into outputs that lie `step` items apart. `sums` has slack.
-inline void finish_run(const Epilogue& epilogue, const float* sums, Int offset, Int step,
-                       Int count) {
-  const AnyFinish finish(epilogue);
-  Int i = 0;
-  if (step == 1 && !epilogue.residual) {
-    const ActivationKind kind = epilogue.activation.kind;
-    with_items(epilogue.dst.data, epilogue.dst.dtype, [&](auto* items) {
-      const Vec alpha = finish.alpha, beta = finish.beta;
-      for (; i + kLanes <= count; i += kLanes) {
-        store_rounded(items + offset + i, activate(load(sums + i), kind, alpha, beta), kLanes);
-      }
-    });
+// Completes `count` sums into outputs that lie `step` items apart. `sums` has slack, and is spoilt.
+inline void finish_run(const Epilogue& epilogue, float* sums, Int offset, Int step, Int count) {
+  const View& dst = epilogue.dst;
+  const Int most = step == 1 ? kLanes : 1;
+  for (Int i = 0; epilogue.residual && i < count; i += most) {
+    const int lanes = lanes_of(min(most, count - i));
+    const Vec residual = load_items(epilogue.residual, dst.dtype, offset + i * step, lanes);
+    store(sums + i, load(sums + i) + residual, lanes);
   }
-  for (const Int most = step == 1 ? kLanes : 1; i < count; i += most) {
-    finish(offset + i * step, load(sums + i), lanes_of(min(most, count - i)));
-  }
+  epilogue.activation.map(sums, 0, 1, count);
+  const Vec low = splat(epilogue.activation.low()), high = splat(epilogue.activation.high());
+  with_items(dst.data, dst.dtype, [&](auto* items) {
+    Int i = 0;
+    for (; step == 1 && i + kLanes <= count; i += kLanes) {
+      store_rounded(items + offset + i, clamp(load(sums + i), low, high), kLanes);
+    }
+    for (; i < count; i += most) {
+      const Vec v = clamp(load(sums + i), low, high);
+      store_rounded(items + offset + i * step, v, lanes_of(min(most, count - i)));
+    }
+  });
 }
 
-// Hands out a task's scratch in whole cache lines, as cpu/blocking.py counts it.
-class Scratch {
- public:
-  explicit Scratch(void* memory) : next_(static_cast<char*>(memory)) {}
-
-  template <class Item>
-  Item* take(Int count) {
-    Item* items = reinterpret_cast<Item*>(next_);
-    next_ += round_up((count + kSlack) * static_cast<Int>(sizeof(Item)), 64);
-    return items;
-  }
-
- private:
-  char* next_;
-};
+template <class Item>
+CONVSERVE_INLINE Item* take_with_slack(Scratch& scratch, Int count) {
+  return scratch.take<Item>(count + kSlack);
+}
 
 }  // namespace convserve::CONVSERVE_ISA

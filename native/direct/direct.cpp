@@ -11,14 +11,16 @@ namespace {
 
 class PlainBox {
  public:
-  PlainBox(const DirectArguments& a, const Box& box, Scratch scratch)
+  PlainBox(const DirectArguments& a, const Box& box, Scratch& scratch)
       : a_(a),
         g_(a.geometry),
         box_(box),
         window_(a.src, g_, input_box(g_.y, g_.x, box), scratch),
         row_step_(g_.y.stride * window_.pitch),
         taps_(g_.y.taps * g_.x.taps * g_.channels),
-        offsets_(scratch.take<std::int32_t>(taps_)) {
+        offsets_(scratch.take<std::int32_t>(taps_)) {}
+
+  void start() const {
     std::int32_t* offset = offsets_;
     for (Int y = 0; y < g_.y.taps * g_.y.dilation; y += g_.y.dilation) {
       for (Int x = 0; x < g_.x.taps * g_.x.dilation; x += g_.x.dilation) {
@@ -31,7 +33,10 @@ class PlainBox {
 
   Int weights_per_output() const { return taps_; }
 
-  void read(Int image, Int group) const { window_.read(image, group); }
+  bool read(Int image, Int group) const {
+    window_.read(image, group);
+    return true;
+  }
 
   template <class Finish>
   void compute(const Panel& panel, const Finish& finish) const {
@@ -122,7 +127,13 @@ class PlainBox {
   std::int32_t* offsets_;
 };
 
-CONVSERVE_KERNEL("direct", run_share<PlainBox>);
-
 }  // namespace
+
+void direct(const DirectArguments& a, Task task) { run_share<PlainBox>(a, task); }
+Workspace direct_workspace(const DirectArguments& a) { return share_workspace<PlainBox>(a); }
+
+CONVSERVE_KERNEL("direct", direct, direct_workspace);
+CONVSERVE_FIGURES("direct_planar_tile", kPlanarOutputs, kPlanarVectors);
+CONVSERVE_FIGURES("direct_interleaved_tile", kInterleavedPixels, kInterleavedVectors);
+
 }  // namespace convserve::CONVSERVE_ISA

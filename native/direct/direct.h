@@ -63,7 +63,7 @@ struct PhasedWindow {
         pitch(ceil_div(input.columns, g.x.stride)),
         phase_step(input.rows * pitch),
         channel_step(g.x.stride * phase_step),
-        items(scratch.take<float>(g.channels * channel_step + kInterleavedPixels)) {}
+        items(take_with_slack<float>(scratch, g.channels * channel_step + kInterleavedPixels)) {}
 
   // In the order of memory, since each row may overshoot into the next.
   void read(Int image, Int group) const {
@@ -91,7 +91,14 @@ struct DirectArguments {
   Epilogue epilogue;
   Int planar;                                  // whether the lanes are pixels
   Int box_rows, box_columns, groups, outputs;  // of one task
+  CONVSERVE_FIELDS(src, geometry, weight, bias, epilogue, planar, box_rows, box_columns, groups,
+                   outputs)
+
+  Box largest_box() const { return output_box(geometry, box_rows, box_columns, 0); }
 };
+
+void direct(const DirectArguments& arguments, Task task);
+Workspace direct_workspace(const DirectArguments& arguments);
 
 CONVSERVE_INLINE Int panel_width(const DirectArguments& a) {
   return a.planar ? kPlanarOutputs : kInterleavedOutputs;
@@ -113,10 +120,19 @@ struct Panel {
   Int corner;  // the output item of its first channel, at the box's first pixel
 };
 
+inline void map_panel(const DirectArguments& a, const Panel& panel, const Box& box) {
+  const View& dst = a.epilogue.dst;
+  for (Int row = 0, at = panel.corner; row < box.rows; ++row, at += dst.row) {
+    a.planar ? a.epilogue.map(at, dst.channel, panel.outputs, box.columns)
+             : a.epilogue.map(at, dst.column, box.columns, panel.outputs);
+  }
+}
+
 // A task is one box of some groups of one image, or some panels of one group. A `StagedBox` reads
-// a group's input once, then computes each panel from it.
+// a group's input once, then computes each panel from it. It gives up, and the result is false,
+// if its `read` does.
 template <class StagedBox>
-void run_share(const DirectArguments& a, Task task) {
+bool run_share(const DirectArguments& a, Task task) {
   const Geometry& g = a.geometry;
   const View& dst = a.epilogue.dst;
   Int image = task.index;
@@ -126,11 +142,15 @@ void run_share(const DirectArguments& a, Task task) {
       output_box(g, a.box_rows, a.box_columns, next(box_count(g, a.box_rows, a.box_columns)));
   const Int first_group = next(ceil_div(g.groups, a.groups)) * a.groups;
 
-  const StagedBox staged(a, box, Scratch(task.scratch));
+  CONVSERVE_EXPECT(image < g.batch && (a.planar ? dst.column : dst.channel) == 1);
+
+  Scratch scratch(task);
+  const StagedBox staged(a, box, scratch);
+  staged.start();
   const Int width = panel_width(a), end = min(first_output + a.outputs, g.out_channels);
   const Int corner = image * dst.image + box.top * dst.row + box.left * dst.column;
   for (Int group = first_group; group < min(first_group + a.groups, g.groups); ++group) {
-    staged.read(image, group);
+    if (!staged.read(image, group)) return false;
     for (Int first = first_output; first < end; first += width) {
       const Int output = group * g.out_channels + first;
       const Int packed = group * round_up(g.out_channels, width) + first;
@@ -141,8 +161,17 @@ void run_share(const DirectArguments& a, Task task) {
       } else {
         staged.compute(panel, AnyFinish(a.epilogue));
       }
+      if (a.epilogue.activation.function) map_panel(a, panel, box);
     }
   }
+  return true;
+}
+
+template <class StagedBox>
+Workspace share_workspace(const DirectArguments& a) {
+  Scratch counted;
+  const StagedBox staged(a, a.largest_box(), counted);
+  return {counted.used()};
 }
 
 }  // namespace convserve::CONVSERVE_ISA

@@ -16,7 +16,7 @@ namespace {
 template <int Points, int Height>
 class BandedBox {
  public:
-  BandedBox(const DirectArguments& a, const Box& box, Scratch scratch)
+  BandedBox(const DirectArguments& a, const Box& box, Scratch& scratch)
       : a_(a),
         g_(a.geometry),
         box_(box),
@@ -27,14 +27,16 @@ class BandedBox {
         spectrum_(round_up(g_.channels * g_.x.stride * g_.y.stride * plane_ + 2 * kSlack, kLanes)),
         span_(round_up(pixels_ + kSlack, a.planar ? kLanes : kInterleavedPixels)),
         taps_(g_.y.stride * g_.x.taps * g_.channels),
-        spectra_(scratch.take<float>(Points * spectrum_)),
-        products_(scratch.take<float>(Points * panel_width(a) * span_)),
+        spectra_(take_with_slack<float>(scratch, Points * spectrum_)),
+        products_(take_with_slack<float>(scratch, Points * panel_width(a) * span_)),
         offsets_(scratch.take<std::int32_t>(taps_)),
-        zeros_(scratch.take<float>(window_.pitch)),
+        zeros_(take_with_slack<float>(scratch, window_.pitch)),
         before_(max(-window_.input.left, 0)),
         inside_(min(g_.x.size - window_.input.left, window_.pitch) - before_),
         in_place_(a.src.dtype == Dtype::float32 && a.src.column == 1 && g_.x.stride == 1 &&
-                  g_.padding == PaddingMode::zeros && inside_ >= kLanes) {
+                  g_.padding == PaddingMode::zeros && inside_ >= kLanes) {}
+
+  void start() const {
     if (in_place_) {  // the padding's spectrum is zero, and stays so from one group to the next
       write_zeros(zeros_, window_.pitch);
       write_zeros(spectra_, Points * spectrum_);
@@ -51,19 +53,19 @@ class BandedBox {
 
   Int weights_per_output() const { return Points * taps_; }
 
-  void read(Int image, Int group) const {
+  // False if the input holds a NaN or an infinity, which the transform would spread.
+  bool read(Int image, Int group) const {
     if (in_place_) {
       const View& src = a_.src;
       const Int first = image * src.image + group * g_.channels * src.channel;
-      transform({src.floats() + first + window_.input.left + before_, src.channel, src.row,
-                 window_.input.top, g_.y.size, inside_},
-                spectra_ + before_);
-    } else {
-      window_.read(image, group);
-      transform({window_.items, window_.phase_step, window_.pitch, 0, window_.input.rows,
-                 max(window_.pitch, kLanes)},
-                spectra_);
+      return transform({src.floats() + first + window_.input.left + before_, src.channel, src.row,
+                        window_.input.top, g_.y.size, inside_},
+                       spectra_ + before_);
     }
+    window_.read(image, group);
+    return transform(
+        {window_.items, window_.phase_step, window_.pitch, 0, window_.input.rows, window_.pitch},
+        spectra_);
   }
 
   template <class Finish>
@@ -93,8 +95,9 @@ class BandedBox {
   };
 
   // In the order of memory, since rows narrower than a vector overshoot into the next.
-  __attribute__((noinline)) void transform(const Planes from, float* spectra) const {
-    const Int stride = g_.y.stride, spectrum = spectrum_, last = from.columns - kLanes;
+  __attribute__((noinline)) bool transform(const Planes from, float* spectra) const {
+    const Int stride = g_.y.stride, spectrum = spectrum_, last = max(from.columns - kLanes, 0);
+    Vec probe = zero();  // the first, second and last points hold every input between them
     for (Int plane = 0; plane < g_.channels * g_.x.stride; ++plane) {
       const float* items = from.items + plane * from.plane_step;
       for (Int phase = 0; phase < stride; ++phase) {
@@ -106,15 +109,18 @@ class BandedBox {
           });
           for (Int next = 0; next < from.columns; next += kLanes) {
             const Int x = min(next, last);
-            Vec column[Points];
+            Vec column[Points], ends{};
             unroll<Points>([&](int i) CONVSERVE_LAMBDA { column[i] = load(lines[i] + x); });
             SourceStep<Points>::apply(column, [&](int point, Vec v) CONVSERVE_LAMBDA {
               store(spectra + point * spectrum + x, v);
+              if (point <= 1 || point == Points - 1) ends = point ? ends + v : v;
             });
+            probe += ends;
           }
         }
       }
     }
+    return is_finite(probe, lanes_of(from.columns));
   }
 
   Box whole_bands() const {
@@ -224,10 +230,34 @@ class BandedBox {
   bool in_place_;
 };
 
-CONVSERVE_KERNEL("direct_winograd_6_4", run_share<BandedBox<6, 4>>);
-CONVSERVE_KERNEL("direct_winograd_8_4", run_share<BandedBox<8, 4>>);
-CONVSERVE_KERNEL("direct_winograd_8_5", run_share<BandedBox<8, 5>>);
-CONVSERVE_KERNEL("direct_winograd_8_6", run_share<BandedBox<8, 6>>);
+struct Arguments {
+  DirectArguments share;
+  const float* direct_weight;  // as direct.cpp takes them
+  CONVSERVE_FIELDS(share, direct_weight)
+};
+
+template <class StagedBox>
+void winograd(const Arguments& a, Task task) {
+  if (run_share<StagedBox>(a.share, task)) return;
+  DirectArguments again = a.share;
+  again.weight = a.direct_weight;
+  direct(again, task);
+}
+
+template <class StagedBox>
+Workspace workspace(const Arguments& a) {
+  return {max(share_workspace<StagedBox>(a.share).scratch, direct_workspace(a.share).scratch)};
+}
+
+#define FORM(points, height)                                                                    \
+  CONVSERVE_KERNEL("direct_winograd_" #points "_" #height, winograd<BandedBox<points, height>>, \
+                   workspace<BandedBox<points, height>>);                                       \
+  CONVSERVE_FIGURES("direct_winograd_forms", points, height)
+
+FORM(6, 4);
+FORM(8, 4);
+FORM(8, 5);
+FORM(8, 6);
 
 }  // namespace
 }  // namespace convserve::CONVSERVE_ISA

@@ -5,55 +5,66 @@
 // weight   [group][panel][tap][channel][output in panel]
 // bias     [group][panel][output in panel]
 // task     (group, block of pixels, chunk of panels)
-// scratch  windows [pixels][window_stride], then twice sums [pixels][sum_stride]
 #include "gemm/multiply.h"
 #include "gemm/windows_as_rows.h"
 
 namespace convserve::CONVSERVE_ISA {
 namespace {
 
-// Depth blocks are summed in sections of this many, so that no running sum is long.
-constexpr Int kSectionBlocks = 64;
+struct Buffers {
+  Buffers(const GemmArguments& a, Scratch& scratch)
+      : window_stride(a.window_stride()), sum_stride(a.sum_stride()) {
+    const Int pixels = a.pixels();
+    const bool has_sections = a.depth() > a.deepest_block * kSectionBlocks;
+    windows = scratch.take<float>(pixels * window_stride);
+    sums = scratch.take<float>(pixels * sum_stride);
+    section = scratch.take<float>(has_sections ? pixels * sum_stride : 0);
+    CONVSERVE_EXPECT(a.stages || !has_sections);
+  }
 
-class Block {
+  Int window_stride, sum_stride;
+  float *windows, *sums, *section;
+};
+
+class Part {
  public:
-  Block(const GemmArguments& arguments, Task task) : a_(arguments), g_(arguments.geometry) {
-    const GemmPart part(g_, task.index, a_.blocks, a_.chunks);
+  Part(const GemmArguments& arguments, Int task, Scratch& scratch)
+      : a_(arguments), g_(arguments.geometry), b_(arguments, scratch) {
+    const GemmPart part(g_, task, a_.blocks, a_.chunks);
     group_ = part.group;
     pixels_ = part.pixels;
     outputs_ = part.channels;
-    depth_ = g_.channels * g_.y.taps * g_.x.taps;
+    depth_ = a_.depth();
     weight_ = a_.weight + part.packed_column * depth_;
     bias_ = a_.bias + part.packed_column;
-    windows_ = task.scratch;
-    sums_ = windows_ + pixels_.count * a_.window_stride;
+    CONVSERVE_EXPECT(a_.gathers || (a_.src.dtype == Dtype::float32 && a_.src.channel == 1));
+    CONVSERVE_EXPECT(a_.stages || (a_.epilogue.is_plain() && outputs_.count % kHalfPanel == 0));
   }
 
   void run() {
     const Int step = depth_block(depth_, a_.deepest_block), section = step * kSectionBlocks;
-    float* later_sums = sums_ + pixels_.count * a_.sum_stride;
     for (Int first = 0; first < depth_; first += section) {
       for (Int k = first; k < min(depth_, first + section); k += step) {
-        multiply_block({k, min(step, depth_ - k)}, first ? later_sums : sums_, k > first);
+        multiply_block({k, min(step, depth_ - k)}, first ? b_.section : b_.sums, k > first);
       }
-      if (first) add_section(later_sums);
+      if (first) add_section(b_.section);
     }
-    if (a_.sum_stride) finish_rows(a_.epilogue, g_, pixels_, outputs_, sums_, a_.sum_stride);
+    if (b_.sum_stride) finish_rows(a_.epilogue, g_, pixels_, outputs_, b_.sums, b_.sum_stride);
   }
 
  private:
   void multiply_block(Span depth, float* sums, bool accumulate) {
-    Product p{windows_, a_.window_stride, nullptr, kPanel, sums, a_.sum_stride, depth.count};
+    Product p{b_.windows, b_.window_stride, nullptr, kPanel, sums, b_.sum_stride, depth.count};
     p.accumulate = accumulate;
-    if (a_.window_stride) {
-      gather_windows(a_.src, g_, group_, pixels_, depth, windows_, a_.window_stride);
+    if (b_.window_stride) {
+      gather_windows(a_.src, g_, group_, pixels_, depth, b_.windows, b_.window_stride);
     } else {
-      p.a_stride = g_.groups * g_.channels;
+      p.a_stride = a_.src.column;
       p.a = a_.src.floats() + pixels_.first * p.a_stride + group_ * g_.channels + depth.first;
     }
     const Int next = depth.first + depth.count;
-    if (!a_.sum_stride) {
-      p.c_stride = g_.groups * g_.out_channels;
+    if (!b_.sum_stride) {
+      p.c_stride = a_.epilogue.dst.column;
       const Int offset = pixels_.first * p.c_stride + outputs_.first;
       p.claim = !accumulate;
       aim_at_output(p, a_.epilogue, offset, next == depth_);
@@ -71,23 +82,26 @@ class Block {
 
   void add_section(const float* section) {
     for (Int row = 0; row < pixels_.count; ++row) {
-      for (Int i = row * a_.sum_stride; i < row * a_.sum_stride + outputs_.count; i += kLanes) {
-        store(sums_ + i, load(sums_ + i) + load(section + i));
+      for (Int i = row * b_.sum_stride; i < row * b_.sum_stride + outputs_.count; i += kLanes) {
+        store(b_.sums + i, load(b_.sums + i) + load(section + i));
       }
     }
   }
 
   const GemmArguments& a_;
   const Geometry& g_;
+  const Buffers b_;
   Int group_, depth_;
   Span pixels_, outputs_;
   const float *weight_, *bias_;
-  float *windows_, *sums_;
 };
 
-void gemm(const GemmArguments& arguments, Task task) { Block(arguments, task).run(); }
+void gemm(const GemmArguments& arguments, Task task) {
+  Scratch scratch(task);
+  Part(arguments, task.index, scratch).run();
+}
 
-CONVSERVE_KERNEL("gemm", gemm);
+CONVSERVE_KERNEL("gemm", gemm, scratch_of<Buffers, GemmArguments>);
 
 }  // namespace
 }  // namespace convserve::CONVSERVE_ISA

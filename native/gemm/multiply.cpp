@@ -89,6 +89,7 @@ __attribute__((noinline)) void gemm_tiles(const Product& p, Int row, Int end, Pr
       tile.template advance<1>(a, a_stride, b, b_stride, rows);
     }
     tile.finish(p, row);
+    if (p.mapped) p.mapped->map(p.c + row * p.c_stride, p.c_stride, Rows, Vectors * kLanes);
   }
   shared = prefetcher;
 }
@@ -131,6 +132,7 @@ void multiply_pairwise(const Product& p, Int rows, Int columns) {
 }
 
 void multiply(const Product& p, Int rows, Int columns) {
+  CONVSERVE_EXPECT(rows > 0 && columns > 0 && p.depth > 0);
   constexpr auto heights = std::make_integer_sequence<int, kTileRows>{};
   // Tiles of nearly equal height: a last one of a row or two would wait on FMA latency.
   const unsigned count = static_cast<unsigned>(rows), tiles = (count + kTileRows - 1) / kTileRows;
@@ -142,5 +144,9 @@ void multiply(const Product& p, Int rows, Int columns) {
   if (taller_rows) tiles_of(height + 1, whole, heights)(p, 0, taller_rows, prefetcher);
   tiles_of(height, whole, heights)(p, taller_rows, rows, prefetcher);
 }
+
+CONVSERVE_FIGURES("vector", kLanes, kRegisters);
+CONVSERVE_FIGURES("gemm_tile", kTileRows, kTileVectors);
+CONVSERVE_FIGURES("gemm_section_blocks", kSectionBlocks);
 
 }  // namespace convserve::CONVSERVE_ISA

@@ -5,12 +5,15 @@
 
 namespace convserve::CONVSERVE_ISA {
 
-// The register tile; cpu/gemm/tile.py has the same figures. A lane FMA keeps a vector of A in a
-// register for each row, where a broadcast needs one register in all.
+// The register tile. A lane FMA keeps a vector of A in a register for each row, where a broadcast
+// needs one register in all.
 inline constexpr int kTileVectors = kLaneFma ? 4 : 2;
 inline constexpr int kTileRows = kLaneFma ? 5 : kRegisters == 32 ? 8 : 6;
 inline constexpr int kPanel = kTileVectors * kLanes;
 inline constexpr int kHalfPanel = kPanel / 2;
+
+// Depth blocks are summed in sections of this many, so that no running sum is long.
+inline constexpr Int kSectionBlocks = 64;
 
 // Equal blocks, none deeper than `most`, which is a multiple of 16.
 inline Int depth_block(Int depth, Int most) {
@@ -33,7 +36,8 @@ struct Product {
   bool claim = false;               // prefetches C for writing, since another core may hold it
   bool clip = false;
   float low = 0, high = 0;
-  const float* upcoming = nullptr;  // a packed panel as deep as this one, to prefetch meanwhile
+  const Activation* mapped = nullptr;  // whose function is applied to each finished tile
+  const float* upcoming = nullptr;     // a packed panel as deep as this one, to prefetch meanwhile
 };
 
 // Makes C the output from item `offset` on. The epilogue, a plain one, goes with the last block.
@@ -41,9 +45,10 @@ inline void aim_at_output(Product& p, const Epilogue& epilogue, Int offset, bool
   p.c = epilogue.dst.floats() + offset;
   if (!is_last) return;
   if (epilogue.residual) p.residual = static_cast<const float*>(epilogue.residual) + offset;
-  p.clip = epilogue.activation.kind == ActivationKind::clip;
-  p.low = static_cast<float>(epilogue.activation.alpha);
-  p.high = static_cast<float>(epilogue.activation.beta);
+  p.low = epilogue.activation.low();
+  p.high = epilogue.activation.high();
+  p.clip = p.low != -kInfinity || p.high != kInfinity;
+  if (epilogue.activation.function) p.mapped = &epilogue.activation;
 }
 
 // The same product into later columns of C.

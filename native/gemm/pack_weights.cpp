@@ -12,6 +12,7 @@ struct Arguments {
   const float* weight;
   float* packed;
   Int outputs, channels, taps, panel_width;
+  CONVSERVE_FIELDS(weight, packed, outputs, channels, taps, panel_width)
 };
 
 void pack_weights(const Arguments& a, Task task) {

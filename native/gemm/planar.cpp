@@ -3,7 +3,6 @@
 //
 // weight   [output][channel][tap]
 // task     (image, group, block of pixel panels, chunk of output channels)
-// scratch  windows [depth block][stride], then sums [outputs][stride]
 #include "common/pixels.h"
 #include "gemm/multiply.h"
 
@@ -16,7 +15,21 @@ struct Arguments {
   const float* weight;
   const float* bias;
   Epilogue epilogue;
-  Int blocks, chunks, deepest_block, stride;
+  Int blocks, chunks, deepest_block;
+  CONVSERVE_FIELDS(src, geometry, weight, bias, epilogue, blocks, chunks, deepest_block)
+};
+
+struct Buffers {
+  Buffers(const Arguments& a, Scratch& scratch) {
+    const Geometry& g = a.geometry;
+    const Int area = g.y.out_size * g.x.out_size, depth = g.channels * g.y.taps * g.x.taps;
+    stride = odd_lines(min(area, ceil_div(ceil_div(area, kPanel), a.blocks) * kPanel) + kPanel);
+    windows = scratch.take<float>(min(depth, a.deepest_block) * stride);
+    sums = scratch.take<float>(ceil_div(g.out_channels, a.chunks) * stride);
+  }
+
+  Int stride;
+  float *windows, *sums;
 };
 
 // One tap's pixels in a row, for several channels.
@@ -67,9 +80,10 @@ void gather_lines(const Item* row, float* to, Lines lines, Span columns, const G
   pad(inside.end, columns.count);
 }
 
-class Block {
+class Part {
  public:
-  Block(const Arguments& arguments, Task task) : a_(arguments), g_(arguments.geometry) {
+  Part(const Arguments& arguments, Task task, Scratch& scratch)
+      : a_(arguments), g_(arguments.geometry), b_(arguments, scratch) {
     const Int area = g_.y.out_size * g_.x.out_size, plane = task.index / (a_.chunks * a_.blocks);
     const Int image = plane / g_.groups, group = plane % g_.groups;
     const Span panels =
@@ -84,8 +98,7 @@ class Block {
     const Int fitting =
         pixels_.count % kHalfPanel ? pixels_.count / kPanel * kPanel : pixels_.count;
     direct_ = a_.epilogue.is_plain() ? fitting : 0;
-    windows_ = task.scratch;
-    sums_ = windows_ + min(depth_, a_.deepest_block) * a_.stride;
+    CONVSERVE_EXPECT(a_.src.column == 1 && a_.epilogue.dst.column == 1 && image < g_.batch);
   }
 
   void run() {
@@ -105,8 +118,8 @@ class Block {
     const Int taps = g_.y.taps * g_.x.taps, width = g_.x.out_size;
     for (Int k = 0; k < min(taps, depth.count); ++k) {
       const Int tap = (depth.first + k) % taps, channel = (depth.first + k) / taps;
-      const Lines lines{ceil_div(depth.count - k, taps), a_.src.channel, taps * a_.stride};
-      float* to = windows_ + k * a_.stride;
+      const Lines lines{ceil_div(depth.count - k, taps), a_.src.channel, taps * b_.stride};
+      float* to = b_.windows + k * b_.stride;
       for (Int done = 0; done < pixels_.count;) {
         const Int pixel = pixels_.first + done;
         const Span run{pixel % width, min(width - pixel % width, pixels_.count - done)};
@@ -129,9 +142,9 @@ class Block {
     Product staged{a_.weight + outputs_.first * depth_ + depth.first,
                    depth_,
                    nullptr,
-                   a_.stride,
-                   sums_,
-                   a_.stride,
+                   b_.stride,
+                   b_.sums,
+                   b_.stride,
                    depth.count};
     staged.accumulate = depth.first > 0;
     staged.row_bias = depth.first ? nullptr : a_.bias + outputs_.first;
@@ -141,7 +154,7 @@ class Block {
       aim_at_output(direct, a_.epilogue, dst_offset_, depth.first + depth.count == depth_);
     for (Int column = 0; column < pixels_.count; column += kPanel) {
       Product p = shifted(column < direct_ ? direct : staged, column);
-      p.b = windows_ + column;
+      p.b = b_.windows + column;
       multiply(p, outputs_.count, pixels_.count - column);
     }
   }
@@ -151,23 +164,28 @@ class Block {
       for (Int row = 0; row < outputs_.count; ++row) {
         const Int offset = dst_offset_ + row * a_.epilogue.dst.channel;
         for (Int x = direct_; x < pixels_.count; x += kLanes) {
-          finish(offset + x, load(sums_ + row * a_.stride + x), lanes_of(pixels_.count - x));
+          finish(offset + x, load(b_.sums + row * b_.stride + x), lanes_of(pixels_.count - x));
         }
       }
     });
+    a_.epilogue.map(dst_offset_ + direct_, a_.epilogue.dst.channel, outputs_.count,
+                    pixels_.count - direct_);
   }
 
   const Arguments& a_;
   const Geometry& g_;
+  const Buffers b_;
   Span pixels_, outputs_;
   Int depth_, src_offset_, dst_offset_;
   Int direct_;  // how many of the pixels are summed in the output itself
-  float *windows_, *sums_;
 };
 
-void gemm_planar(const Arguments& arguments, Task task) { Block(arguments, task).run(); }
+void gemm_planar(const Arguments& arguments, Task task) {
+  Scratch scratch(task);
+  Part(arguments, task, scratch).run();
+}
 
-CONVSERVE_KERNEL("gemm_planar", gemm_planar);
+CONVSERVE_KERNEL("gemm_planar", gemm_planar, scratch_of<Buffers, Arguments>);
 
 }  // namespace
 }  // namespace convserve::CONVSERVE_ISA

@@ -14,8 +14,23 @@ struct GemmArguments {
   Epilogue epilogue;
   Int blocks, chunks;
   Int deepest_block;
-  Int window_stride;  // 0 to read the input in place
-  Int sum_stride;     // 0 to sum in the output
+  Int gathers;  // 0 to read the input in place
+  Int stages;   // 0 to sum in the output
+  CONVSERVE_FIELDS(src, geometry, weight, bias, epilogue, blocks, chunks, deepest_block, gathers,
+                   stages)
+
+  Int depth() const { return geometry.channels * geometry.y.taps * geometry.x.taps; }
+
+  // Of the largest task.
+  Int pixels() const {
+    return ceil_div(geometry.batch * geometry.y.out_size * geometry.x.out_size, blocks);
+  }
+  Int outputs() const { return ceil_div(ceil_div(geometry.out_channels, kPanel), chunks) * kPanel; }
+
+  Int window_stride() const {
+    return gathers ? odd_lines(min(depth(), deepest_block) + kLanes) : 0;
+  }
+  Int sum_stride() const { return stages ? odd_lines(outputs()) : 0; }
 };
 
 // What one task computes: (group, block of pixels, chunk of panels).
@@ -24,6 +39,7 @@ struct GemmPart {
       : group(task / (chunks * blocks)),
         pixels(share(g.batch * g.y.out_size * g.x.out_size, task / chunks % blocks, blocks)) {
     const Int panels = ceil_div(g.out_channels, kPanel);
+    CONVSERVE_EXPECT(group < g.groups && pixels.count > 0 && chunks <= panels);
     const Span chunk = share(panels, task % chunks, chunks);
     const Int first = chunk.first * kPanel;
     channels = {group * g.out_channels + first, min(chunk.count * kPanel, g.out_channels - first)};

@@ -21,6 +21,8 @@ struct Arguments {
   float* dst;
   Int channels, height, width, band, reversed;
   double fill, mean[3], scale[3];
+  CONVSERVE_FIELDS(src, rows, pitch, boxes, dst, channels, height, width, band, reversed, fill,
+                   mean, scale)
 };
 
 constexpr Int kChunk = 512;  // columns whose sources are worked out once for the whole band

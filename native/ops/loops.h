@@ -5,12 +5,13 @@
 
 namespace convserve::CONVSERVE_ISA {
 
-inline constexpr int kLoops = 6;
+inline constexpr int kLoops = 8;
 
 struct Walk {
   void* data;
   Dtype dtype;
   Int first, strides[kLoops];
+  CONVSERVE_FIELDS(data, dtype, first, strides)
 
   CONVSERVE_INLINE Int offset(const Int (&index)[kLoops]) const {
     Int at = first;
@@ -22,12 +23,15 @@ struct Walk {
 // The work is cut into pieces of at most `piece` steps of each loop, and a task is a run of them.
 struct Loops {
   Int lengths[kLoops], piece[kLoops], pieces_per_task;
+  CONVSERVE_FIELDS(lengths, piece, pieces_per_task)
 
   // Calls body(index) with the start of each of the task's pieces.
   template <class Body>
   CONVSERVE_INLINE void for_each_piece(Int task, Body&& body) const {
     Int index[kLoops], rest = task * pieces_per_task;
     for (int axis = kLoops - 1; axis >= 0; --axis) {
+      index[axis] = 0;
+      if (!rest) continue;
       const Int count = ceil_div(lengths[axis], piece[axis]);
       index[axis] = rest % count * piece[axis];
       rest /= count;

@@ -10,6 +10,9 @@ struct Pixels {
   const float* src;
   float* dst;
   Int height, width, out_height, out_width, channels, slice;
+  Int pitch, out_pitch;  // floats from one pixel to the next
+  CONVSERVE_FIELDS(src, dst, height, width, out_height, out_width, channels, slice, pitch,
+                   out_pitch)
 
   struct Row {
     Int image, y, first_channel, end_channel;
@@ -22,7 +25,7 @@ struct Pixels {
   }
 
   CONVSERVE_INLINE float* output(const Row& row, Int x) const {
-    return dst + ((row.image * out_height + row.y) * out_width + x) * channels;
+    return dst + ((row.image * out_height + row.y) * out_width + x) * out_pitch;
   }
 };
 

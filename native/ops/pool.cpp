@@ -6,12 +6,14 @@ namespace {
 
 struct Window {
   Int taps, stride, gap, before, after;
+  CONVSERVE_FIELDS(taps, stride, gap, before, after)
 };
 
 struct Arguments {
   Pixels pixels;
   Window y, x;
   Int count_padding;
+  CONVSERVE_FIELDS(pixels, y, x, count_padding)
 };
 
 // The taps of one window that lie inside the input.
@@ -68,10 +70,10 @@ void pool(const Arguments& a, Task task) {
   const Span rows(a.y, row.y, p.height, a.count_padding);
   for (Int x = 0; x < p.out_width; ++x) {
     const Span columns(a.x, x, p.width, a.count_padding);
-    const Patch patch{rows.count, a.y.gap * p.width * p.channels, columns.count,
-                      a.x.gap * p.channels, 1.f / max(1, rows.divisor * columns.divisor)};
+    const Patch patch{rows.count, a.y.gap * p.width * p.pitch, columns.count, a.x.gap * p.pitch,
+                      1.f / max(1, rows.divisor * columns.divisor)};
     const Int corner = (row.image * p.height + rows.first) * p.width + columns.first;
-    const float* from = p.src + corner * p.channels;
+    const float* from = p.src + corner * p.pitch;
     float* to = p.output(row, x);
     Int c = row.first_channel;
     for (; c + 4 * kLanes <= row.end_channel; c += 4 * kLanes) {

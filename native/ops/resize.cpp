@@ -1,4 +1,4 @@
-// Nearest and bilinear resizing, through the tables that ir/resampling.py makes.
+// Nearest and bilinear resizing, through the tables that ir/problems/resize.py describes.
 #include "ops/pixels.h"
 
 namespace convserve::CONVSERVE_ISA {
@@ -7,11 +7,13 @@ namespace {
 struct Table {
   const std::int32_t (*sources)[2];
   const float* shares;
+  CONVSERVE_FIELDS(sources, shares)
 };
 
 struct Arguments {
   Pixels pixels;
   Table rows, columns;
+  CONVSERVE_FIELDS(pixels, rows, columns)
 };
 
 CONVSERVE_INLINE Vec blend(Vec a, Vec b, float share) {
@@ -23,12 +25,12 @@ void resize(const Arguments& a, Task task) {
   const Pixels p = a.pixels;
   const Pixels::Row row = p.row(task.index);
   const auto line = [&](int which) {
-    return p.src + (row.image * p.height + a.rows.sources[row.y][which]) * p.width * p.channels;
+    return p.src + (row.image * p.height + a.rows.sources[row.y][which]) * p.width * p.pitch;
   };
   const float *upper = line(0), *lower = line(1), down = a.rows.shares[row.y];
   for (Int x = 0; x < p.out_width; ++x) {
-    const Int left = a.columns.sources[x][0] * p.channels;
-    const Int right = a.columns.sources[x][1] * p.channels;
+    const Int left = a.columns.sources[x][0] * p.pitch;
+    const Int right = a.columns.sources[x][1] * p.pitch;
     const float across = a.columns.shares[x];
     float* to = p.output(row, x);
     for (Int c = row.first_channel; c < row.end_channel; c += kLanes) {

@@ -2,6 +2,7 @@
 //
 // task  a run of lines; where inner > 1, a line is a vector of neighbouring ones
 #include "common/kernel.h"
+#include "simd/math.h"
 
 namespace convserve::CONVSERVE_ISA {
 namespace {
@@ -10,6 +11,7 @@ struct Arguments {
   const float* src;
   float* dst;
   Int length, inner, lines, lines_per_task;
+  CONVSERVE_FIELDS(src, dst, length, inner, lines, lines_per_task)
 };
 
 // `steps` vectors, `stride` apart, of which the last has `last_lanes` and the others `lanes`.

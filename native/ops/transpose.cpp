@@ -9,6 +9,7 @@ namespace {
 struct Arguments {
   Loops loops;
   Walk dst, src;
+  CONVSERVE_FIELDS(loops, dst, src)
 };
 
 template <bool Floats>
@@ -37,6 +38,7 @@ CONVSERVE_INLINE void block(const Arguments& a, Int from, Int to, int rows, int 
 
 template <bool Floats>
 void transpose_tiles(const Arguments& a, Task task) {
+  CONVSERVE_EXPECT(a.dst.strides[kLoops - 1] == 1 && a.src.strides[kLoops - 2] == 1);
   a.loops.for_each_piece(task.index, [&](const Int(&index)[kLoops]) {
     const Int rows = a.loops.extent(index, kLoops - 2), columns = a.loops.extent(index, kLoops - 1);
     const Int src = a.src.offset(index), dst = a.dst.offset(index);

@@ -7,21 +7,36 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
+#include "runtime/features.h"
 #include "runtime/memory.h"
 #include "runtime/program.h"
+#include "runtime/schema.h"
 
 namespace nb = nanobind;
 
 namespace convserve {
 namespace {
 
-std::map<std::string, std::pair<int, int>> instruction_sets() {
-  std::map<std::string, std::pair<int, int>> found;
-  for (const Kernel* kernel = first_kernel(); kernel; kernel = kernel->next) {
-    const InstructionSet& isa = *kernel->isa;
-    if (is_supported(isa)) found[isa.name] = {isa.lanes, isa.registers};
+nb::object content_of(const Export& it) {
+  if (it.kind == Export::Kind::kernel) {
+    return nb::cast(static_cast<const Kernel*>(it.content), nb::rv_policy::reference);
+  }
+  if (it.kind == Export::Kind::function) return nb::cast(reinterpret_cast<Int>(it.content));
+  const auto [values, count] = *static_cast<const Figures*>(it.content);
+  return nb::cast(std::vector<Int>(values, values + count));
+}
+
+nb::list exports() {
+  nb::list found;
+  for (const Export* it = first_export(); it; it = it->next) {
+    found.append(nb::make_tuple(it->build->isa, it->build->features, it->name, content_of(*it)));
   }
   return found;
+}
+
+std::pair<Int, Int> workspace(const Kernel& kernel, const std::vector<Argument>& arguments) {
+  const Workspace needed = kernel.workspace(as_words(kernel, arguments).data());
+  return {needed.scratch, needed.shared};
 }
 
 nb::ndarray<nb::numpy, std::uint8_t> allocate(std::size_t bytes) {
@@ -44,12 +59,12 @@ std::byte* address_of(nb::handle array, Int least_bytes, bool written) {
 }
 
 // A Program with the sizes of the arrays that it takes: the arena, inputs, then outputs.
-class CheckedProgram : public Program {
+class SizedProgram : public Program {
  public:
-  CheckedProgram(std::string isa, std::vector<Int> sizes, std::size_t inputs)
-      : Program(std::move(isa)), sizes_(std::move(sizes)), inputs_(inputs) {}
+  SizedProgram(std::vector<Int> sizes, std::size_t inputs)
+      : sizes_(std::move(sizes)), inputs_(inputs) {}
 
-  std::pair<double, std::vector<double>> run_on(Pool& pool, nb::tuple arrays, bool timed) {
+  std::pair<double, std::vector<double>> run_on(ThreadPool& pool, nb::tuple arrays, bool timed) {
     if (arrays.size() != sizes_.size()) throw std::invalid_argument("wrong number of arrays");
     std::vector<std::byte*> buffers(sizes_.size());
     for (std::size_t i = 0; i < buffers.size(); ++i) {
@@ -63,7 +78,7 @@ class CheckedProgram : public Program {
     return {seconds, std::move(times)};
   }
 
-  double replay(Pool& pool, nb::handle arena, Int count) {
+  double replay(ThreadPool& pool, nb::handle arena, Int count) {
     if (!has_run_) throw std::invalid_argument("there is no run to replay");
     std::vector<std::byte*> buffers(sizes_.size());
     buffers[0] = address_of(arena, sizes_[0], true);
@@ -84,12 +99,15 @@ class CheckedProgram : public Program {
 NB_MODULE(_native, module) {
   using namespace convserve;
   nb::set_leak_warnings(false);  // daemon threads may still hold a device at exit
-  module.def("instruction_sets", instruction_sets);
+  module.attr("checked") = kChecked;
+  module.def("processor_features", processor_features);
+  nb::class_<Kernel>(module, "Kernel").def("fields", PythonSchema::of).def("workspace", workspace);
+  module.def("exports", exports);
   module.def("allocate", allocate);
-  nb::class_<Pool>(module, "Pool").def(nb::init<int, std::vector<int>>());
-  nb::class_<CheckedProgram>(module, "Program")
-      .def(nb::init<std::string, std::vector<Int>, std::size_t>())
-      .def("add", &CheckedProgram::add)
-      .def("run", &CheckedProgram::run_on)
-      .def("replay", &CheckedProgram::replay);
+  nb::class_<ThreadPool>(module, "ThreadPool").def(nb::init<int, std::vector<int>>());
+  nb::class_<SizedProgram>(module, "Program")
+      .def(nb::init<std::vector<Int>, std::size_t>())
+      .def("add", &SizedProgram::add)
+      .def("run", &SizedProgram::run_on)
+      .def("replay", &SizedProgram::replay);
 }

@@ -62,10 +62,10 @@ class Signal {
 
 }  // namespace
 
-// The threads themselves. They do not exist in a forked child, which starts a crew of its own.
-class Crew {
+// The threads themselves. They do not exist in a forked child, which starts its own.
+class Workers {
  public:
-  Crew(int threads, const std::vector<int>& cores) : shares_(threads) {
+  Workers(int threads, const std::vector<int>& cores) : shares_(threads) {
     try {
       for (int thread = 1; thread < threads; ++thread) {
         helpers_.emplace_back([this, thread, cores] {
@@ -82,7 +82,7 @@ class Crew {
     }
   }
 
-  ~Crew() { stop(); }
+  ~Workers() { stop(); }
 
   bool is_in_this_process() const { return forks_at_start_ == forks; }
 
@@ -128,8 +128,8 @@ class Crew {
   };
 
   static void run_task(const Job& job, Int task, Int thread) {
-    auto* scratch = reinterpret_cast<float*>(job.scratch + thread * job.scratch_per_thread);
-    job.function(job.arguments, {task, scratch});
+    const Int bytes = job.scratch_per_thread;
+    job.function(job.arguments, {task, job.scratch + thread * bytes, bytes});
   }
 
   // Its own share, then what is left of the others', so that slow cores do less.
@@ -174,34 +174,34 @@ class Crew {
   Signal posted_, left_, turn_passed_;
 };
 
-Pool::Pool(int threads, std::vector<int> cores)
-    : threads_(threads), cores_(std::move(cores)), crew_(new Crew(threads_, cores_)) {}
+ThreadPool::ThreadPool(int threads, std::vector<int> cores)
+    : threads_(threads), cores_(std::move(cores)), workers_(new Workers(threads_, cores_)) {}
 
-// A parent's crew can be neither joined nor unlocked in a child, so there it is abandoned.
-Pool::~Pool() {
-  if (crew_.load()->is_in_this_process()) delete crew_.load();
+// A parent's threads can be neither joined nor unlocked in a child, so there they are abandoned.
+ThreadPool::~ThreadPool() {
+  if (workers_.load()->is_in_this_process()) delete workers_.load();
 }
 
-Crew& Pool::crew() {
-  Crew* current = crew_;
+Workers& ThreadPool::workers() {
+  Workers* current = workers_;
   if (current->is_in_this_process()) return *current;
-  auto fresh = std::make_unique<Crew>(threads_, cores_);
-  return crew_.compare_exchange_strong(current, fresh.get()) ? *fresh.release() : *current;
+  auto fresh = std::make_unique<Workers>(threads_, cores_);
+  return workers_.compare_exchange_strong(current, fresh.get()) ? *fresh.release() : *current;
 }
 
-Pool::Turn::Turn(Pool& pool) : crew_(pool.crew()), held_(pool.cores_) {
-  crew_.take_turn();
+ThreadPool::Turn::Turn(ThreadPool& pool) : workers_(pool.workers()), held_(pool.cores_) {
+  workers_.take_turn();
   began_ = Clock::now();
 }
 
-Pool::Turn::~Turn() { crew_.pass_turn(); }
+ThreadPool::Turn::~Turn() { workers_.pass_turn(); }
 
-void Pool::Turn::run(const Job& job) { crew_.run(job); }
+void ThreadPool::Turn::run(const Job& job) { workers_.run(job); }
 
-void Pool::Turn::give_way() {
-  if (!crew_.others_wait() || Clock::now() - began_ < kTurn) return;
-  crew_.pass_turn();
-  crew_.take_turn();
+void ThreadPool::Turn::give_way() {
+  if (!workers_.others_wait() || Clock::now() - began_ < kTurn) return;
+  workers_.pass_turn();
+  workers_.take_turn();
   began_ = Clock::now();
 }
 

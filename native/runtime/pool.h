@@ -21,19 +21,19 @@ struct Job {
   Int scratch_per_thread;
 };
 
-class Crew;
+class Workers;
 
 // `threads` counts the caller, who works too. Callers take turns, so that no more than
 // `threads` ever compute at once.
-class Pool {
+class ThreadPool {
  public:
-  Pool(int threads, std::vector<int> cores);
-  ~Pool();
+  ThreadPool(int threads, std::vector<int> cores);
+  ~ThreadPool();
 
   // The right to run jobs, granted in order of arrival.
   class Turn {
    public:
-    explicit Turn(Pool& pool);
+    explicit Turn(ThreadPool& pool);
     ~Turn();
     Turn(const Turn&) = delete;
 
@@ -44,17 +44,17 @@ class Pool {
     void give_way();
 
    private:
-    Crew& crew_;
+    Workers& workers_;
     HeldToCores held_;
     Clock::time_point began_;
   };
 
  private:
-  Crew& crew();
+  Workers& workers();
 
   const int threads_;
   const std::vector<int> cores_;
-  std::atomic<Crew*> crew_;
+  std::atomic<Workers*> workers_;
 };
 
 }  // namespace convserve

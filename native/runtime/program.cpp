@@ -4,38 +4,32 @@
 #include <stdexcept>
 
 namespace convserve {
-namespace {
 
 static_assert(sizeof(void*) == sizeof(std::uint64_t), "every kernel argument is eight bytes");
 
-const Kernel& find_kernel(const std::string& isa, const std::string& name) {
-  for (const Kernel* kernel = first_kernel(); kernel; kernel = kernel->next) {
-    if (name == kernel->name && isa == kernel->isa->name) return *kernel;
+std::vector<std::uint64_t> as_words(const Kernel& kernel, const std::vector<Argument>& arguments) {
+  if (arguments.size() * sizeof(std::uint64_t) != kernel.argument_bytes) {
+    throw std::invalid_argument("wrong number of kernel arguments");
   }
-  throw std::invalid_argument("there is no " + isa + " kernel named " + name);
+  std::vector<std::uint64_t> words;
+  for (const Argument& argument : arguments) {
+    const double* real = std::get_if<double>(&argument);
+    const Int* whole = std::get_if<Int>(&argument);
+    words.push_back(real ? std::bit_cast<std::uint64_t>(*real) : whole ? *whole : 64);
+  }
+  return words;
 }
 
-}  // namespace
-
-void Program::add(const std::string& name, const std::vector<Argument>& arguments, Int tasks,
+void Program::add(const Kernel& kernel, const std::vector<Argument>& arguments, Int tasks,
                   Int scratch_offset, Int scratch_per_thread) {
-  const Kernel& kernel = find_kernel(isa_, name);
-  const std::size_t expected = kernel.argument_bytes / sizeof(std::uint64_t);
-  if (arguments.size() != expected) {
-    throw std::invalid_argument("kernel " + name + " takes " + std::to_string(expected) +
-                                " arguments, not " + std::to_string(arguments.size()));
-  }
-  launches_.push_back({kernel.function, words_.size(), tasks, scratch_offset, scratch_per_thread});
-  for (const Argument& argument : arguments) {
-    if (const Place* place = std::get_if<Place>(&argument)) {
-      pointers_.emplace_back(words_.size(), *place);
-      words_.push_back(0);
-    } else if (const double* real = std::get_if<double>(&argument)) {
-      words_.push_back(std::bit_cast<std::uint64_t>(*real));
-    } else {
-      words_.push_back(std::get<Int>(argument));
+  const std::vector<std::uint64_t> words = as_words(kernel, arguments);
+  launches_.push_back({kernel.run, words_.size(), tasks, scratch_offset, scratch_per_thread});
+  for (std::size_t i = 0; i < words.size(); ++i) {
+    if (const Place* place = std::get_if<Place>(&arguments[i])) {
+      pointers_.emplace_back(words_.size() + i, *place);
     }
   }
+  words_.insert(words_.end(), words.begin(), words.end());
 }
 
 void Program::bind(std::span<std::byte* const> buffers) {
@@ -47,8 +41,8 @@ void Program::bind(std::span<std::byte* const> buffers) {
   }
 }
 
-double Program::run(Pool& pool, Int repeats, std::vector<double>* times) {
-  Pool::Turn turn(pool);
+double Program::run(ThreadPool& pool, Int repeats, std::vector<double>* times) {
+  ThreadPool::Turn turn(pool);
   double total = 0;
   for (Int repeat = 0; repeat < repeats; ++repeat) {
     for (const Launch& launch : launches_) {

@@ -3,7 +3,6 @@
 
 #include <cstdint>
 #include <span>
-#include <string>
 #include <utility>
 #include <variant>
 #include <vector>
@@ -16,11 +15,12 @@ namespace convserve {
 using Place = std::pair<std::size_t, Int>;
 using Argument = std::variant<Int, double, Place>;
 
+// As the kernel's struct, with each Place a pointer that is not null.
+std::vector<std::uint64_t> as_words(const Kernel& kernel, const std::vector<Argument>& arguments);
+
 class Program {
  public:
-  explicit Program(std::string isa) : isa_(std::move(isa)) {}
-
-  void add(const std::string& kernel, const std::vector<Argument>& arguments, Int tasks,
+  void add(const Kernel& kernel, const std::vector<Argument>& arguments, Int tasks,
            Int scratch_offset, Int scratch_per_thread);
 
   // Points the launches at these buffers. Null leaves a buffer as it was.
@@ -28,7 +28,7 @@ class Program {
 
   // The seconds spent computing, which leave out waits for the pool. Each launch's own time
   // is appended to `times`, unless that is null.
-  double run(Pool& pool, Int repeats, std::vector<double>* times);
+  double run(ThreadPool& pool, Int repeats, std::vector<double>* times);
 
  private:
   struct Launch {
@@ -37,7 +37,6 @@ class Program {
     Int tasks, scratch_offset, scratch_per_thread;
   };
 
-  std::string isa_;
   std::vector<Launch> launches_;
   std::vector<std::uint64_t> words_;  // each launch's arguments, as its kernel's struct
   std::vector<std::pair<std::size_t, Place>> pointers_;  // the words that `bind` fills

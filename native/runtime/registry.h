@@ -1,41 +1,63 @@
-// The kernels in this build, by instruction set and name.
+// What the kernel sources export: kernels, elementwise functions, and figures such as tile sizes.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
+#include "runtime/scratch.h"
 
 namespace convserve {
 
-using Int = std::int64_t;
+// Is told the fields of a kernel's arguments, depth first.
+class Schema {
+ public:
+  virtual void open_struct(const char* names) = 0;  // separated by commas
+  virtual void open_array() = 0;
+  virtual void close() = 0;
+  // `type` is int, real, pointer or function; or an enum's names, separated by commas.
+  virtual void field(const void* address, const char* type) = 0;
 
-struct Task {
-  Int index;
-  float* scratch;  // this thread's own, aligned to 64 bytes, with arbitrary content
+ protected:
+  ~Schema() = default;
+};
+
+// The memory that a launch needs besides its operands, in bytes.
+struct Workspace {
+  Int scratch = 0;  // for each thread
+  Int shared = 0;   // that lasts from one launch of a step to the next
 };
 
 using KernelFunction = void (*)(const void* arguments, Task task);
 
-struct InstructionSet {
-  const char* name;
-  int lanes;
-  int registers;
+struct Kernel {
+  KernelFunction run;
+  Workspace (*workspace)(const void* arguments);
+  void (*describe)(const void* arguments, Schema& schema);
+  std::size_t argument_bytes;
+};
+
+struct Figures {
+  const Int* values;
+  std::size_t count;
+};
+
+// What a source file was compiled for.
+struct Build {
+  const char* isa;
+  const char* features;  // that the processor must have, separated by commas
 };
 
 // Links itself into a list at load time. The constructor is compiled for the baseline
 // processor, so loading the library runs no instruction that a processor may lack.
-struct Kernel {
-  Kernel(const InstructionSet* isa, const char* name, KernelFunction function, std::size_t bytes);
+struct Export {
+  enum class Kind { kernel, figures, function };
 
-  const InstructionSet* isa;
+  Export(const Build* build, Kind kind, const char* name, const void* content);
+
+  const Build* build;
+  Kind kind;
   const char* name;
-  KernelFunction function;
-  std::size_t argument_bytes;
-  const Kernel* next;
+  const void* content;
+  const Export* next;
 };
 
-const Kernel* first_kernel();
-
-// Whether this processor and its operating system can run the set.
-bool is_supported(const InstructionSet& isa);
+const Export* first_export();
 
 }  // namespace convserve

@@ -9,6 +9,7 @@ using Vec = float __attribute__((vector_size(32)));
 inline constexpr int kLanes = 8, kRegisters = 16;
 
 CONVSERVE_INLINE Vec splat(float x) { return _mm256_set1_ps(x); }
+CONVSERVE_INLINE Vec sqrt(Vec v) { return _mm256_sqrt_ps(v); }
 CONVSERVE_INLINE Vec mul_add(Vec a, Vec b, Vec c) { return _mm256_fmadd_ps(a, b, c); }
 // With a NaN these instructions return their second operand.
 CONVSERVE_INLINE Vec at_least(Vec v, Vec low) { return _mm256_max_ps(low, v); }

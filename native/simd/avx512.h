@@ -16,6 +16,7 @@ using Vec = float __attribute__((vector_size(64)));
 inline constexpr int kLanes = 16, kRegisters = 32;
 
 CONVSERVE_INLINE Vec splat(float x) { return _mm512_set1_ps(x); }
+CONVSERVE_INLINE Vec sqrt(Vec v) { return _mm512_sqrt_ps(v); }
 CONVSERVE_INLINE Vec mul_add(Vec a, Vec b, Vec c) { return _mm512_fmadd_ps(a, b, c); }
 // With a NaN these instructions return their second operand.
 CONVSERVE_INLINE Vec at_least(Vec v, Vec low) { return _mm512_max_ps(low, v); }

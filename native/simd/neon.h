@@ -10,6 +10,7 @@ inline constexpr int kLanes = 4, kRegisters = 32;
 inline constexpr bool kLaneFma = true;
 
 CONVSERVE_INLINE Vec splat(float x) { return vdupq_n_f32(x); }
+CONVSERVE_INLINE Vec sqrt(Vec v) { return vsqrtq_f32(v); }
 CONVSERVE_INLINE Vec mul_add(Vec a, Vec b, Vec c) { return vfmaq_f32(c, a, b); }
 CONVSERVE_INLINE Vec at_least(Vec v, Vec low) { return vmaxq_f32(v, low); }
 CONVSERVE_INLINE Vec at_most(Vec v, Vec high) { return vminq_f32(v, high); }

@@ -18,6 +18,9 @@ CONVSERVE_INLINE Vec each_lane(Lane lane) {
 }
 
 CONVSERVE_INLINE Vec splat(float x) { return x - Vec{}; }
+CONVSERVE_INLINE Vec sqrt(Vec v) {
+  return each_lane([&](int i) { return __builtin_sqrtf(v[i]); });
+}
 CONVSERVE_INLINE Vec mul_add(Vec a, Vec b, Vec c) { return a * b + c; }
 CONVSERVE_INLINE Vec at_least(Vec v, Vec low) { return low > v ? low : v; }
 CONVSERVE_INLINE Vec at_most(Vec v, Vec high) { return high < v ? high : v; }

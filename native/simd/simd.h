@@ -2,6 +2,7 @@
 // `mask ? a : b` and `v[lane]`. Each set's header gives:
 //
 //   kLanes, kRegisters
+//   sqrt(v)
 //   splat(x), mul_add(a, b, c)        a * b + c, fused where the processor can
 //   load(p), store(p, v)              at any alignment; p may point to float, Half, uint8_t or
 //                                     uint16_t. Integer stores take whole numbers in range
@@ -62,6 +63,7 @@ CONVSERVE_INLINE void unroll(Body&& body) {
 namespace convserve::CONVSERVE_ISA {
 
 using IntVec = std::int32_t __attribute__((vector_size(sizeof(Vec))));
+using UnsignedVec = std::uint32_t __attribute__((vector_size(sizeof(Vec))));
 
 #if !defined(CONVSERVE_LANE_FMA)
 inline constexpr bool kLaneFma = false;
@@ -104,23 +106,15 @@ CONVSERVE_INLINE float sum_lanes(Vec v) {
   return v[0];
 }
 
+// Whether the first `count` lanes all are.
+CONVSERVE_INLINE bool is_finite(Vec v, int count = kLanes) {
+  float lanes[kLanes];
+  store(lanes, v - v);
+  return sum_lanes(load(lanes, count)) == 0;
+}
+
 // To the nearest whole number, ties to even, for magnitudes under 2^22.
 CONVSERVE_INLINE Vec round_small(Vec v) { return (v + splat(0x1.8p23f)) - splat(0x1.8p23f); }
-
-// Within 2 ulp. Overflows to infinity, underflows to zero and keeps a NaN.
-CONVSERVE_INLINE Vec exp(Vec x) {
-  x = clamp(x, splat(-104.f), splat(89.f));
-  const Vec shifted = mul_add(x, splat(1.44269504f), splat(0x1.8p23f));
-  const Vec n = shifted - splat(0x1.8p23f);
-  // ln 2 in two parts, of which the first times n is exact.
-  const Vec r = mul_add(n, splat(2.12194440e-4f), mul_add(n, splat(-0.693359375f), x));
-  constexpr float kTaylor[] = {1 / 720.f, 1 / 120.f, 1 / 24.f, 1 / 6.f, 0.5f, 1.f, 1.f};
-  Vec series = splat(1 / 5040.f);
-  unroll<7>([&](auto i) CONVSERVE_LAMBDA { series = mul_add(series, r, splat(kTaylor[i])); });
-  // 2^n as two factors, since n may lie outside a float's exponents.
-  const IntVec power = ((IntVec)shifted & 0x7fffff) - 0x400000, half = power >> 1;
-  return series * (Vec)(((half + 127) & 255) << 23) * (Vec)(((power - half + 127) & 255) << 23);
-}
 
 // The first `count` items of a narrow type, touching no others.
 template <class Item>

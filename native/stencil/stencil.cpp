@@ -22,13 +22,16 @@ struct Arguments {
   Epilogue epilogue;
   Int pixel, box_rows, box_columns, planes;
   StencilOptions options;
+  Int across_form, form;  // of a separable filter's first pass, and of the last or only one
   Int reads_in_place;
+  CONVSERVE_FIELDS(src, geometry, weight, across, bias, is_spread, epilogue, pixel, box_rows,
+                   box_columns, planes, options, across_form, form, reads_in_place)
 };
 
 // What stays the same from one plane of a task to the next.
 class BoxFilter {
  public:
-  BoxFilter(const Arguments& a, const Box& box, bool staged, Scratch scratch)
+  BoxFilter(const Arguments& a, const Box& box, bool staged, Scratch& scratch)
       : a_(a),
         g_(a.geometry),
         box_(box),
@@ -37,12 +40,18 @@ class BoxFilter {
                   a.epilogue.dst.column == a.pixel),
         window_pitch_(round_up(input_.columns * a.pixel, kLanes)),
         pitch_(round_up(box.columns * a.pixel, kLanes)),
-        window_(staged ? scratch.take<float>(g_.channels * input_.rows * window_pitch_) : nullptr),
-        sums_(in_place_ ? nullptr : scratch.take<float>(box.rows * pitch_)),
-        between_(a.across ? scratch.take<float>(input_.rows * pitch_) : nullptr),
-        weights_(scratch.take<float>(a.is_spread ? 0 : spread_floats())),
+        window_(staged ? take_with_slack<float>(scratch, g_.channels * input_.rows * window_pitch_)
+                       : nullptr),
+        sums_(in_place_ ? nullptr : take_with_slack<float>(scratch, box.rows * pitch_)),
+        between_(a.across ? take_with_slack<float>(scratch, input_.rows * pitch_) : nullptr),
+        weights_(take_with_slack<float>(scratch, a.is_spread ? 0 : spread_floats())),
         first_pass_(first_pass(scratch)),
         last_pass_(last_pass(scratch)) {}
+
+  void start() const {
+    if (first_pass_) first_pass_->start();
+    last_pass_.start();
+  }
 
   void run(Int image, Int group) const {
     const Int plane = image * a_.src.image + group * g_.channels * a_.src.channel;
@@ -78,7 +87,7 @@ class BoxFilter {
     s.y.taps = s.y.stride = 1;
     s.out_row = pitch_;
     const Box rows{box_.top * g_.y.stride, box_.left, input_.rows, box_.columns};
-    return Stencil(s, rows, a_.options, -kInfinity, kInfinity, scratch);
+    return Stencil(s, rows, a_.options, a_.across_form, -kInfinity, kInfinity, scratch);
   }
 
   Stencil last_pass(Scratch& scratch) const {
@@ -90,8 +99,8 @@ class BoxFilter {
       s.in_row = pitch_;
     }
     const Activation& clip = a_.epilogue.activation;
-    return Stencil(s, box_, a_.options, in_place_ ? static_cast<float>(clip.alpha) : -kInfinity,
-                   in_place_ ? static_cast<float>(clip.beta) : kInfinity, scratch);
+    return Stencil(s, box_, a_.options, a_.form, in_place_ ? clip.low() : -kInfinity,
+                   in_place_ ? clip.high() : kInfinity, scratch);
   }
 
   const float* stage(Int plane) const {
@@ -116,7 +125,8 @@ class BoxFilter {
         image * dst.image + output * dst.channel + box_.top * dst.row + box_.left * dst.column;
     last_pass_.apply(a_.is_spread ? a_.weight : weights_, source,
                      in_place_ ? dst.floats() + corner : sums_);
-    for (Int row = 0; !in_place_ && row < box_.rows; ++row) {
+    if (in_place_) return a_.epilogue.map(corner, dst.row, box_.rows, box_.columns * a_.pixel);
+    for (Int row = 0; row < box_.rows; ++row) {
       finish_run(a_.epilogue, sums_ + row * pitch_, corner + row * dst.row, dst.column / a_.pixel,
                  box_.columns * a_.pixel);
     }
@@ -154,11 +164,14 @@ void stencil(const Arguments& a, Task task) {
   const Int groups = a.pixel > 1 ? 1 : g.groups, boxes = box_count(g, a.box_rows, a.box_columns);
   const Box box = output_box(g, a.box_rows, a.box_columns, task.index % boxes);
   const Box input = input_box(g.y, g.x, box);
+  CONVSERVE_EXPECT(a.pixel == 1 || (a.src.column == a.pixel && a.epilogue.dst.column == a.pixel));
   Int plane = task.index / boxes * a.planes;
   const Int end = min(plane + a.planes, g.batch * groups);
   for (Int image = plane / groups, group = plane % groups; plane < end;) {
     const bool staged = needs_staging(a, input, plane);
-    const BoxFilter filter(a, box, staged, Scratch(task.scratch));
+    Scratch scratch(task);
+    const BoxFilter filter(a, box, staged, scratch);
+    filter.start();
     do {
       filter.run(image, group);
       if (++group == groups) group = 0, ++image;
@@ -166,7 +179,16 @@ void stencil(const Arguments& a, Task task) {
   }
 }
 
-CONVSERVE_KERNEL("stencil", stencil);
+Workspace workspace(const Arguments& a) {
+  const bool may_stage =
+      !a.reads_in_place || a.pixel % kLanes || a.geometry.padding != PaddingMode::zeros;
+  Scratch counted;
+  const BoxFilter filter(a, output_box(a.geometry, a.box_rows, a.box_columns, 0), may_stage,
+                         counted);
+  return {counted.used()};
+}
+
+CONVSERVE_KERNEL("stencil", stencil, workspace);
 
 }  // namespace
 }  // namespace convserve::CONVSERVE_ISA

@@ -17,24 +17,29 @@ struct StencilShape {
 // After how many vectors along a row the channels fall into the same lanes again.
 CONVSERVE_INLINE Int weight_period(Int pixel) { return pixel / min(pixel & -pixel, kLanes); }
 
-enum class StencilLoop : Int { tall_bands, short_bands, walk };
+CONVSERVE_ENUM(StencilLoop, tall, brief, walk)
 
 struct StencilOptions {
   StencilLoop loop;
   Int channels;  // of an nhwc pixel to take at a time, so that their weights stay in L1
+  CONVSERVE_FIELDS(loop, channels)
 };
 
 class Stencil {
  public:
-  Stencil(const StencilShape& shape, const Box& box, const StencilOptions& options, float low,
-          float high, Scratch& scratch)
+  Stencil(const StencilShape& shape, const Box& box, const StencilOptions& options, Int form,
+          float low, float high, Scratch& scratch)
       : shape_(shape),
         box_(box),
         input_(input_box(shape.y, shape.x, box)),
         channels_(min(options.channels, shape.pixel)),
         loop_(options.loop),
-        form_(choose_form(shape)) {
+        form_(sweep_form(form)) {
     const Axis& x = shape.x;
+    CONVSERVE_EXPECT(form_.spread == (shape.pixel == 1 && x.stride == 2 ? 2 : 1));
+    CONVSERVE_EXPECT(form_.height == 1 ||
+                     (form_.height == shape.y.taps && shape.y.dilation == 1 &&
+                      form_.stride == shape.y.stride && fan_in() <= kLongestSum));
     const bool flat = channels_ == shape.pixel && x.stride == form_.spread;
     sweep_ = {.runs = flat ? 1 : box.columns,
               .run_step = x.stride * shape.pixel,
@@ -49,10 +54,13 @@ class Stencil {
               .low = low,
               .high = high};
     lines_ = scratch.take<const float*>(shape.depth * shape.y.taps * 2 * kTallestBand);
-    spare_row_ = scratch.take<float>(box.columns * shape.pixel);
-    zeros_ = scratch.take<float>(input_.columns * shape.pixel);
-    if (input_.top < 0 || input_.top + input_.rows > shape.y.size) {
-      write_zeros(zeros_, input_.columns * shape.pixel + kSlack);
+    spare_row_ = take_with_slack<float>(scratch, box.columns * shape.pixel);
+    zeros_ = take_with_slack<float>(scratch, round_up(input_.columns * shape.pixel, kLanes));
+  }
+
+  void start() const {
+    if (input_.top < 0 || input_.top + input_.rows > shape_.y.size) {
+      write_zeros(zeros_, input_.columns * shape_.pixel + kSlack);
     }
   }
 
@@ -80,7 +88,7 @@ class Stencil {
   void apply(const float* weights, const float* image, float* output) const {
     if (loop_ == StencilLoop::walk) return walk(weights, image, output);
     for (Int row = 0; row < box_.rows;) {
-      const bool tall = loop_ == StencilLoop::tall_bands && box_.rows - row > form_.brief.rows;
+      const bool tall = loop_ == StencilLoop::tall && box_.rows - row > form_.brief.rows;
       const auto [rows, function] = tall ? form_.tall : form_.brief;
       point_lines(image, row, rows);
       float* outputs[kTallestBand];
@@ -94,11 +102,6 @@ class Stencil {
   }
 
  private:
-  static const SweepForm& choose_form(const StencilShape& s) {
-    const bool unrolls = s.y.dilation == 1 && s.depth * s.y.taps * s.x.taps <= kLongestSum;
-    return sweep_form(unrolls ? s.y.taps : 1, s.y.stride, s.pixel == 1 && s.x.stride == 2 ? 2 : 1);
-  }
-
   Int fan_in() const { return shape_.depth * shape_.y.taps * shape_.x.taps; }
 
   template <class Weight>

@@ -10,8 +10,6 @@ namespace convserve::CONVSERVE_ISA {
 
 inline constexpr int kTallestBand = kRegisters >= 32 ? 14 : 7;
 
-inline constexpr float kInfinity = __builtin_inff();
-
 // A longer running sum would miss fp32-strict.
 inline constexpr Int kLongestSum = 512;
 
@@ -45,10 +43,9 @@ CONVSERVE_INLINE Vec load_spread(const float* p) {
 // Clearing the bits, unlike multiplying by zero, also stops a neighbouring row's NaN.
 template <int Spread>
 CONVSERVE_INLINE IntVec lanes_inside(Int at, Int length) {
-  using Positions = std::uint32_t __attribute__((vector_size(sizeof(Vec))));
-  Positions lanes{};
+  UnsignedVec lanes{};
   unroll<kLanes>([&](auto i) CONVSERVE_LAMBDA { lanes[i.value] = i; });
-  if (Spread == 2) lanes = (Positions)mixed_evens((Vec)lanes, (Vec)(lanes + kLanes));
+  if (Spread == 2) lanes = (UnsignedVec)mixed_evens((Vec)lanes, (Vec)(lanes + kLanes));
   asm volatile("" : "+r"(length));  // or its splat is hoisted, only to be spilled
   return lanes + static_cast<std::uint32_t>(at) < static_cast<std::uint32_t>(length);
 }
@@ -170,7 +167,7 @@ struct SweepForm {
   Band tall, brief;
 };
 
-// The unrolled form for a filter of this height, or else the general one, whose height is 1.
-const SweepForm& sweep_form(Int height, Int stride, Int spread);
+// By its place among the figures "sweep_forms". Those with a height of 1 take any filter.
+const SweepForm& sweep_form(Int index);
 
 }  // namespace convserve::CONVSERVE_ISA

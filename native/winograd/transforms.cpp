@@ -5,8 +5,9 @@
 namespace convserve::CONVSERVE_ISA {
 namespace {
 
-template <class Step>
-void transform(const Pass& arguments) {
+template <class Step, bool Sums = false>
+Vec transform(const Pass& arguments) {
+  Vec total = zero();
   const Pass pass = arguments;  // a copy, which the stores cannot alias
   for (Int i = 0; i < pass.outer.count; ++i) {
     const float* from = pass.from + i * pass.outer.from_step;
@@ -16,13 +17,18 @@ void transform(const Pass& arguments) {
         Vec in[Step::kInputs];
         unroll<Step::kInputs>(
             [&](auto n) CONVSERVE_LAMBDA { in[n] = load(from + k + n * pass.from_stride); });
-        Step::apply(in,
-                    [&](int n, Vec v) CONVSERVE_LAMBDA { store(to + k + n * pass.to_stride, v); });
+        Vec sum{};
+        Step::apply(in, [&](int n, Vec v) CONVSERVE_LAMBDA {
+          store(to + k + n * pass.to_stride, v);
+          if (Sums) sum = n ? sum + v : v;
+        });
+        if (Sums) total += sum;
       }
       from += pass.inner.from_step;
       to += pass.inner.to_step;
     }
   }
+  return total;
 }
 
 constexpr int kFormCount = sizeof cook_toom::kForms / sizeof cook_toom::kForms[0];
@@ -38,12 +44,13 @@ Transform source_transform(Int points) {
   return found;
 }
 
-Transform destination_transform(Int points, Int outputs) {
+Transform destination_transform(Int points, Int outputs, bool sums) {
   Transform found = nullptr;
   unroll<kFormCount>([&](auto i) {
     constexpr auto& form = cook_toom::kForms[decltype(i)::value];
+    using Step = DestinationStep<form[0], form[1]>;
     if (points == form[0] && outputs == form[1])
-      found = transform<DestinationStep<form[0], form[1]>>;
+      found = sums ? transform<Step, true> : transform<Step>;
   });
   return found;
 }

@@ -19,9 +19,10 @@ struct Pass {
   Int floats;  // the innermost loop, over neighbouring floats
 };
 
-using Transform = void (*)(const Pass&);
+// One that `sums` gives the sum of its results, which shows whether they are all finite.
+using Transform = Vec (*)(const Pass&);
 
 Transform source_transform(Int points);
-Transform destination_transform(Int points, Int outputs);
+Transform destination_transform(Int points, Int outputs, bool sums);
 
 }  // namespace convserve::CONVSERVE_ISA

@@ -11,6 +11,7 @@
 // has too few blocks to share out, "winograd_source" runs first and the output channels are shared.
 #include "common/pixels.h"
 #include "gemm/multiply.h"
+#include "winograd/redo.h"
 #include "winograd/transforms.h"
 
 namespace convserve::CONVSERVE_ISA {
@@ -20,6 +21,7 @@ struct Tiling {
   Int outputs, points;
   Int phases, phase_step;
   Int cells;
+  CONVSERVE_FIELDS(outputs, points, phases, phase_step, cells)
 };
 
 struct Terms {
@@ -32,17 +34,62 @@ struct Arguments {
   Geometry geometry;
   const float* weight;
   const float* bias;
-  const Terms* terms;  // for each point
+  const Terms* terms;         // for each point
+  const float* plain_weight;  // for redo_directly
   Epilogue epilogue;
   Tiling y, x;
   Int term_count;  // over all points
   Int blocks, run_cells, chunk_panels;
-  Int tile_stride, point_stride;  // of `transformed`
-  Int product_stride;             // between tiles
-  Int strip_floats;
   float* shared;  // every block's `transformed`, or null if each task makes its own
   Int parts;      // a block's tasks, which share its channels
+  CONVSERVE_FIELDS(src, geometry, weight, bias, terms, plain_weight, epilogue, y, x, term_count,
+                   blocks, run_cells, chunk_panels, shared, parts)
+
+  Int points() const { return y.points * x.points; }
+  Int cells() const { return geometry.batch * y.cells * geometry.y.dilation * x.cells; }
 };
+
+// In floats, for the largest block.
+struct Layout {
+  explicit Layout(const Arguments& a) {
+    const Geometry& g = a.geometry;
+    const Int tiles = ceil_div(a.cells(), a.blocks) * g.x.dilation;
+    const Int columns =
+        (a.run_cells * a.x.outputs * g.x.stride + a.x.phases * (a.x.points - a.x.outputs + 1)) *
+        g.x.dilation;
+    const Int depth =
+        round_up(a.y.phases * a.x.phases * g.channels + (-g.channels & (kLanes - 1)), kLanes);
+    // A tile's rows at multiples of 256 floats would share too few cache sets.
+    tile_stride = depth >= 256 ? odd_lines(depth) : depth;
+    point_stride = odd_lines(tiles * tile_stride);
+    product_stride = odd_lines(a.points() * kPanel);
+    strip = a.y.points * (columns + 1) * max(kLine, kPanel);
+    products = a.chunk_panels * tiles * product_stride;
+    transformed = a.points() * point_stride;
+  }
+
+  Int tile_stride, point_stride;  // of `transformed`
+  Int product_stride;             // between tiles
+  Int strip, products, transformed;
+};
+
+struct Buffers {
+  Buffers(const Arguments& a, const Layout& layout, bool multiplies, Scratch& scratch)
+      : strip(scratch.take<float>(layout.strip)),
+        products(scratch.take<float>(multiplies ? layout.products : 0)),
+        transformed(scratch.take<float>(a.shared ? 0 : layout.transformed)) {}
+
+  float *strip, *products, *transformed;
+};
+
+template <bool Multiplies>
+Workspace workspace(const Arguments& a) {
+  const Layout layout(a);
+  Scratch counted;
+  const Buffers buffers(a, layout, Multiplies, counted);
+  const Int blocks = a.shared ? a.geometry.groups * a.blocks : 0;
+  return {counted.used(), blocks * layout.transformed * static_cast<Int>(sizeof(float))};
+}
 
 // Neighbouring cells in one row of tiles.
 struct Run {
@@ -51,19 +98,20 @@ struct Run {
   Int tile;  // its first, in the block
 };
 
-class Block {
+class TileBlock {
  public:
-  Block(const Arguments& arguments, Task task) : a_(arguments), g_(arguments.geometry) {
+  TileBlock(const Arguments& arguments, Task task, bool multiplies, Scratch& scratch)
+      : a_(arguments), g_(arguments.geometry), l_(arguments) {
     const Int block = task.index / a_.parts;
     part_ = task.index % a_.parts;
     group_ = block / a_.blocks;
-    cells_ = share(g_.batch * tile_rows() * a_.x.cells, block % a_.blocks, a_.blocks);
+    cells_ = share(a_.cells(), block % a_.blocks, a_.blocks);
     tiles_ = cells_.count * g_.x.dilation;
-    strip_ = task.scratch;
-    products_ = strip_ + a_.strip_floats;
-    const Int floats = points() * a_.point_stride;
-    transformed_ = a_.shared ? a_.shared + block * floats
-                             : products_ + a_.chunk_panels * tiles_ * a_.product_stride;
+    CONVSERVE_EXPECT(group_ < g_.groups && cells_.count > 0 && (a_.shared || a_.parts == 1));
+    const Buffers buffers(a_, l_, multiplies, scratch);
+    strip_ = buffers.strip;
+    products_ = buffers.products;
+    transformed_ = a_.shared ? a_.shared + block * l_.transformed : buffers.transformed;
   }
 
   void transform_source() const {
@@ -90,10 +138,9 @@ class Block {
   }
 
  private:
-  Int points() const { return a_.y.points * a_.x.points; }
   Int tile_rows() const { return a_.y.cells * g_.y.dilation; }
   Int first_column() const { return group_ * round_up(g_.out_channels, kPanel); }
-  float* products(Int panel) const { return products_ + panel * tiles_ * a_.product_stride; }
+  float* products(Int panel) const { return products_ + panel * tiles_ * l_.product_stride; }
 
   template <class Body>
   void each_run(Body body) const {
@@ -119,7 +166,7 @@ class Block {
                 {run.top * g_.y.stride - g_.y.pad, y.points, g_.y.stride * g_.y.dilation},
                 {run.left * g_.x.stride - g_.x.pad, width},
                 {group_ * g_.channels + channels.first, channels.count}};
-    float* to = transformed_ + run.tile * a_.tile_stride + channels.first;
+    float* to = transformed_ + run.tile * l_.tile_stride + channels.first;
     for (Int i = 0; i < y.phases; ++i, patch.rows.first += y.phase_step) {
       gather_pixels(a_.src, g_, patch, {strip_, row, pixel});
       if (y.points > 1) source_y_({strip_, strip_, row, row, {1, 0, 0}, {1, 0, 0}, width * pixel});
@@ -127,11 +174,11 @@ class Block {
         const Int phase = i == 0 ? x.phases - 1 - j : j;  // the order of the terms
         for (Int grid = 0; grid < g_.x.dilation; ++grid) {
           source_x_({strip_ + (phase * x.phase_step + grid) * pixel,
-                     to + grid * a_.tile_stride,
+                     to + grid * l_.tile_stride,
                      spacing * pixel,
-                     a_.point_stride,
-                     {y.points, row, x.points * a_.point_stride},
-                     {run.cells, x.outputs * spacing * pixel, g_.x.dilation * a_.tile_stride},
+                     l_.point_stride,
+                     {y.points, row, x.points * l_.point_stride},
+                     {run.cells, x.outputs * spacing * pixel, g_.x.dilation * l_.tile_stride},
                      pixel});
         }
       }
@@ -141,18 +188,18 @@ class Block {
   void multiply_chunk(Span chunk) const {
     const Int panel_floats = a_.term_count * kPanel;
     const float* weight = a_.weight + (first_column() + chunk.first * kPanel) * a_.term_count;
-    for (Int point = 0; point < points(); ++point) {
+    for (Int point = 0; point < a_.points(); ++point) {
       const Terms terms = a_.terms[point];
       for (Int i = 0; i < chunk.count; ++i) {
-        Product p{transformed_ + point * a_.point_stride + terms.first,
-                  a_.tile_stride,
+        Product p{transformed_ + point * l_.point_stride + terms.first,
+                  l_.tile_stride,
                   weight + i * panel_floats,
                   kPanel,
                   products(i) + point * kPanel,
-                  a_.product_stride,
+                  l_.product_stride,
                   terms.count};
         const bool ends_point = i + 1 == chunk.count;
-        const float* next_point = (point + 1 < points() ? weight : p.b) + terms.count * kPanel;
+        const float* next_point = (point + 1 < a_.points() ? weight : p.b) + terms.count * kPanel;
         p.upcoming = ends_point ? next_point : p.b + panel_floats;
         multiply_terms(p, terms.longest_sum, g_.out_channels - (chunk.first + i) * kPanel);
       }
@@ -179,49 +226,57 @@ class Block {
     const Int channels = min(kPanel, g_.out_channels - panel * kPanel);
     const Int pixel = round_up(channels, kLanes), grids = g_.x.dilation;
     const Int width = run.cells * x.outputs * grids, row = (width | 1) * pixel;
+    Vec total = zero();
     for (Int grid = 0; grid < grids; ++grid) {
-      destination_x_({products + (run.tile + grid) * a_.product_stride,
-                      strip_ + grid * pixel,
-                      kPanel,
-                      grids * pixel,
-                      {run.cells, grids * a_.product_stride, x.outputs * grids * pixel},
-                      {y.points, x.points * kPanel, row},
-                      pixel});
+      total += destination_x_({products + (run.tile + grid) * l_.product_stride,
+                               strip_ + grid * pixel,
+                               kPanel,
+                               grids * pixel,
+                               {run.cells, grids * l_.product_stride, x.outputs * grids * pixel},
+                               {y.points, x.points * kPanel, row},
+                               pixel});
     }
     const Span columns{run.left, min(width, g_.x.out_size - run.left)};
     const Span rows{run.top, min(y.outputs, ceil_div(g_.y.out_size - run.top, g_.y.dilation)),
                     g_.y.dilation};
     if (y.points > 1) {
-      destination_y_({strip_, strip_, row, row, {1, 0, 0}, {1, 0, 0}, columns.count * pixel});
+      total =
+          destination_y_({strip_, strip_, row, row, {1, 0, 0}, {1, 0, 0}, columns.count * pixel});
     }
     const Span outputs{group_ * g_.out_channels + panel * kPanel, channels};
-    finish_pixels(a_.epilogue, a_.bias + first_column() + panel * kPanel,
-                  {run.image, rows, columns, outputs}, {strip_, row, pixel});
+    const Patch patch{run.image, rows, columns, outputs};
+    const Staged sums{strip_, row, pixel};
+    if (!is_finite(total)) redo_directly(a_.src, g_, a_.plain_weight, patch, sums);
+    finish_pixels(a_.epilogue, a_.bias + first_column() + panel * kPanel, patch, sums);
   }
 
   const Arguments& a_;
   const Geometry& g_;
+  const Layout l_;
   const Transform source_y_ = source_transform(a_.y.points);
   const Transform source_x_ = source_transform(a_.x.points);
-  const Transform destination_y_ = destination_transform(a_.y.points, a_.y.outputs);
-  const Transform destination_x_ = destination_transform(a_.x.points, a_.x.outputs);
+  const Transform destination_y_ = destination_transform(a_.y.points, a_.y.outputs, true);
+  const Transform destination_x_ =
+      destination_transform(a_.x.points, a_.x.outputs, a_.y.points == 1);
   Int group_, part_, tiles_;
   Span cells_;
   float *strip_, *products_, *transformed_;
 };
 
 void winograd_source(const Arguments& arguments, Task task) {
-  Block(arguments, task).transform_source();
+  Scratch scratch(task);
+  TileBlock(arguments, task, false, scratch).transform_source();
 }
 
 void winograd(const Arguments& arguments, Task task) {
-  const Block block(arguments, task);
+  Scratch scratch(task);
+  const TileBlock block(arguments, task, true, scratch);
   if (!arguments.shared) block.transform_source();
   block.multiply_and_finish();
 }
 
-CONVSERVE_KERNEL("winograd_source", winograd_source);
-CONVSERVE_KERNEL("winograd", winograd);
+CONVSERVE_KERNEL("winograd_source", winograd_source, workspace<false>);
+CONVSERVE_KERNEL("winograd", winograd, workspace<true>);
 
 }  // namespace
 }  // namespace convserve::CONVSERVE_ISA

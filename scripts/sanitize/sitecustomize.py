@@ -49,7 +49,7 @@ class SpacedArena:
         return self._moved[ref]
 
     def _split(self, step: Step) -> list[Step]:
-        stride = max(launch.scratch_stride for launch in step.launches)
+        stride = max(launch.scratch for launch in step.launches)
         shared = tuple(map(self._move, step.workspace[:-1] if stride else step.workspace))
         threads = step.workspace[-1].nbytes // stride if stride else 0
         moved = replace(
@@ -58,7 +58,7 @@ class SpacedArena:
         parts = []
         for launch in step.launches:
             scratch = [self._take(launch.scratch) for _ in range(threads)]
-            spaced = replace(launch, scratch=launch.scratch + GAP) if scratch else launch
+            spaced = launch._replace(scratch=launch.scratch + GAP) if scratch else launch
             parts.append(replace(moved, launches=(spaced,), workspace=(*shared, *scratch[:1])))
         return parts
 
@@ -66,7 +66,7 @@ class SpacedArena:
 class GuardedExecution(CpuExecution):
     def __init__(self, plan: Plan, worker: CpuContext) -> None:
         spaced = SpacedArena(plan)
-        own_worker = CpuContext(worker.isa, worker.pool, Unlimited())
+        own_worker = CpuContext(worker.pool, Unlimited())
         address = own_worker.arena(spaced.nbytes).ctypes.data
         own_worker.poison()
         _mark("__asan_poison_memory_region", address, spaced.nbytes)

@@ -10,8 +10,8 @@ if TYPE_CHECKING:
     from convserve.engine.run.prepared import algorithms, prepare
     from convserve.errors import Error
     from convserve.model.onnx import from_onnx
-    from convserve.model.ops.conv import Conv2d
     from convserve.model.pipeline import Input, Node, Pipeline
+    from convserve.ops.conv import Conv2d
 
 __all__ = [
     "AsyncClient",
@@ -31,7 +31,7 @@ __all__ = [
 _HOMES = {
     "AsyncClient": "client",
     "Client": "client",
-    "Conv2d": "model.ops.conv",
+    "Conv2d": "ops.conv",
     "Error": "errors",
     "Input": "model.pipeline",
     "Node": "model.pipeline",

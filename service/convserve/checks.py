@@ -95,14 +95,26 @@ def indexable(name: str, shape: Shape) -> Shape:
     return shape
 
 
-def numbers(field: str, value: ArrayLike) -> Array:
+def numbers(field: str, value: ArrayLike, kinds: str = "fiu") -> Array:
     try:
         array = np.asarray(value)
     except (ValueError, TypeError, RuntimeError) as error:
         raise InvalidArgument(f"{field} is not an array of numbers: {error}") from None
-    if array.dtype.kind not in "fiu":
+    if array.dtype.kind not in kinds:
         raise invalid(f"{field}.dtype", str(array.dtype), "real numbers")
     return array
+
+
+def typed(field: str, value: ArrayLike, dtype: str) -> Array:
+    """As `dtype`, which for integers and bools must change no value."""
+    array = numbers(field, value, "fiub")
+    with np.errstate(over="ignore", invalid="ignore"):
+        result = np.asarray(array, dtype)
+    if result is not array and result.dtype.kind != "f" and (changed := result != array).any():
+        raise invalid(
+            f"a value of {field}", array[changed].flat[0].item(), f"one that fits {dtype}"
+        )
+    return result
 
 
 def frozen(array: Array, dtype: type[np.generic]) -> Array:

@@ -13,10 +13,9 @@ import pytest
 
 from convserve.engine.backend.candidates import candidates, refinements
 from convserve.engine.check.bench import CandidateBench
-from convserve.ir import samples
 from convserve.ir.constants import Constants
 from convserve.ir.problems import Convolve
-from convserve.ir.tensors import WIRE_DTYPES
+from convserve.ir.tensors import REAL_DTYPES
 from convserve.model.precision import TOLERANCES
 from tests.support.cases import (
     ACTIVATIONS,
@@ -46,8 +45,8 @@ def builds_programs(device):
 
 def usable_forms(device, algorithm, problem, dtypes=("float32",)):
     pairs = form_pairs(device, problem.precision, dtypes)
-    formed = (replace(problem, src=src, dst=dst) for src, dst in pairs)
-    return [it for it in formed if algorithm.usable(it, device)]
+    formed = (problem.in_forms(src, dst) for src, dst in pairs)
+    return [it for it in formed if algorithm.takes(it) and algorithm.usable(it, device)]
 
 
 def assert_right(bench, wanted, bound=None):
@@ -72,18 +71,18 @@ def first(variants):
     return variants[:1]
 
 
-def example_for(device, algorithm, precisions=("fp32", "tf32", "fp16"), **fields):
+def example_for(device, algorithm, precisions=("fp32", "tf32", "fp16"), change=lambda it: it):
     """A small problem that the algorithm takes, in its first forms."""
     windows = sorted(WINDOWS, key=lambda window: window != "3x3")
     for precision, window, grouping in product(precisions, windows, GROUPINGS):
-        problem = replace(random_problem(window, grouping, 0, precision, plain=True), **fields)
+        problem = change(random_problem(window, grouping, 0, precision, plain=True))
         if forms := usable_forms(device, algorithm, problem):
             return forms[0]
     return None
 
 
-def examples(device, precisions=("fp32", "tf32", "fp16"), **fields):
-    found = [(it, example_for(device, it, precisions, **fields)) for it in convolutions(device)]
+def examples(device, precisions=("fp32", "tf32", "fp16"), change=lambda it: it):
+    found = [(it, example_for(device, it, precisions, change)) for it in convolutions(device)]
     assert CHOSEN or any(problem for _, problem in found)
     return [(algorithm, problem) for algorithm, problem in found if problem]
 
@@ -138,7 +137,7 @@ def test_refinements(device):
 def test_layouts_and_wire_types(device):
     pick = random.Random(0)
     for algorithm, problem in examples(device):
-        forms = usable_forms(device, algorithm, problem, WIRE_DTYPES)
+        forms = usable_forms(device, algorithm, problem, REAL_DTYPES)
         if builds_programs(device) or SMALL:
             forms = pick.sample(forms, min(len(forms), 6 if device.info.is_gpu or SMALL else 1))
         for formed in forms:
@@ -149,7 +148,9 @@ def test_layouts_and_wire_types(device):
 def test_epilogues(device):
     for algorithm, problem in examples(device):
         for position, activation in enumerate(ACTIVATIONS):
-            fused = replace(problem, activation=activation, residual=position % 2 == 1)
+            fused = replace(
+                problem.with_residual() if position % 2 else problem, activation=activation
+            )
             if position in (0, 5) or not builds_programs(device) or device.info.is_gpu:
                 assert_right(
                     CandidateBench(device, fused), first(candidates(device, fused, algorithm.name))
@@ -157,17 +158,18 @@ def test_epilogues(device):
 
 
 def test_weights_sent_with_the_call(device):
-    for algorithm, problem in examples(device, call_weights=True, separable=False):
+    for algorithm, problem in examples(device, change=Convolve.with_call_weights):
         assert_right(
             CandidateBench(device, problem), first(candidates(device, problem, algorithm.name))
         )
 
 
 def test_a_nan_stays_in_its_own_image_and_survives_the_activation(device):
-    for algorithm, single in examples(device, activation=ACTIVATIONS[1]):
-        batch = {"inputs": ((3, *single.input_shape[1:]),)}
-        problem = replace(single, output_shape=(3, *single.output_shape[1:]), **batch)
-        reads = samples.reads(problem)
+    for algorithm, single in examples(
+        device, change=lambda it: replace(it, activation=ACTIVATIONS[1])
+    ):
+        problem = single.with_shapes((3, *single.input_shape[1:]), (3, *single.output_shape[1:]))
+        reads = problem.sample_reads()
         reads[0][1] = np.nan
         bench = CandidateBench(device, problem, reads=reads)
         for candidate in candidates(device, problem, algorithm.name):
@@ -175,6 +177,24 @@ def test_a_nan_stays_in_its_own_image_and_survives_the_activation(device):
             y = problem.dst.restore(bench.output, problem.output_shape)
             assert np.isfinite(y[[0, 2]]).all(), candidate
             assert np.isnan(y[1]).any(axis=(1, 2)).all(), candidate
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_a_nan_or_an_infinity_stays_in_its_windows(device, precision):
+    """The check wants NaN and infinity exactly where the reference has them."""
+    if builds_programs(device):
+        pytest.skip("tests/engine/opencl/test_non_finite.py covers OpenCL")
+    pick = random.Random(precision)
+    for window, grouping in product(WINDOWS, ["few", "dense"] if SMALL else GROUPINGS):
+        problem = random_problem(window, grouping, 1, precision)
+        reads = problem.sample_reads()
+        for value in (np.nan, pick.choice([np.inf, -np.inf])):
+            reads[0][tuple(map(pick.randrange, reads[0].shape))] = value
+        for algorithm in convolutions(device):
+            if forms := usable_forms(device, algorithm, problem):
+                formed = pick.choice(forms)
+                wanted = pick.choice(candidates(device, formed, algorithm.name))
+                assert_right(CandidateBench(device, formed, reads=reads), [wanted])
 
 
 def test_strict_keeps_a_nan_in_its_windows_and_small_integers_exact(device):

@@ -13,8 +13,10 @@ from convserve.engine.backend.candidates import candidates
 from convserve.engine.check.bench import CandidateBench
 from convserve.engine.lower.lowering import lower
 from convserve.engine.lower.signature import Signature
-from convserve.ir import problems, samples
-from convserve.ir.tensors import PLAIN, WIRE_DTYPES, Form
+from convserve.ir import problems
+from convserve.ir.functions import FUNCTIONS
+from convserve.ir.problems.elementwise import Instruction
+from convserve.ir.tensors import PLAIN, REAL_DTYPES, Form, Tensor
 from tests.support.cases import ACTIVATIONS, form_pairs
 
 IMAGE = (2, 37, 9, 11)
@@ -27,7 +29,12 @@ def problem_of(op, *shapes):
 
 
 def convert(shape):
-    return problems.Convert(inputs=(shape,), output_shape=shape)
+    return problems.Convert(reads=(Tensor(shape),), writes=Tensor(shape))
+
+
+def then(problem, activation):
+    step = Instruction(activation.kind, (len(problem.reads),), *activation[1:])
+    return replace(problem, chain=(*problem.chain, step))
 
 
 def transposed(channels, shape, **geometry):
@@ -39,12 +46,14 @@ def transposed(channels, shape, **geometry):
 PROBLEMS = {
     "convert": [convert(shape) for shape in (IMAGE, (1, 3, 70, 131), (3, 1, 1, 5), (7, 9), ())],
     "activate": [
-        replace(problem_of(ops.Activation("relu"), shape), activation=activation)
+        problem_of(
+            ops.Activation(*activation[: 1 + len(FUNCTIONS[activation.kind].parameters)]), shape
+        )
         for shape in (IMAGE, (3, 1001))
         for activation in ACTIVATIONS[1:]
     ],
     "binary": [
-        replace(problem_of(ops.Binary(kind), left, right), activation=activation)
+        then(problem_of(ops.Binary(kind), left, right), activation)
         for kind, left, right, activation in [
             ("add", IMAGE, IMAGE, ACTIVATIONS[1]),
             ("multiply", IMAGE, (2, 37, 1, 1), ACTIVATIONS[4]),
@@ -72,7 +81,7 @@ PROBLEMS = {
         problem_of(ops.Concat(0), (1, 7), (3, 7)),
         problem_of(ops.Concat(2), (2, 6, 400), (2, 6, 100), (2, 6, 25)),
     ],
-    "gather": [
+    "rearrange": [
         problem_of(ops.Split(2, 1), (2, 39, 5, 3)),
         problem_of(ops.Slice((4,), (9,), (1,)), IMAGE),
         problem_of(ops.Slice((1, -1, 0), (30, -99, 99), (1, 2, 3), (3, -2, 2)), IMAGE),
@@ -102,7 +111,7 @@ PROBLEMS = {
         for mode in ("nearest", "bilinear")
         for size in ((18, 22), (4, 13), (1, 1))
     ],
-    "overlap": [
+    "interleave": [
         transposed(4, (19, 2, 2), stride=2),
         transposed(6, (3, 3, 4), stride=(2, 3), padding=1, output_padding=1, groups=2),
         transposed(2, (5, 3, 3), dilation=2, padding=(0, 1, 2, 0), activation="silu"),
@@ -123,11 +132,11 @@ PROBLEMS = {
 def in_every_form(device, problem):
     """On OpenCL each pair of forms is a build, so there it takes a few, spread over the tests."""
     wide = len(problem.output_shape) == 4
-    pairs = form_pairs(device, "fp16", WIRE_DTYPES)
+    pairs = form_pairs(device, "fp16", REAL_DTYPES)
     if isinstance(problem, problems.Frame):
         pairs = [(Form(dtype="uint8"), dst) for src, dst in pairs if src == PLAIN]
     formed = [
-        replace(problem, src=src, dst=dst)
+        problem.in_forms(src, dst)
         for src, dst in pairs
         if wide or src.layout == dst.layout == "nchw"
     ]
@@ -156,7 +165,7 @@ def test_op_matches_the_reference(device, kind):
 def test_a_nan_is_passed_on_and_goes_no_further(device, kind):
     for problem in PROBLEMS[kind]:
         formed = next(it for it in in_every_form(device, problem) if it.src.dtype[0] == "f")
-        reads = samples.reads(formed)
+        reads = formed.sample_reads()
         reads[0].reshape(-1)[::29] = np.nan
         assert (
             CandidateBench(device, formed, reads=reads).check(candidates(device, formed)[0]).passed
@@ -166,7 +175,7 @@ def test_a_nan_is_passed_on_and_goes_no_further(device, kind):
 @pytest.mark.parametrize(("dtype", "most"), [("uint8", 255), ("uint16", 65535)])
 def test_integer_outputs_round_to_even_and_saturate(device, dtype, most):
     values = np.array([-3, 0.5, 1.5, 2.5, 2.51, 254.5, 1e9, math.inf, -math.inf, math.nan], "f")
-    problem = replace(convert(values.shape), dst=Form(dtype=dtype))
+    problem = convert(values.shape).in_forms(PLAIN, Form(dtype=dtype))
     bench = CandidateBench(device, problem, reads=[values])
     bench.run(candidates(device, problem)[0])
     assert bench.output.tolist() == [0, 0, 2, 2, 3, 254, most, most, 0, 0]

@@ -4,7 +4,7 @@ from itertools import product
 
 import pytest
 
-from convserve.ir import reference, samples
+from convserve.ir import reference
 from tests.support.cases import GROUPINGS, random_problem
 
 
@@ -43,9 +43,9 @@ def one_output(problem, x, weight, where):
 def test_convolution_follows_the_definition(grouping):
     for seed in range(12):
         problem = random_problem("any", grouping, seed)
-        reads, (weight, bias) = samples.reads(problem), samples.constants(problem).load()
+        reads, (weight, bias) = problem.sample_reads(), problem.sample_constants()
         y = reference.solve(problem, reads, [weight, bias])
         for where in product(*[(0, length - 1) for length in y.shape]):
             total = one_output(problem, reads[0], weight, where) + float(bias[where[1]])
             total += float(reads[1][where]) if problem.residual else 0
-            assert y[where] == pytest.approx(reference.activate(problem.activation, total), 1e-9)
+            assert y[where] == pytest.approx(problem.activation(total), 1e-9)

@@ -8,7 +8,8 @@ import pytest
 
 import convserve as cs
 from convserve import ops
-from convserve.model.description import OPS, content_hash, describe, rebuild
+from convserve.model.description import content_hash, describe, rebuild
+from tests.support.every_op import EVERY_OP, alone
 
 RELU = ops.Activation("relu")
 HALF_HEIGHT = ops.Arithmetic("divide", ops.Extent("x", 2), 2)
@@ -18,7 +19,7 @@ def relu(name, source):
     return cs.Node(name, RELU, source)
 
 
-def of_every_op(bias=0.0):
+def of_many_ops(bias=0.0):
     half = ops.Arithmetic("divide", ops.Extent("0", -1), 2)
     weight = np.ones((3, 3, 1, 1), np.int8)
     chain = [
@@ -104,21 +105,28 @@ def test_a_bad_graph_is_explained(build, words):
     assert words in str(caught.value)
 
 
-def test_every_op_survives_its_description():
-    pipeline = of_every_op()
-    assert {node.op.tag for node in pipeline.nodes} == OPS.keys()
+@pytest.mark.parametrize("op", EVERY_OP, ids=lambda op: op.tag)
+def test_every_op_survives_its_description(op):
+    description, arrays = describe(alone(op))
+    again = rebuild(json.loads(json.dumps(description, allow_nan=False)), arrays)
+    assert content_hash(*describe(again)) == content_hash(description, arrays)
+    assert (repr(again.nodes[0].op), again.inputs) == (repr(op), alone(op).inputs)
+
+
+def test_a_pipeline_survives_its_description():
+    pipeline = of_many_ops()
     description, arrays = describe(pipeline)
     again = rebuild(json.loads(json.dumps(description, allow_nan=False)), arrays)
     assert repr(again.nodes) == repr(pipeline.nodes)
     assert (again.inputs, again.outputs) == (pipeline.inputs, pipeline.outputs)
     assert again.shapes({"frame": (1, 6, 4)})["both"] == (6,)
     assert content_hash(*describe(again)) == content_hash(description, arrays)
-    assert content_hash(*describe(of_every_op(1e-30))) != content_hash(description, arrays)
+    assert content_hash(*describe(of_many_ops(1e-30))) != content_hash(description, arrays)
 
 
 @pytest.mark.parametrize("damage", [None, [], {"nodes": 1}, "text", {"array": "none"}, 2**70])
 def test_a_damaged_description_gives_our_error(damage):
-    description, arrays = describe(of_every_op())
+    description, arrays = describe(of_many_ops())
     description["nodes"][1]["arguments"]["stride"] = damage
     for broken in (description, damage):
         with pytest.raises(cs.Error):

@@ -13,7 +13,7 @@ import numpy as np
 import convserve as cs
 from convserve.engine.lower.lowering import lower
 from convserve.engine.lower.signature import Signature
-from convserve.ir.problems import IDENTITY, Activation
+from convserve.ir.functions import IDENTITY, Activation
 from convserve.ir.tensors import PLAIN, Form
 from convserve.model.pipeline import as_pipeline
 
@@ -121,7 +121,8 @@ def random_problem(window, grouping, seed, precision="fp32", plain=False):
     problem = replace(problem, separable=grouping == "separable" and 1 not in kernel)
     if plain:
         return problem
-    return replace(problem, activation=pick.choice(ACTIVATIONS), residual=pick.random() < 0.3)
+    problem = replace(problem, activation=pick.choice(ACTIVATIONS))
+    return problem.with_residual() if pick.random() < 0.3 else problem
 
 
 def form_pairs(device, precision="fp32", dtypes=("float32",)):

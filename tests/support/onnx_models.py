@@ -48,15 +48,8 @@ def by_reference(pipeline, inputs):
     """Outputs by name, from the engine's float64 reference."""
     call = make_call(pipeline, inputs)
     graph = lower(pipeline, call.signature)
-    values = {name: constant.load()[0] for name, constant in graph.constants.items()}
-    values |= {
-        port.value: array for port, array in zip(graph.input_ports, call.arrays, strict=True)
-    }
-    for task in graph.tasks:
-        pairs = zip(task.reads, task.problem.reads, strict=True)
-        reads = [values[name].reshape(tensor.shape) for name, tensor in pairs]
-        constants = task.constants.load() if task.constants else ()
-        values[task.writes] = reference.solve(task.problem, reads, constants)
+    given = {port.value: array for port, array in zip(graph.input_ports, call.arrays, strict=True)}
+    values = reference.solve_all(graph.tasks, given, graph.constants)
     ports = zip(pipeline.outputs, graph.output_ports, strict=True)
     return {name: values[port.value].reshape(port.tensor.shape) for name, port in ports}
 

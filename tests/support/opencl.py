@@ -11,8 +11,8 @@ from convserve.engine.check.bench import CandidateBench
 from convserve.engine.opencl.device import OfflineDevice
 from convserve.engine.opencl.discovery import discover
 from convserve.engine.opencl.traits import read_traits
-from convserve.ir import samples
-from convserve.ir.problems import Activation
+from convserve.ir.constants import Constants
+from convserve.ir.functions import Activation
 from tests.support.cases import conv_problem, form_pairs
 from tests.support.tools import missing
 
@@ -78,7 +78,7 @@ def stand_in(name):
 
 def _tiny(shape, out_channels, kernel, **more):
     problem = conv_problem(shape, out_channels, kernel, **more)
-    return replace(problem, residual=True, activation=Activation("clip", -1.0, 1.5))
+    return replace(problem.with_residual(), activation=Activation("clip", -1.0, 1.5))
 
 
 def tiny_problems(precision="fp32"):
@@ -103,7 +103,7 @@ def tiny_problems(precision="fp32"):
 
 def in_own_forms(device, name, problem):
     """In the first forms in which the algorithm takes it; None if there are none."""
-    formed = (replace(problem, src=a, dst=b) for a, b in form_pairs(device, problem.precision))
+    formed = (problem.in_forms(a, b) for a, b in form_pairs(device, problem.precision))
     return next((it for it in formed if candidates(device, it, name)), None)
 
 
@@ -115,7 +115,7 @@ def search_space(device, name, problem):
 
 def assert_confined(device, problem, wanted):
     """Spoils the first image. Results must be float64's, and the other images keep their bits."""
-    reads, constants = samples.reads(problem), samples.constants(problem)
+    reads, constants = problem.sample_reads(), Constants.of(object(), *problem.sample_constants())
     x = reads[0].copy()
     x[0, 0, 0, 0], x[0, -1, -1, -1] = np.nan, -np.inf
     x[0, x.shape[1] // 2, x.shape[2] // 4 * 2, x.shape[3] // 4 * 2] = np.inf

@@ -6,47 +6,16 @@ from google.protobuf.json_format import ParseDict
 
 import convserve as cs
 from convserve import errors, ops
-from convserve.model.description import OPS, content_hash, describe
+from convserve.model.description import content_hash, describe
 from convserve.model.options import CallShape, LayerOptions, checked_layer_name
 from convserve.model.pipeline import as_pipeline
+from convserve.ops.base import OPS
 from convserve.v1 import pipeline_pb2
 from convserve.v1 import service_pb2 as pb
 from convserve.wire.layers import Upload, encode_outline, encode_registration
+from tests.support.every_op import EVERY_OP, alone
 from tests.support.filters import whole_numbers
 
-WEIGHT = whole_numbers((4, 2, 3, 2))
-HALF = ops.Arithmetic("divide", ops.Extent("x", -1), 2)
-EVERY_OP = [
-    ops.Conv2d(WEIGHT),
-    ops.Conv2d(WEIGHT, np.arange(4), (2, 1), (1, 3), (1, 2, 3, 4), "circular", 2, "silu", True),
-    ops.Conv2d(WEIGHT.astype(np.int8), padding="same", weight_scale=0.5, weight_zero_point=-3),
-    ops.ConvTranspose2d(
-        WEIGHT, np.arange(2), stride=2, padding="same_lower", output_padding=(1, 0)
-    ),
-    ops.Activation("relu6"),
-    ops.Activation("clip", 0.0),
-    ops.Activation("leaky_relu", 0.0),
-    ops.Binary("prelu"),
-    ops.Constant(np.float32(2.5)),
-    ops.Constant(WEIGHT),
-    ops.Softmax(0),
-    ops.Image("nv12", (6, 8), fit="cover", channels="bgr", mean=(1, 2, 3), scale=0.1, fill=0),
-    ops.Image("grey", 5),
-    ops.Concat(0),
-    ops.Flatten(0),
-    ops.Pad((0, HALF), (1, 0), -np.inf),
-    ops.Reshape((0, -1, HALF)),
-    ops.Reshape(()),
-    ops.Slice((0, -3), (HALF, 2**31 - 1), (1, 0), (2, -1)),
-    ops.Slice((), ()),
-    ops.Split(3, 0, 0),
-    ops.Transpose((0, 2, 1)),
-    ops.Transpose(()),
-    ops.GlobalPool("max"),
-    ops.Pool("average", (3, 2), stride=1, padding=1, ceil_mode=True, count_padding=True),
-    ops.Resize("bilinear", size=(HALF, 7), coordinates="align_corners"),
-    ops.Resize(scale=(0.7, 2), rounding="ceil"),
-]
 OPTIONS = LayerOptions("fp32-strict", "opencl:1", (CallShape({"x": (1, 4, 4, 2)}, "nhwc"),), 0.001)
 
 
@@ -74,18 +43,39 @@ def typed(op, *chunks, **more):
     return received([first, *(pb.RegisterLayerRequest(chunk=it) for it in chunks)])[1]
 
 
-def test_every_op_has_a_message_with_its_fields():
+def test_every_op_is_tried():
     assert {op.tag for op in EVERY_OP} == OPS.keys()
-    messages = pipeline_pb2.Node.DESCRIPTOR.oneofs_by_name["op"].fields
-    in_proto = {it.name: set(it.message_type.fields_by_name) for it in messages}
-    assert in_proto == {tag: {it.name for it in fields(op)} for tag, op in OPS.items()}
+
+
+def test_a_message_has_only_fields_of_its_op():
+    for it in pipeline_pb2.Node.DESCRIPTOR.oneofs_by_name["op"].fields:
+        if it.name != "operator":
+            assert set(it.message_type.fields_by_name) <= {it.name for it in fields(OPS[it.name])}
+
+
+@pytest.mark.parametrize(
+    ("operator", "words"),
+    [
+        ({"op": "nothing"}, "op is 'nothing'"),
+        ({"op": "cast"}, "cast.dtype is missing"),
+        (
+            {"op": "softmax", "arguments": {"axes": {"whole": 1}}},
+            "an argument of softmax is 'axes'",
+        ),
+        ({"op": "softmax", "arguments": {"axis": {"text": "1"}}}, "axis is '1'"),
+        ({"op": "softmax", "arguments": {"axis": {}}}, "argument 'axis' is None"),
+        ({"op": "reshape", "arguments": {"shape": {"list": {"items": [{"list": {}}]}}}}, "'list'"),
+    ],
+)
+def test_a_bad_operator_is_explained(operator, words):
+    with pytest.raises(cs.Error, match="node 'n'") as caught:
+        typed({"operator": operator})
+    assert words in str(caught.value)
 
 
 @pytest.mark.parametrize("op", EVERY_OP, ids=lambda op: op.tag)
 def test_an_op_arrives_as_it_left(op):
-    node = cs.Node("n", op, ["x"] * (2 if op.arity is None else op.arity))
-    inputs = [cs.Input("x", (None, 4, 8)), cs.Input("scalar", ()), "any"]
-    pipeline = cs.Pipeline(inputs, [node], {"y": "n"})
+    pipeline = alone(op)
     upload, arrived = received(encode_registration("a", pipeline, OPTIONS, True))
     assert version(arrived) == version(pipeline)
     assert (upload.name, upload.options, upload.replace) == ("a", OPTIONS, True)

@@ -1,4 +1,4 @@
-// The implicit GEMM of gemm.cpp in half arithmetic, for Armv8.2 and later.
+// The implicit GEMM of ../implicit.cpp in half arithmetic, for Armv8.2 and later.
 //
 // Products are summed in halves over a run of eight, a few runs are added in halves, and that
 // total is gathered in floats. Each row of windows is scaled by a power of two into [1, 2), and
@@ -7,7 +7,6 @@
 // weight   [group][panel][depth, padded with zeros to whole runs][output in panel]
 // bias     [group][panel][output in panel]
 // task     (group, block of pixels, chunk of panels)
-// scratch  rows of halves, their scales, sums, then windows unless the input is read in place
 #include "gemm/multiply.h"
 #include "gemm/windows_as_rows.h"
 
@@ -16,7 +15,6 @@ namespace {
 
 using HalfVec = float16x8_t;
 
-// cpu/gemm/fp16.py bounds the rounding error from the same figures.
 constexpr int kRun = 8;
 constexpr Int kBlockDepth = 240;
 constexpr int kVectors = kPanel / 8;
@@ -27,15 +25,24 @@ struct Scaling {
 };
 
 struct Arguments {
-  View src;
-  Geometry geometry;
-  const float16_t* weight;
-  const float* bias;
+  GemmArguments gemm;  // its weights are halves
   const Scaling* scaling;
-  Epilogue epilogue;
-  Int blocks, chunks;
-  Int window_stride;  // 0 to read the input in place
-  Int sum_stride;
+  CONVSERVE_FIELDS(gemm, scaling)
+};
+
+struct Buffers {
+  Buffers(const Arguments& arguments, Scratch& scratch)
+      : window_stride(arguments.gemm.window_stride()), sum_stride(arguments.gemm.sum_stride()) {
+    const Int pixels = arguments.gemm.pixels(), rows = round_up(pixels, kTileRows);
+    halves = scratch.take<float16_t>(rows * kBlockDepth);
+    scales = scratch.take<float>(rows);
+    sums = scratch.take<float>(rows * sum_stride);
+    windows = scratch.take<float>(pixels * window_stride);
+  }
+
+  Int window_stride, sum_stride;
+  float16_t* halves;
+  float *scales, *sums, *windows;
 };
 
 // Writes whole runs of halves, and returns the power of two that they were divided by.
@@ -119,66 +126,72 @@ __attribute__((noinline)) void half_tile(const float16_t* rows, const float16_t*
   }
 }
 
-class Block {
+class Part {
  public:
-  Block(const Arguments& arguments, Task task)
-      : a_(arguments),
-        g_(arguments.geometry),
-        part_(g_, task.index, a_.blocks, a_.chunks),
+  Part(const Arguments& arguments, Int task, Scratch& scratch)
+      : a_(arguments.gemm),
+        g_(a_.geometry),
+        scaling_(*arguments.scaling),
+        part_(g_, task, a_.blocks, a_.chunks),
         rows_(round_up(part_.pixels.count, kTileRows)),
-        halves_(reinterpret_cast<float16_t*>(task.scratch)),
-        scales_(task.scratch + rows_ * kBlockDepth / 2),
-        sums_(scales_ + round_up(rows_, 16)),
-        windows_(sums_ + rows_ * a_.sum_stride) {}
+        b_(arguments, scratch) {
+    CONVSERVE_EXPECT(a_.stages && a_.deepest_block >= kBlockDepth);
+  }
 
   void run() {
-    start_rows(part_, a_.bias, sums_, a_.sum_stride);
+    start_rows(part_, a_.bias, b_.sums, b_.sum_stride);
     const Int depth = g_.channels * g_.y.taps * g_.x.taps;
-    const Int span = kRun * static_cast<Int>(a_.scaling->runs);
+    const Int span = kRun * static_cast<Int>(scaling_.runs);
     for (Int k = 0; k < depth; k += kBlockDepth) {
       const Int count = min(kBlockDepth, depth - k);
       narrow_windows({k, count});
       for (Int column = 0; column < part_.channels.count; column += kPanel) {
-        const float16_t* weight =
-            a_.weight + (part_.packed_column + column) * round_up(depth, kRun) + k * kPanel;
+        const float16_t* weight = reinterpret_cast<const float16_t*>(a_.weight) +
+                                  (part_.packed_column + column) * round_up(depth, kRun) +
+                                  k * kPanel;
         for (Int row = 0; row < rows_; row += kTileRows) {
-          half_tile(halves_ + row * kBlockDepth, weight, count, span, scales_ + row,
-                    sums_ + row * a_.sum_stride + column, a_.sum_stride);
+          half_tile(b_.halves + row * kBlockDepth, weight, count, span, b_.scales + row,
+                    b_.sums + row * b_.sum_stride + column, b_.sum_stride);
         }
       }
     }
-    finish_rows(a_.epilogue, g_, part_.pixels, part_.channels, sums_, a_.sum_stride);
+    finish_rows(a_.epilogue, g_, part_.pixels, part_.channels, b_.sums, b_.sum_stride);
   }
 
  private:
   // The spare rows of the last tile are computed from whatever scratch held, and never read.
   void narrow_windows(Span depth) const {
-    const float* rows = windows_;
-    Int stride = a_.window_stride;
+    const float* rows = b_.windows;
+    Int stride = b_.window_stride;
     if (stride) {
-      gather_windows(a_.src, g_, part_.group, part_.pixels, depth, windows_, stride);
+      gather_windows(a_.src, g_, part_.group, part_.pixels, depth, b_.windows, stride);
     } else {
-      stride = g_.groups * g_.channels;
+      stride = a_.src.column;
       rows =
           a_.src.floats() + part_.pixels.first * stride + part_.group * g_.channels + depth.first;
     }
     for (Int row = 0; row < part_.pixels.count; ++row) {
-      const float power = narrow_row(rows + row * stride, depth.count, halves_ + row * kBlockDepth);
-      scales_[row] = power * a_.scaling->factor;
+      const float power =
+          narrow_row(rows + row * stride, depth.count, b_.halves + row * kBlockDepth);
+      b_.scales[row] = power * scaling_.factor;
     }
   }
 
-  const Arguments& a_;
+  const GemmArguments& a_;
   const Geometry& g_;
+  const Scaling& scaling_;
   GemmPart part_;
   Int rows_;
-  float16_t* halves_;
-  float *scales_, *sums_, *windows_;
+  const Buffers b_;
 };
 
-void gemm_fp16(const Arguments& arguments, Task task) { Block(arguments, task).run(); }
+void gemm_fp16(const Arguments& arguments, Task task) {
+  Scratch scratch(task);
+  Part(arguments, task.index, scratch).run();
+}
 
-CONVSERVE_KERNEL("gemm_fp16", gemm_fp16);
+CONVSERVE_KERNEL("gemm_fp16", gemm_fp16, scratch_of<Buffers, Arguments>);
+CONVSERVE_FIGURES("gemm_fp16_runs", kRun, kBlockDepth);
 
 }  // namespace
 }  // namespace convserve::CONVSERVE_ISA

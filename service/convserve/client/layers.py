@@ -6,7 +6,6 @@ from convserve import checks
 from convserve.client import records
 from convserve.client.records import Devices, LayerDetails, LayerInfo, PlanInfo, TuneProgress
 from convserve.client.session import Rpc, Session, Steps, ask, retrying, text
-from convserve.model.ops.conv import Conv2d
 from convserve.model.options import (
     MAX_TUNE_SHAPES,
     CallShape,
@@ -15,6 +14,7 @@ from convserve.model.options import (
     checked_layer_name,
 )
 from convserve.model.pipeline import Pipeline, as_pipeline
+from convserve.ops.conv import Conv2d
 from convserve.v1 import service_pb2 as pb
 from convserve.wire.enums import EFFORTS
 from convserve.wire.layers import encode_registration, encode_shape

@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 from google.protobuf.message import Message
 
 from convserve.checks import Array, Shape
-from convserve.model.ops.image import Box, FrameMapping
 from convserve.model.options import CallShape
 from convserve.model.pipeline import Input
+from convserve.ops.image import Box, FrameMapping
 from convserve.v1 import service_pb2 as pb
 from convserve.wire.calls import decode_box
 from convserve.wire.layers import decode_options, decode_shape

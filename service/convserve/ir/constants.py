@@ -13,3 +13,7 @@ class Constants:
     key: Hashable  # equal for equal content
     nbytes: int
     load: Callable[[], Sequence[Array]]
+
+    @classmethod
+    def of(cls, key: Hashable, *arrays: Array) -> "Constants":
+        return cls(key, sum(array.nbytes for array in arrays), lambda: arrays)

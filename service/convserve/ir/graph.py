@@ -9,7 +9,7 @@ from convserve.ir.constants import Constants
 from convserve.ir.problems import Problem
 from convserve.ir.tensors import Tensor
 
-Value = Hashable  # names a tensor: an input's or node's name, or a tuple for one made on the way
+Value = Hashable  # names a tensor: an input's name, or a tuple that starts with a node's
 
 
 class Task(NamedTuple):

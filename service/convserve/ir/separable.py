@@ -1,15 +1,11 @@
 """Filters that are a column times a row, such as a Gaussian blur."""
 
-from weakref import WeakKeyDictionary
-
 import numpy as np
 
 from convserve.checks import Array
-from convserve.model.ops.conv import Conv2d
 
 # Of a filter's sum of |w|: a few float32 roundings, and a small part of the accuracy contract.
 _TOLERANCE = 1e-6
-_verdicts: WeakKeyDictionary[Conv2d, bool] = WeakKeyDictionary()
 
 
 def factors(weight: Array) -> tuple[Array, Array]:
@@ -21,13 +17,7 @@ def factors(weight: Array) -> tuple[Array, Array]:
     return filters[each, :, column] / np.where(pivot == 0, 1, pivot)[:, None], filters[each, row]
 
 
-def is_separable(layer: Conv2d) -> bool:
-    if layer.weight.shape[1] > 1 or 1 in layer.kernel:
-        return False
-    if layer not in _verdicts:
-        weight = layer.float_weight()
-        columns, rows = factors(weight)
-        error = np.abs(columns[:, :, None] * rows[:, None, :] - weight[:, 0]).sum((1, 2))
-        bound = _TOLERANCE * np.abs(weight).sum((1, 2, 3), dtype=np.float64)
-        _verdicts[layer] = bool((error <= bound).all())
-    return _verdicts[layer]
+def is_separable(weight: Array) -> bool:
+    columns, rows = factors(weight)
+    error = np.abs(columns[:, :, None] * rows[:, None, :] - weight[:, 0]).sum((1, 2))
+    return bool((error <= _TOLERANCE * np.abs(weight).sum((1, 2, 3), dtype=np.float64)).all())

@@ -12,33 +12,9 @@ import numpy as np
 from convserve import checks
 from convserve.checks import Array
 from convserve.errors import InvalidArgument
-from convserve.model.ops import conv, elementwise, image, rearrange, spatial
-from convserve.model.ops.base import Op
 from convserve.model.pipeline import Input, Node, Pipeline
-from convserve.model.sizes import Arithmetic, Extent
-
-OPS: dict[str, type[Op]] = {
-    op.tag: op
-    for op in (
-        conv.Conv2d,
-        conv.ConvTranspose2d,
-        elementwise.Activation,
-        elementwise.Binary,
-        elementwise.Constant,
-        elementwise.Softmax,
-        image.Image,
-        rearrange.Concat,
-        rearrange.Flatten,
-        rearrange.Pad,
-        rearrange.Reshape,
-        rearrange.Slice,
-        rearrange.Split,
-        rearrange.Transpose,
-        spatial.GlobalPool,
-        spatial.Pool,
-        spatial.Resize,
-    )
-}
+from convserve.ops.base import OPS
+from convserve.ops.sizes import Arithmetic, Extent
 
 
 def describe(pipeline: Pipeline) -> tuple[dict[str, Any], dict[str, Array]]:
@@ -64,7 +40,11 @@ def describe(pipeline: Pipeline) -> tuple[dict[str, Any], dict[str, Array]]:
         return {name: plain(v, f"{index}.{name}") for name, v in values if v is not None}
 
     description = {
-        "inputs": [{"name": item.name, "shape": plain(item.shape, "")} for item in pipeline.inputs],
+        "inputs": [
+            {"name": it.name, "shape": plain(it.shape, "")}
+            | ({"dtype": it.dtype} if it.dtype else {})
+            for it in pipeline.inputs
+        ],
         "nodes": [
             {
                 "name": node.name,
@@ -104,7 +84,7 @@ def rebuild(description: Any, arrays: Mapping[str, Array]) -> Pipeline:
         return Node(entry["name"], op, entry["inputs"])
 
     try:
-        inputs = [Input(entry["name"], entry["shape"]) for entry in description["inputs"]]
+        inputs = [Input(**entry) for entry in description["inputs"]]
         return Pipeline(inputs, map(node, description["nodes"]), dict(description["outputs"]))
     except InvalidArgument:
         raise

@@ -4,7 +4,7 @@ import numpy as np
 
 from convserve.checks import Array, Shape
 from convserve.errors import InvalidArgument, invalid
-from convserve.model.ops.image import PIXEL_BYTES
+from convserve.ir.problems.frame import PIXEL_BYTES
 
 _MOST_CHANNELS = 4
 

@@ -8,10 +8,11 @@ from typing import Any
 from convserve import checks
 from convserve.checks import Shape
 from convserve.errors import InvalidArgument, invalid, shown
-from convserve.model import sizes
-from convserve.model.ops.base import Op
-from convserve.model.ops.conv import Conv2d
-from convserve.model.ops.image import Image
+from convserve.ir.tensors import EXACT_DTYPES
+from convserve.ops import sizes
+from convserve.ops.base import Op
+from convserve.ops.conv import Conv2d
+from convserve.ops.image import Image
 
 MAX_NAME = 256
 MAX_NODE_INPUTS = 256
@@ -30,13 +31,19 @@ def _several(items: object) -> tuple[Any, ...]:
 
 @dataclass(frozen=True)
 class Input:
-    """A named input. `shape`, if given, is what calls must match; None is any length."""
+    """A named input. `shape`, if given, is what calls must match; None is any length.
+
+    Without `dtype` it takes real numbers, in any of the types that a call may send.
+    """
 
     name: str
     shape: tuple[int | None, ...] | None = None
+    dtype: str | None = None  # int32, int64 or bool
 
     def __post_init__(self) -> None:
         _checked_name("input name", self.name)
+        if self.dtype is not None:
+            checks.one_of("dtype", self.dtype, EXACT_DTYPES)
         if self.shape is not None:
             lengths = checks.listed("shape", self.shape)
             checked = tuple(None if n is None else checks.whole("shape", n, 1) for n in lengths)
@@ -79,6 +86,9 @@ class Node:
         """The tensors whose values or shapes it uses."""
         return *self.inputs, *sizes.measured_tensors(self.op)
 
+    def blamed(self, error: InvalidArgument) -> InvalidArgument:
+        return InvalidArgument(f"node {shown(self.name)} ({self.op.tag}): {error}")
+
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
 class Pipeline:
@@ -90,6 +100,7 @@ class Pipeline:
     inputs: tuple[Input, ...]
     nodes: tuple[Node, ...]
     outputs: Mapping[str, str]
+    types: Mapping[str, str]  # of every input and node, as `Op.output_type` names them
 
     def __init__(
         self,
@@ -112,6 +123,13 @@ class Pipeline:
             if not isinstance(source, str) or source not in known:
                 raise invalid(f"output {shown(name)}", source, "the name of a node")
         self._check_frames()
+        types = {item.name: item.dtype or "float32" for item in declared}
+        for node in ordered:
+            try:
+                types[node.name] = node.op.output_type(*(types[name] for name in node.inputs))
+            except InvalidArgument as error:
+                raise node.blamed(error) from None
+        vars(self).update(types=MappingProxyType(types))
 
     def _check_frames(self) -> None:
         names = {item.name for item in self.inputs}
@@ -151,7 +169,7 @@ class Pipeline:
             except InvalidArgument as error:
                 if self.layer is not None:
                     raise
-                raise InvalidArgument(f"node {shown(node.name)} ({node.op.tag}): {error}") from None
+                raise node.blamed(error) from None
             shapes[node.name] = checks.indexable(node.name, shape)
         return shapes
 

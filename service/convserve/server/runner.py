@@ -19,7 +19,7 @@ from convserve.engine.lower.signature import Signature
 from convserve.engine.run.call import Call, make_call
 from convserve.errors import DeadlineExceeded, Error, ResourceExhausted, invalid
 from convserve.ir.tensors import Tensor
-from convserve.model.ops.image import FrameMapping
+from convserve.ops.image import FrameMapping
 from convserve.scheduling.dispatcher import Dispatcher
 from convserve.scheduling.queue.job import Terms
 from convserve.scheduling.shaped_layer import ShapedLayer

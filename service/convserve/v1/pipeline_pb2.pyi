@@ -96,7 +96,10 @@ class Pipeline(_message.Message):
 
         NAME_FIELD_NUMBER: _builtins.int
         SHAPE_FIELD_NUMBER: _builtins.int
+        DTYPE_FIELD_NUMBER: _builtins.int
         name: _builtins.str
+        dtype: _tensor_pb2.DataType.ValueType
+        """INT32, INT64 or BOOL. Without it, real numbers in any type that a call may send."""
         @_builtins.property
         def shape(self) -> Global___Pipeline.Shape:
             """What calls must match. Without it, any shape that the nodes can take."""
@@ -106,10 +109,11 @@ class Pipeline(_message.Message):
             *,
             name: _builtins.str = ...,
             shape: Global___Pipeline.Shape | None = ...,
+            dtype: _tensor_pb2.DataType.ValueType = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _typing.Literal["shape", b"shape"]  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "shape", b"shape"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["dtype", b"dtype", "name", b"name", "shape", b"shape"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -208,11 +212,12 @@ class Node(_message.Message):
     GLOBAL_POOL_FIELD_NUMBER: _builtins.int
     POOL_FIELD_NUMBER: _builtins.int
     RESIZE_FIELD_NUMBER: _builtins.int
+    OPERATOR_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Also the name of its result."""
     @_builtins.property
     def inputs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """None for a Constant, two for a Binary, one or more for a Concat, else one."""
+        """As many as the op takes."""
 
     @_builtins.property
     def conv(self) -> Global___Conv: ...
@@ -248,6 +253,8 @@ class Node(_message.Message):
     def pool(self) -> Global___Pool: ...
     @_builtins.property
     def resize(self) -> Global___Resize: ...
+    @_builtins.property
+    def operator(self) -> Global___Operator: ...
     def __init__(
         self,
         *,
@@ -270,20 +277,134 @@ class Node(_message.Message):
         global_pool: Global___GlobalPool | None = ...,
         pool: Global___Pool | None = ...,
         resize: Global___Resize | None = ...,
+        operator: Global___Operator | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["activation", b"activation", "binary", b"binary", "concat", b"concat", "constant", b"constant", "conv", b"conv", "conv_transpose", b"conv_transpose", "flatten", b"flatten", "global_pool", b"global_pool", "image", b"image", "op", b"op", "pad", b"pad", "pool", b"pool", "reshape", b"reshape", "resize", b"resize", "slice", b"slice", "softmax", b"softmax", "split", b"split", "transpose", b"transpose"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["activation", b"activation", "binary", b"binary", "concat", b"concat", "constant", b"constant", "conv", b"conv", "conv_transpose", b"conv_transpose", "flatten", b"flatten", "global_pool", b"global_pool", "image", b"image", "op", b"op", "operator", b"operator", "pad", b"pad", "pool", b"pool", "reshape", b"reshape", "resize", b"resize", "slice", b"slice", "softmax", b"softmax", "split", b"split", "transpose", b"transpose"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["activation", b"activation", "binary", b"binary", "concat", b"concat", "constant", b"constant", "conv", b"conv", "conv_transpose", b"conv_transpose", "flatten", b"flatten", "global_pool", b"global_pool", "image", b"image", "inputs", b"inputs", "name", b"name", "op", b"op", "pad", b"pad", "pool", b"pool", "reshape", b"reshape", "resize", b"resize", "slice", b"slice", "softmax", b"softmax", "split", b"split", "transpose", b"transpose"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["activation", b"activation", "binary", b"binary", "concat", b"concat", "constant", b"constant", "conv", b"conv", "conv_transpose", b"conv_transpose", "flatten", b"flatten", "global_pool", b"global_pool", "image", b"image", "inputs", b"inputs", "name", b"name", "op", b"op", "operator", b"operator", "pad", b"pad", "pool", b"pool", "reshape", b"reshape", "resize", b"resize", "slice", b"slice", "softmax", b"softmax", "split", b"split", "transpose", b"transpose"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_op: _TypeAlias = _typing.Literal["conv", "conv_transpose", "activation", "binary", "constant", "softmax", "image", "concat", "flatten", "pad", "reshape", "slice", "split", "transpose", "global_pool", "pool", "resize"]  # noqa: Y015
+    _WhichOneofReturnType_op: _TypeAlias = _typing.Literal["conv", "conv_transpose", "activation", "binary", "constant", "softmax", "image", "concat", "flatten", "pad", "reshape", "slice", "split", "transpose", "global_pool", "pool", "resize", "operator"]  # noqa: Y015
     _WhichOneofArgType_op: _TypeAlias = _typing.Literal["op", b"op"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_op) -> _WhichOneofReturnType_op | None: ...
 
 Global___Node: _TypeAlias = Node  # noqa: Y015
 
 @_typing.final
+class Operator(_message.Message):
+    """Any op that docs/pipelines.md lists, with any of its arguments. The messages above are
+    shorthands for the commonest.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Argument(_message.Message):
+        """One argument's value."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        WHOLE_FIELD_NUMBER: _builtins.int
+        REAL_FIELD_NUMBER: _builtins.int
+        FLAG_FIELD_NUMBER: _builtins.int
+        TEXT_FIELD_NUMBER: _builtins.int
+        ARRAY_FIELD_NUMBER: _builtins.int
+        SIZE_FIELD_NUMBER: _builtins.int
+        LIST_FIELD_NUMBER: _builtins.int
+        whole: _builtins.int
+        real: _builtins.float
+        flag: _builtins.bool
+        text: _builtins.str
+        @_builtins.property
+        def array(self) -> Global___Weights: ...
+        @_builtins.property
+        def size(self) -> Global___Size: ...
+        @_builtins.property
+        def list(self) -> Global___Operator.List: ...
+        def __init__(
+            self,
+            *,
+            whole: _builtins.int = ...,
+            real: _builtins.float = ...,
+            flag: _builtins.bool = ...,
+            text: _builtins.str = ...,
+            array: Global___Weights | None = ...,
+            size: Global___Size | None = ...,
+            list: Global___Operator.List | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["array", b"array", "flag", b"flag", "list", b"list", "real", b"real", "size", b"size", "text", b"text", "value", b"value", "whole", b"whole"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["array", b"array", "flag", b"flag", "list", b"list", "real", b"real", "size", b"size", "text", b"text", "value", b"value", "whole", b"whole"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        _WhichOneofReturnType_value: _TypeAlias = _typing.Literal["whole", "real", "flag", "text", "array", "size", "list"]  # noqa: Y015
+        _WhichOneofArgType_value: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def WhichOneof(self, oneof_group: _WhichOneofArgType_value) -> _WhichOneofReturnType_value | None: ...
+
+    @_typing.final
+    class List(_message.Message):
+        """Such as a stride or a shape. Its items are not lists."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        ITEMS_FIELD_NUMBER: _builtins.int
+        @_builtins.property
+        def items(self) -> _containers.RepeatedCompositeFieldContainer[Global___Operator.Argument]: ...
+        def __init__(
+            self,
+            *,
+            items: _abc.Iterable[Global___Operator.Argument] | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["items", b"items"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class ArgumentsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___Operator.Argument: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___Operator.Argument | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    OP_FIELD_NUMBER: _builtins.int
+    ARGUMENTS_FIELD_NUMBER: _builtins.int
+    op: _builtins.str
+    """Its name in lower case with underscores, such as "where"."""
+    @_builtins.property
+    def arguments(self) -> _containers.MessageMap[_builtins.str, Global___Operator.Argument]:
+        """By name. Those that have a default may be left out."""
+
+    def __init__(
+        self,
+        *,
+        op: _builtins.str = ...,
+        arguments: _abc.Mapping[_builtins.str, Global___Operator.Argument] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments", b"arguments", "op", b"op"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Operator: _TypeAlias = Operator  # noqa: Y015
+
+@_typing.final
 class Weights(_message.Message):
-    """Weights, in row-major order. All values are finite.
+    """Weights, in row-major order.
 
     Give exactly one of `values`, `data` and `offset`. GetLayer gives none.
     """
@@ -296,7 +417,7 @@ class Weights(_message.Message):
     DATA_FIELD_NUMBER: _builtins.int
     OFFSET_FIELD_NUMBER: _builtins.int
     dtype: _tensor_pb2.DataType.ValueType
-    """FLOAT32 or FLOAT16; INT8 where a field says so."""
+    """FLOAT32 or FLOAT16, with finite values; another type where a field says so."""
     data: _builtins.bytes
     """Little-endian bytes."""
     offset: _builtins.int

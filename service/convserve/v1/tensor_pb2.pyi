@@ -37,6 +37,11 @@ class _DataTypeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_DataType.Val
     DATA_TYPE_UINT16: _DataType.ValueType  # 4
     DATA_TYPE_INT8: _DataType.ValueType  # 5
     """For quantised weights only."""
+    DATA_TYPE_INT32: _DataType.ValueType  # 6
+    """Indices, counts and masks: for the inputs, constants and outputs that have these types."""
+    DATA_TYPE_INT64: _DataType.ValueType  # 7
+    DATA_TYPE_BOOL: _DataType.ValueType  # 8
+    """One byte, 0 or 1."""
 
 class DataType(_DataType, metaclass=_DataTypeEnumTypeWrapper):
     """The type of a tensor's values. All are little-endian."""
@@ -53,6 +58,11 @@ rounded to the nearest and saturated.
 DATA_TYPE_UINT16: DataType.ValueType  # 4
 DATA_TYPE_INT8: DataType.ValueType  # 5
 """For quantised weights only."""
+DATA_TYPE_INT32: DataType.ValueType  # 6
+"""Indices, counts and masks: for the inputs, constants and outputs that have these types."""
+DATA_TYPE_INT64: DataType.ValueType  # 7
+DATA_TYPE_BOOL: DataType.ValueType  # 8
+"""One byte, 0 or 1."""
 Global___DataType: _TypeAlias = DataType  # noqa: Y015
 
 class _Layout:

@@ -12,7 +12,7 @@ import numpy as np
 from convserve import checks
 from convserve.checks import Array, Shape
 from convserve.errors import InvalidArgument, invalid, shown
-from convserve.model.ops.image import FrameMapping
+from convserve.ops.image import FrameMapping
 from convserve.v1 import service_pb2 as pb
 from convserve.v1 import tensor_pb2
 from convserve.v1.tensor_pb2 import Box, Tensor

@@ -20,6 +20,9 @@ class Words:
         }
         self._numbers = {word: number for number, word in self._words.items()}
 
+    def __contains__(self, word: object) -> bool:
+        return word in self._numbers
+
     def number(self, field: str, word: object) -> Any:
         return self._numbers[checks.one_of(field, word, self._numbers)]
 

@@ -1,11 +1,10 @@
 """Pipelines as messages, and back.
 
-An op's message has the fields of its dataclass under the same names, so each field is converted
-by its protobuf type, and the op's own constructor checks the values.
+An op that has a message of its own has there the fields of its dataclass under the same names, so
+each is converted by its protobuf type. The op's own constructor checks the values.
 """
 
 import inspect
-from collections.abc import Callable
 from dataclasses import fields
 from typing import Any
 
@@ -13,21 +12,16 @@ from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import Message
 
 from convserve import checks
-from convserve.checks import Array
 from convserve.errors import InvalidArgument, invalid, shown
-from convserve.model.description import OPS
-from convserve.model.ops.base import Op
-from convserve.model.ops.window import Padding
 from convserve.model.pipeline import MAX_NODE_INPUTS, Input, Node, Pipeline
-from convserve.model.sizes import Arithmetic, Extent, Size
+from convserve.ops.base import OPS
+from convserve.ops.window import Padding
 from convserve.v1 import pipeline_pb2 as pb
-from convserve.wire.enums import words_of
-
-PlaceWeights = Callable[[Array], pb.Weights]
-ReadWeights = Callable[[str, pb.Weights], object]
+from convserve.wire.enums import DTYPES, words_of
+from convserve.wire.operators import PlaceWeights, ReadWeights, decode_operator, encode_operator
+from convserve.wire.sizes import decode_size, encode_size
 
 _SAME = {"same": pb.Padding.SAME_UPPER, "same_lower": pb.Padding.SAME_LOWER}
-_ARITHMETIC = words_of(pb.Size.Arithmetic.Kind.DESCRIPTOR)
 # Protobuf does not send 0 or an empty list, so these required fields are never missing.
 _ZERO_IS_A_VALUE = {
     "pad": ("before", "after"),
@@ -35,10 +29,6 @@ _ZERO_IS_A_VALUE = {
     "slice": ("starts", "ends"),
     "split": ("index",),
     "transpose": ("order",),
-}
-_REQUIRED = {
-    tag: [name for name, it in inspect.signature(op).parameters.items() if it.default is it.empty]
-    for tag, op in OPS.items()
 }
 
 
@@ -59,17 +49,18 @@ def decode_pipeline(message: pb.Pipeline, read: ReadWeights) -> Pipeline:
 
 
 def encode_input(item: Input) -> pb.Pipeline.Input:
-    if item.shape is None:
-        return pb.Pipeline.Input(name=item.name)
-    lengths = (-1 if length is None else length for length in item.shape)
-    return pb.Pipeline.Input(name=item.name, shape=pb.Pipeline.Shape(lengths=lengths))
+    message = pb.Pipeline.Input(name=item.name)
+    if item.dtype:
+        message.dtype = DTYPES.number("dtype", item.dtype)
+    if item.shape is not None:
+        message.shape.CopyFrom(pb.Pipeline.Shape(lengths=(length or -1 for length in item.shape)))
+    return message
 
 
 def decode_input(message: pb.Pipeline.Input) -> Input:
-    if not message.HasField("shape"):
-        return Input(message.name)
-    lengths = message.shape.lengths[: checks.MAX_RANK + 1]
-    return Input(message.name, tuple(None if length == -1 else length for length in lengths))
+    lengths = (None if n == -1 else n for n in message.shape.lengths[: checks.MAX_RANK + 1])
+    shape = tuple(lengths) if message.HasField("shape") else None
+    return Input(message.name, shape, DTYPES.word("dtype", message.dtype) or None)
 
 
 def decode_arguments(node: pb.Node, read: ReadWeights) -> tuple[str, dict[str, Any]]:
@@ -77,6 +68,8 @@ def decode_arguments(node: pb.Node, read: ReadWeights) -> tuple[str, dict[str, A
     tag = node.WhichOneof("op")
     if tag is None:
         raise InvalidArgument("op is missing, or newer than this version of convserve.")
+    if tag == "operator":
+        return decode_operator(node.operator, read)
     message = getattr(node, tag)
     given = {field.name: (field, value) for field, value in message.ListFields()}
     for name in _ZERO_IS_A_VALUE.get(tag, ()):
@@ -93,23 +86,32 @@ def decode_arguments(node: pb.Node, read: ReadWeights) -> tuple[str, dict[str, A
 
 def _encode_node(node: Node, place: PlaceWeights) -> pb.Node:
     op: Any = node.op
-    described = pb.Node.DESCRIPTOR.fields_by_name[op.tag].message_type
-    assert described is not None
     values = ((field.name, getattr(op, field.name)) for field in fields(op))
-    arguments: Any = {
-        name: _encode_value(described.fields_by_name[name], value, place)
-        for name, value in values
-        if value is not None and (name != "activation" or value != "none")
-    }
+    given = {k: v for k, v in values if v is not None and (k != "activation" or v != "none")}
+    own = pb.Node.DESCRIPTOR.fields_by_name.get(op.tag)
+    known: Any = own.message_type.fields_by_name if own and own.message_type else None
+    if known is None or not all(_can_hold(known.get(name), it) for name, it in given.items()):
+        operator = encode_operator(op.tag, given, place)
+        return pb.Node(name=node.name, inputs=node.inputs, operator=operator)
+    arguments: Any = {name: _encode_value(known[name], it, place) for name, it in given.items()}
     return pb.Node(name=node.name, inputs=node.inputs, **{op.tag: arguments})
+
+
+def _can_hold(field: FieldDescriptor | None, value: object) -> bool:
+    return field is not None and (not field.enum_type or value in words_of(field.enum_type))
 
 
 def _decode_node(message: pb.Node, read: ReadWeights) -> Node:
     try:
         tag, arguments = decode_arguments(message, read)
-        if missing := [name for name in _REQUIRED[tag] if name not in arguments]:
-            raise InvalidArgument(f"{tag}.{missing[0]} is missing.")
-        op: Op = OPS[tag].from_fields(**arguments)
+        kind = OPS[checks.one_of("op", tag, OPS)]
+        names = [field.name for field in fields(kind)]  # type: ignore[arg-type]
+        for name in arguments:
+            checks.one_of(f"an argument of {tag}", name, names)
+        for name, parameter in inspect.signature(kind).parameters.items():
+            if parameter.default is parameter.empty and name not in arguments:
+                raise InvalidArgument(f"{tag}.{name} is missing.")
+        op = kind.from_fields(**arguments)
     except InvalidArgument as error:
         raise InvalidArgument(f"node {shown(message.name)}: {error}") from None
     return Node(message.name, op, message.inputs[: MAX_NODE_INPUTS + 1])
@@ -128,7 +130,7 @@ def _encode_value(field: Any, value: Any, place: PlaceWeights) -> object:
         case "Padding":
             return pb.Padding(top=value[0], left=value[1], bottom=value[2], right=value[3])
         case "Size":
-            return [_encode_size(size) for size in value]
+            return [encode_size(size) for size in value]
     return value
 
 
@@ -141,7 +143,7 @@ def _decode_value(field: FieldDescriptor, value: object, read: ReadWeights) -> o
         case pb.Padding():
             return _decode_padding(value)
         case pb.Size():
-            return _decode_size(value)
+            return decode_size(value)
         case int() if field.enum_type:
             return words_of(field.enum_type).word(field.name, value)
     return value
@@ -155,25 +157,3 @@ def _decode_padding(padding: pb.Padding) -> Padding:
     if named is None or any(sides):
         raise invalid("padding.same", padding.same, "SAME_UPPER or SAME_LOWER, and no sides")
     return named
-
-
-def _encode_size(size: Size) -> pb.Size:
-    match size:
-        case Extent(tensor, axis):
-            return pb.Size(extent=pb.Size.Extent(tensor=tensor, axis=axis))
-        case Arithmetic(kind, left, right):
-            both = pb.Size.Arithmetic(left=_encode_size(left), right=_encode_size(right))
-            both.kind = _ARITHMETIC.number("kind", kind)
-            return pb.Size(arithmetic=both)
-    return pb.Size(value=size)
-
-
-def _decode_size(size: pb.Size) -> Size:
-    match size.WhichOneof("term"):
-        case "extent":
-            return Extent(size.extent.tensor, size.extent.axis)
-        case "arithmetic":
-            both = size.arithmetic
-            left, right = _decode_size(both.left), _decode_size(both.right)
-            return Arithmetic(_ARITHMETIC.word("kind", both.kind), left, right)
-    return size.value

@@ -13,7 +13,7 @@ from convserve.wire.enums import DTYPES
 from convserve.wire.payloads import Buffer
 
 _CHUNK_BYTES = 1 << 20
-_WEIGHT_DTYPES = ("float32", "float16", "int8")
+_WEIGHT_DTYPES = ("float32", "float16", "int8", "int32", "int64", "bool")
 
 
 def describe_weights(array: Array) -> Weights:

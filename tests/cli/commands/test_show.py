@@ -44,5 +44,5 @@ def test_sizes_that_a_call_decides_can_be_shown(convserve):
     convserve("register unet", FIXTURES / "unet-torchscript-dynamic.onnx")
     assert "resize bilinear size=? " in convserve("show unet")
     assert convserve.json("show unet")["inputs"] == [
-        {"name": "input", "shape": [None, 3, None, None]}
+        {"name": "input", "shape": [None, 3, None, None], "dtype": None}
     ]

@@ -1,6 +1,5 @@
 """What the GEMM and Winograd kernels promise beyond conformance."""
 
-from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
@@ -71,7 +70,7 @@ def test_the_best_instruction_set_is_used_unless_another_is_forced(isa, monkeypa
 def test_bits_depend_on_neither_threads_variant_nor_layout(isa, shape, outputs, kernel, geometry):
     problem, results = conv_problem(shape, outputs, kernel, **geometry), {}
     for threads, form in zip((1, 2, 5), (*LAYOUTS, LAYOUTS[0]), strict=True):
-        bench = CandidateBench(cpu(isa, threads), replace(problem, src=form, dst=form))
+        bench = CandidateBench(cpu(isa, threads), problem.in_forms(form, form))
         for candidate in dense(bench.device, bench.problem):
             bench.run(candidate)
             y = form.restore(bench.output, problem.output_shape)
@@ -86,7 +85,7 @@ def test_workspace_stays_under_16_mb_a_thread_on_a_4k_image(threads):
     for (taps, stride, dilation), (channels, outputs, groups) in product(windows, sizes):
         geometry = {"stride": stride, "dilation": dilation, "padding": "same", "groups": groups}
         plain = conv_problem((1, channels, 2160, 3840), outputs, (taps, taps), **geometry)
-        for problem in (replace(plain, src=form, dst=form) for form in LAYOUTS):
+        for problem in (plain.in_forms(form, form) for form in LAYOUTS):
             for parent in candidates(device, problem):
                 for it in (parent, *refinements(device, problem, parent)):
                     workspace = it.algorithm.plan(problem, it.variant, device).workspace
@@ -115,10 +114,10 @@ def test_a_strided_3x3_layer_multiplies_no_zero_weights():
 def test_the_gemm_skips_taps_that_lie_in_the_padding(isa, form):
     geometry = {"dilation": (5, 3), "stride": (1, 2), "padding": (5, 3, 6, 4), "groups": 2}
     problem = conv_problem((3, 2 * 270, 4, 9), 2 * 21, (3, 3), "fp32-strict", **geometry)
-    bench = CandidateBench(cpu(isa), replace(problem, src=form, dst=form, residual=True))
+    bench = CandidateBench(cpu(isa), problem.in_forms(form, form).with_residual())
     for candidate in candidates(bench.device, bench.problem, "gemm"):
         assert bench.check(candidate).passed, candidate
-        assert bench.bind(candidate).plan.steps[0].launches[0].kernel == "gemm_taps"
+        assert bench.bind(candidate).plan.steps[0].launches[0].operations < bench.problem.operations
 
 
 def test_a_million_equal_terms_meet_the_strict_bound():
@@ -159,7 +158,7 @@ def test_winograd_meets_the_contract_when_all_channels_are_alike(kernel, stride,
 def test_narrow_outputs_round_to_even_and_saturate(isa, dtype):
     edges = [np.nan, np.inf, -np.inf, 1e30, 65519.0, 65520.0, 65535.5, 255.5, 254.5, -0.6, 2049.0]
     x = np.array([*edges, 2.0**-25, 3 * 2.0**-25, 6.1e-5, *np.arange(0, 9, 0.5)], np.float32)
-    problem = replace(conv_problem((1, 1, 1, x.size), 1, (1, 1)), dst=Form(dtype=dtype))
+    problem = conv_problem((1, 1, 1, x.size), 1, (1, 1)).in_forms(Form(), Form(dtype=dtype))
     bench = trial_on(cpu(isa), problem, x.reshape(problem.input_shape), np.ones((1, 1, 1, 1)))
     if dtype != "float16":
         x = np.rint(np.nan_to_num(x)).clip(0, np.iinfo(dtype).max)

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 import convserve as cs
-from convserve.engine.cpu.device import supported_isas
-from convserve.engine.cpu.gemm.fp16 import half_algorithms, safe_runs
+from convserve.engine.cpu.device import CpuDevice
+from convserve.engine.cpu.gemm.fp16 import safe_runs
 from convserve.model.precision import TOLERANCES
 
-ALGORITHM = "gemm_fp16" if half_algorithms(supported_isas()[0]) else "gemm"
+ALGORITHM = "gemm_fp16" if "fp16" in CpuDevice(threads=1).library.features else "gemm"
 LOST = 2.0**-11 * 0.99  # added to 1 in halves, this changes nothing
 NUMBERS = np.random.default_rng(0)
 DENSE = NUMBERS.standard_normal((20, 576))
@@ -44,7 +44,7 @@ def test_it_is_offered_only_at_fp16_and_on_a_core_that_has_it():
 
 
 def test_evenly_spread_weights_get_the_longest_half_sums():
-    assert safe_runs(DENSE, DENSE.astype(np.float16)) == 6
+    assert safe_runs(DENSE, DENSE.astype(np.float16), 8) == 6
 
 
 @pytest.mark.parametrize("spacing", [1, 8])
@@ -53,7 +53,7 @@ def test_small_terms_after_a_large_one_are_not_lost(spacing):
     if spacing > 1:  # now each later run's total is just too small to count
         weight[0, 8:] /= 8
     weight[0, 0] = 1
-    assert safe_runs(weight, weight.astype(np.float16)) < 6
+    assert safe_runs(weight, weight.astype(np.float16), 8) < 6
     assert_within_contract(weight, np.ones((1, 240)))
 
 

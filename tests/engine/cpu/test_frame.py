@@ -5,7 +5,7 @@ import pytest
 
 import convserve as cs
 from convserve.ir import reference
-from convserve.model.ops.image import PIXEL_BYTES
+from convserve.ir.problems.frame import PIXEL_BYTES
 from tests.support.devices import device_names, open_test_device, prepare_on
 from tests.support.walls import against_a_wall
 

@@ -9,10 +9,9 @@ import pytest
 import convserve as cs
 from convserve.engine.backend.candidates import candidates
 from convserve.engine.check.bench import CandidateBench
-from convserve.ir import samples
 from convserve.ir.constants import Constants
-from convserve.ir.tensors import WIRE_DTYPES, Form
-from convserve.model.ops.conv import PADDING_MODES
+from convserve.ir.problems.window import PADDING_MODES
+from convserve.ir.tensors import REAL_DTYPES, Form
 from convserve.model.precision import TOLERANCES
 from tests.support.cases import ACTIVATIONS, SMALL, conv_problem
 from tests.support.devices import device_names, open_test_device, prepare_on
@@ -31,7 +30,7 @@ def light_candidates(device, problem):
 
 
 def assert_right_and_in_bounds(device, problem, select=list):
-    reads = samples.reads(problem)
+    reads = problem.sample_reads()
     inputs = [it.form.arrange(values) for it, values in zip(problem.reads, reads, strict=True)]
     bench = CandidateBench(device, problem, reads=reads)
     for candidate in select(light_candidates(device, problem)):
@@ -67,19 +66,17 @@ def random_light_problem(pick):
     geometry = {"stride": stride, "dilation": dilation, "padding": pads, "padding_mode": mode}
     layout, is_plain = pick.choice(["nchw", "nhwc"]), pick.random() < 0.6
     src, dst = (
-        Form(layout) if is_plain else Form(pick.choice([layout, "nhwc"]), pick.choice(WIRE_DTYPES))
+        Form(layout) if is_plain else Form(pick.choice([layout, "nhwc"]), pick.choice(REAL_DTYPES))
         for _ in range(2)
     )
     call_weights = pick.random() < 0.15
-    return replace(
-        conv_problem(shape, groups * outputs, kernel, groups=groups, **geometry),
-        src=src,
-        dst=dst,
-        activation=pick.choice(ACTIVATIONS[:3] if is_plain else ACTIVATIONS),
-        residual=pick.random() < 0.15,
-        call_weights=call_weights,
-        separable=depth == 1 and min(kernel) > 1 and not call_weights and pick.random() < 0.5,
-    )
+    problem = conv_problem(shape, groups * outputs, kernel, groups=groups, **geometry)
+    activation = pick.choice(ACTIVATIONS[:3] if is_plain else ACTIVATIONS)
+    problem = replace(problem.in_forms(src, dst), activation=activation)
+    problem = problem.with_residual() if pick.random() < 0.15 else problem
+    if call_weights:
+        return problem.with_call_weights()
+    return replace(problem, separable=depth == 1 and min(kernel) > 1 and pick.random() < 0.5)
 
 
 @pytest.mark.parametrize("seed", range(1 if SMALL else 4))
@@ -105,7 +102,7 @@ def test_random_layers_touch_nothing_beyond_their_buffers(cpu, seed):
 )
 def test_every_variant_at_the_seams(cpu, shape, outputs, groups, stride, form):
     problem = conv_problem(shape, outputs, (3, 3), groups=groups, stride=stride, padding=1)
-    problem = replace(problem, src=form, dst=form, separable=True)
+    problem = replace(problem.in_forms(form, form), separable=True)
     assert_right_and_in_bounds(open_test_device(cpu), problem)
 
 
@@ -116,7 +113,7 @@ def test_a_nan_at_the_end_of_a_row_stays_out_of_the_next(cpu, form, kernel, stri
     problem = conv_problem((3, 3, 13, 21), 3, (kernel, kernel), "fp32-strict", 3, **geometry)
     x = np.ones(problem.input_shape, np.float32)
     x[1, 1, :, -1] = x[1, 0, -1] = x[2, 0, :, 0] = np.nan
-    bench = CandidateBench(open_test_device(cpu), replace(problem, src=form, dst=form), reads=[x])
+    bench = CandidateBench(open_test_device(cpu), problem.in_forms(form, form), reads=[x])
     for candidate in light_candidates(bench.device, bench.problem):
         assert bench.check(candidate).passed, candidate
 
@@ -159,7 +156,7 @@ def test_a_gaussian_takes_two_passes_unless_strict(cpu):
 def test_workspace_on_a_4k_image(cpu, channels, outputs, groups, form):
     device = open_test_device(cpu, threads=1)
     problem = conv_problem((1, channels, 2160, 3840), outputs, (5, 5), groups=groups, padding=2)
-    problem = replace(problem, src=form, dst=form, separable=channels == groups)
+    problem = replace(problem.in_forms(form, form), separable=channels == groups)
     for candidate in light_candidates(device, problem):
         recipe = candidate.algorithm.plan(problem, candidate.variant, device)
         assert sum(recipe.workspace) < 2 << 20, candidate

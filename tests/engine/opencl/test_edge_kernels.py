@@ -1,7 +1,5 @@
 """The kernels for integrated GPUs: their whole search space, and what the cost model picks."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
@@ -113,7 +111,7 @@ def test_the_cost_model_picks_the_family_made_for_the_layer(
     device = stand_in(family)
     tuner = Planner(device, TuningCache()).tuner
     problem = conv_problem(shape, outputs, (kernel, kernel), groups=groups, padding=kernel // 2)
-    choices = (tuner.modelled(replace(problem, src=it, dst=it)) for it in device.forms("fp32"))
+    choices = (tuner.modelled(problem.in_forms(it, it)) for it in device.forms("fp32"))
     picked = min(choices, key=lambda it: it.seconds).candidate.algorithm.name
     assert picked == (on_intel if family == "intel" else expected)
 

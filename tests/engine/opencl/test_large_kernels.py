@@ -12,7 +12,7 @@ from convserve.engine.devices import default_cache_dir
 from convserve.engine.opencl.large.tensor_tiling import Variant, Warps, column_counts, run_length
 from convserve.engine.opencl.runtime import programs
 from convserve.engine.opencl.runtime.sources import program_source
-from convserve.ir.problems import Activation
+from convserve.ir.functions import Activation
 from convserve.ir.tensors import Form
 from tests.support.cases import conv_problem
 from tests.support.opencl import CARD, assert_confined, open_opencl, stand_in
@@ -44,7 +44,7 @@ def tensor_cores(card, monkeypatch):
 
 
 def assert_a_refinement_is_right(device, name, problem):
-    problem = replace(problem, residual=True, activation=Activation("clip", -1.0, 1.5))
+    problem = replace(problem.with_residual(), activation=Activation("clip", -1.0, 1.5))
     parent = candidates(device, problem, name)[-1]
     candidate = random.Random(name).choice(refinements(device, problem, parent))
     assert CandidateBench(device, problem).check(candidate).passed, candidate
@@ -77,7 +77,7 @@ def test_every_variant(card, name):
 )
 def test_tensor_cores_across_images(tensor_cores, precision, form, channels, stride):
     problem = conv_problem((3, channels, 7, 9), 20, (3, 3), precision, stride=stride, padding=1)
-    assert_a_refinement_is_right(tensor_cores, "tensor_core", replace(problem, src=form, dst=form))
+    assert_a_refinement_is_right(tensor_cores, "tensor_core", problem.in_forms(form, form))
 
 
 @pytest.mark.parametrize(
@@ -92,7 +92,7 @@ def test_tensor_cores_across_images(tensor_cores, precision, form, channels, str
 )
 def test_tensor_cores_load_pairs_of_pixels(tensor_cores, precision, dtype, width, kernel, geometry):
     problem = conv_problem((3, 21, 6, width), 20, kernel, precision, **geometry)
-    problem = replace(problem, src=Form(dtype=dtype), dst=Form(dtype=dtype), residual=True)
+    problem = problem.in_forms(Form(dtype=dtype), Form(dtype=dtype)).with_residual()
     warps, parent = Warps(2, 2, 2, 2), candidates(tensor_cores, problem, "tensor_core")[0]
     assert run_length(problem) == 2
     variant = Variant(warps, column_counts(problem, warps)[0], 2, fixed=True)

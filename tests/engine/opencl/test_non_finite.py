@@ -9,8 +9,7 @@ import pytest
 from convserve.engine.backend.candidates import candidates, refinements
 from convserve.engine.check.bench import CandidateBench
 from convserve.engine.devices import default_cache_dir
-from convserve.ir import samples
-from convserve.ir.problems import Activation
+from convserve.ir.functions import Activation
 from convserve.ir.tensors import Form
 from tests.support.cases import conv_problem
 from tests.support.opencl import CARD, assert_confined, in_own_forms, open_opencl, tiny_problems
@@ -32,13 +31,15 @@ def test_winograd_on_blocks_of_channels(name, precision):
     if name == "subgroup_winograd" and not device.traits.subgroups:
         pytest.skip("needs Intel's subgroups: scripts/test-opencl.sh")
     problem = conv_problem((3, 7, 11, 14), 9, (3, 3), precision, padding=(1, 0, 1, 2))
-    problem = in_own_forms(device, name, replace(problem, residual=True))
+    problem = in_own_forms(device, name, problem.with_residual())
     assert_confined(device, problem, each_output_tile(candidates(device, problem, name)))
 
 
 def test_winograd_in_the_callers_forms_with_reflected_edges():
     problem = conv_problem((3, 5, 9, 10), 6, (3, 3), padding=1, padding_mode="reflect")
-    problem = replace(problem, src=Form("nhwc", "float16"), activation=Activation("clip", 0.0, 6.0))
+    problem = replace(
+        problem.in_forms(Form("nhwc", "float16"), Form()), activation=Activation("clip", 0.0, 6.0)
+    )
     device = opened("own")
     assert_confined(device, problem, candidates(device, problem, "winograd")[-1:])
 
@@ -52,7 +53,7 @@ def test_winograd_in_the_callers_forms_with_reflected_edges():
 )
 def test_winograd_on_planes(kernel, geometry):
     device, problem = opened("card"), conv_problem((3, 6, 17, 19), 10, kernel, **geometry)
-    problem = replace(problem, residual=True, activation=Activation("leaky_relu", 0.1))
+    problem = replace(problem.with_residual(), activation=Activation("leaky_relu", 0.1))
     general = candidates(device, problem, "winograd_gemm")[-1]
     assert_confined(device, problem, [general, refinements(device, problem, general)[0]])
 
@@ -84,7 +85,7 @@ def test_finite_values_that_overflow_inside_a_transform(name):
     problem = in_own_forms(device, name, conv_problem((1, 4, 8, 8), 4, (3, 3)))
     x = np.zeros(problem.input_shape, np.float32)
     x[0, 0, 2, 2:4] = 3e38, -3e38
-    bench = CandidateBench(device, problem, samples.constants(problem), [x])
+    bench = CandidateBench(device, problem, reads=[x])
     for candidate in each_output_tile(candidates(device, problem, name)):
         bench.run(candidate)
         assert np.isfinite(bench.output).all(), candidate

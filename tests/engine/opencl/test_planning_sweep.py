@@ -2,13 +2,12 @@
 
 import math
 import random
-from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from convserve.engine.backend.candidates import candidates, refinements
-from convserve.model.ops.conv import PADDING_MODES
+from convserve.ir.problems.window import PADDING_MODES
 from convserve.model.precision import TOLERANCES
 from tests.support.cases import conv_problem, form_pairs
 from tests.support.opencl import REPORTS, stand_in
@@ -39,7 +38,8 @@ def random_layer(pick):
     geometry = {"stride": stride, "dilation": dilation, "padding": pads, "padding_mode": mode}
     precision = pick.choice(list(TOLERANCES))
     problem = conv_problem(shape, groups * outputs, kernel, precision, groups, **geometry)
-    return replace(problem, residual=pick.random() < 0.3, call_weights=pick.random() < 0.05)
+    problem = problem.with_residual() if pick.random() < 0.3 else problem
+    return problem.with_call_weights() if pick.random() < 0.05 else problem
 
 
 def assert_plans(device, problem, candidate):
@@ -57,7 +57,7 @@ def test_random_layers(name):
     for position in range(LAYERS):
         problem = random_layer(pick)
         src, dst = pick.choice(form_pairs(device, problem.precision))
-        problem = replace(problem, src=src, dst=dst)
+        problem = problem.in_forms(src, dst)
         found = candidates(device, problem)
         assert found, problem
         if position % 4 == 0:

@@ -91,20 +91,18 @@ def test_every_register_tile(oclgrind, assert_clean, name, case):
 
 
 @pytest.mark.parametrize(
-    "changes",
+    ("src", "dst"),
     [
-        {"src": Form("nhwc", "uint8"), "dst": Form("nchw")},
-        {
-            "src": Form("nc16hw16", "float16"),
-            "dst": Form("nc16hw16", "float16"),
-            "precision": "fp16",
-        },
-        {"src": Form("nchw"), "dst": Form("nhwc"), "call_weights": True},
+        (Form("nhwc", "uint8"), Form("nchw")),
+        (Form("nc16hw16", "float16"), Form("nc16hw16", "float16")),
+        (Form("nchw"), Form("nhwc")),
     ],
 )
 @pytest.mark.parametrize("case", ["3x3", "1x1", "depthwise"])
-def test_other_forms_and_call_weights(oclgrind, assert_clean, case, changes):
-    problem = replace(tiny_problems()[case], **changes)
+def test_other_forms_and_call_weights(oclgrind, assert_clean, case, src, dst):
+    problem = tiny_problems()[case].in_forms(src, dst)
+    problem = replace(problem, precision="fp16") if src.dtype == "float16" else problem
+    problem = problem.with_call_weights() if dst.layout == "nhwc" else problem
     name = {"3x3": "direct" if problem.call_weights else "winograd", "1x1": "pointwise"}.get(
         case, case
     )
@@ -114,7 +112,6 @@ def test_other_forms_and_call_weights(oclgrind, assert_clean, case, changes):
 @pytest.mark.parametrize("case", operation_cases(3))
 def test_the_other_operations(oclgrind, assert_clean, case):
     for dst in Form("nc4hw4"), Form():
-        problem = replace(operation_cases(3)[case], dst=dst)
-        if case not in ("convert", "NV12 frame"):
-            problem = replace(problem, src=dst)
+        problem = operation_cases(3)[case]
+        problem = problem.in_forms(problem.src if case == "convert" else dst, dst)
         assert_clean(problem, candidates(oclgrind, problem))

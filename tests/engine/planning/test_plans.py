@@ -12,7 +12,7 @@ from convserve import ops
 from convserve.engine.backend.plan import ArenaRef
 from convserve.engine.lower.lowering import lower
 from convserve.engine.lower.signature import Signature
-from convserve.ir import problems, reference
+from convserve.ir import problems
 from convserve.model.pipeline import as_pipeline
 from tests.support.devices import open_test_device, prepare_on
 
@@ -32,19 +32,7 @@ def node_by_node(pipeline, inputs):
     """Each node alone through the float64 reference, so with nothing fused or rearranged."""
     values = dict(inputs)
     for node in pipeline.nodes:
-        if isinstance(node.op, ops.Constant):
-            values[node.name] = node.op.value
-            continue
-        operands = {str(i): values[name] for i, name in enumerate(node.inputs)}
-        alone = cs.Pipeline(operands, [cs.Node("y", node.op, list(operands))], "y")
-        shapes = [it.shape for it in operands.values()]
-        for _, problem, reads, writes, constants in lower(
-            alone, Signature.of_shapes(alone, shapes)
-        ).tasks:
-            given = [operands[name] for name in reads]
-            y = reference.solve(problem, given, constants.load() if constants else ())
-            operands[writes] = y.reshape(problem.output_shape)
-        values[node.name] = operands["y"]
+        values[node.name] = node.op.reference(*(values[name] for name in node.inputs))
     return {name: values[source] for name, source in pipeline.outputs.items()}
 
 
@@ -115,7 +103,7 @@ def test_a_residual_add_and_its_activation_fuse_into_the_convolution():
     block = residual_block()
     first, second = lower(block, Signature.of_shapes(block, [(1, 8, 5, 5)])).tasks
     assert (first.node, first.problem.residual) == ("first", False)
-    assert (second.node, second.reads, second.writes) == ("second", ("first", "x"), "y")
+    assert (second.node, second.reads) == ("second", (first.writes, "x"))
     assert second.problem.residual
     assert second.problem.activation == ("clip", 0, np.inf)
 

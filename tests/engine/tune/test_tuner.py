@@ -56,7 +56,7 @@ class Misbehaving(Algorithm):
         return self.honest.pack(*arguments)
 
     def plan(self, problem, variant, device):
-        one_row = replace(problem, output_shape=(1, 16, 1, 40))
+        one_row = problem.with_shapes(problem.input_shape, (1, 16, 1, 40))
         return self.honest.plan(one_row, variant, device)
 
 

@@ -5,8 +5,8 @@ from numpy.typing import ArrayLike
 from PIL import Image, ImageDraw, ImageFont
 
 from convserve.checks import Array
-from convserve.model.ops.conv import Conv2d
 from convserve.model.pipeline import Node, Pipeline
+from convserve.ops.conv import Conv2d
 
 
 def landscape(width: int = 480, height: int = 320) -> Array:

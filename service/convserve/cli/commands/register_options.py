@@ -10,10 +10,10 @@ from convserve.cli.options import Layout, call_shape, one_or_more, option
 from convserve.errors import InvalidArgument, invalid, shown
 
 if TYPE_CHECKING:
-    from convserve.model.ops.conv import Conv2d
-    from convserve.model.ops.image import Image
     from convserve.model.options import LayerOptions
     from convserve.model.pipeline import Pipeline
+    from convserve.ops.conv import Conv2d
+    from convserve.ops.image import Image
 
 _IMAGENET: dict[str, Any] = {
     "channels": "rgb",
@@ -95,7 +95,7 @@ class ImageFlags:
     fill: Annotated[int | None, option("N", "A letterbox's pixel value.  [default: 114]")] = None
 
     def build(self, model: "Pipeline") -> "Image | None":
-        from convserve.model.ops.image import Image
+        from convserve.ops.image import Image
 
         settings = _given(self)
         if not settings:

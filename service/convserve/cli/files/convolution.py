@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 from convserve import checks
 from convserve.checks import Array
 from convserve.errors import InvalidArgument, invalid
-from convserve.model.ops.conv import Conv2d
-from convserve.model.weight_order import may_be_hwio, reordered, two_orders
+from convserve.ops.conv import Conv2d
+from convserve.ops.weight_order import may_be_hwio, reordered, two_orders
 
 
 def convolution(

@@ -19,7 +19,7 @@ from convserve.engine.backend.plan import (
 from convserve.engine.backend.resource import Resource
 from convserve.ir.graph import Graph, Task, Value
 from convserve.ir.problems import Convert
-from convserve.ir.tensors import Form, Tensor
+from convserve.ir.tensors import Tensor, stored_as
 
 
 @dataclass(eq=False)
@@ -59,7 +59,7 @@ def assemble(
     for position, (value, tensor) in enumerate(graph.output_ports):
         result = storage(value, tensor)
         if result.ref is not None:
-            copy = _copy(value, *tensor)
+            copy = Task("output", Convert(reads=(tensor,), writes=tensor), (value,), value)
             result = schedule(copy, choose(copy), [result])
         result.ref = OutputRef(position)
 
@@ -96,11 +96,6 @@ def make_step(
     )
 
 
-def _copy(value: Value, shape: tuple[int, ...], form: Form) -> Task:
-    problem = Convert(inputs=(shape,), output_shape=shape, src=form, dst=form)
-    return Task("output", problem, (value,), value)
-
-
 def _packed(device: Device, task: Task, candidate: Candidate) -> Resource | None:
     if (constants := task.constants) is None:
         return None
@@ -116,5 +111,9 @@ def _constant(device: Device, graph: Graph, value: Value, tensor: Tensor) -> Res
     return device.resources.obtain(
         (constants.key, tensor),
         tensor.nbytes,
-        lambda: [tensor.form.arrange(constants.load()[0].reshape(tensor.shape))],
+        lambda: [
+            tensor.form.arrange(
+                stored_as(constants.load()[0], tensor.form.dtype).reshape(tensor.shape)
+            )
+        ],
     )

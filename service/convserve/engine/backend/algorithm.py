@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
 from convserve.checks import Array
+from convserve.engine.backend.resource import Packed
 from convserve.ir.problems import Problem
+from convserve.ir.tensors import REAL_DTYPES
 
 P = TypeVar("P", bound=Problem)
 V = TypeVar("V", bound=Hashable)
@@ -43,6 +45,26 @@ class Algorithm(ABC, Generic[P, V, D]):
 
     name: str  # what `algorithm=` takes, and a metric label
     solves: ClassVar[type[Problem]]
+    # What it opts in to. No problem that needs more is put to it.
+    requires: ClassVar[frozenset[str]] = frozenset()  # of the device's features
+    dtypes: ClassVar[tuple[str, ...]] = REAL_DTYPES  # of its input and output
+    takes_quantised: ClassVar[bool] = False
+    takes_pitched: ClassVar[bool] = False
+
+    def takes(self, problem: Problem) -> bool:
+        """Whether it has opted in to this kind of problem and to its operands."""
+        if not isinstance(problem, self.solves):
+            return False
+        operands = *problem.reads, problem.writes
+        if not self.takes_quantised and any(tensor.quantisation for tensor in operands):
+            return False
+        if not self.takes_pitched and any(tensor.form.pitch for tensor in operands):
+            return False
+        if problem.mixes_forms:
+            return all(tensor.form.dtype in self.dtypes for tensor in operands)
+        src, dst = problem.src, problem.dst
+        typed = src.dtype in self.dtypes and dst.dtype in self.dtypes
+        return typed and problem.reads == problem.reads_in(src, dst)
 
     @abstractmethod
     def usable(self, problem: P, device: D) -> bool:
@@ -67,7 +89,9 @@ class Algorithm(ABC, Generic[P, V, D]):
         """All that `pack` depends on besides constants and groups. Equals share a Resource."""
         return self.name
 
-    def pack(self, constants: Sequence[Array], problem: P, variant: V, device: D) -> list[Array]:
+    def pack(
+        self, constants: Sequence[Array], problem: P, variant: V, device: D
+    ) -> Sequence[Packed]:
         """The problem's constants as the kernels read them."""
         return list(constants)
 
@@ -79,9 +103,12 @@ class Algorithm(ABC, Generic[P, V, D]):
     def plan(self, problem: P, variant: V, device: D) -> Recipe: ...
 
 
+AnyAlgorithm = Algorithm[Any, Any, Any]
+
+
 @dataclass(frozen=True)
 class Candidate:
-    algorithm: Algorithm[Any, Any, Any]
+    algorithm: AnyAlgorithm
     variant: Hashable
 
     def __str__(self) -> str:

@@ -10,8 +10,8 @@ def candidates(device: Device, problem: Problem, name: str | None = None) -> lis
     return [
         Candidate(algorithm, variant)
         for algorithm in device.algorithms
-        if isinstance(problem, algorithm.solves)
-        and name in (None, algorithm.name)
+        if name in (None, algorithm.name)
+        and algorithm.takes(problem)
         and algorithm.usable(problem, device)
         for variant in algorithm.variants(problem, device)
     ]

@@ -4,7 +4,7 @@ import threading
 import weakref
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from convserve.checks import Array
 
@@ -27,6 +27,15 @@ class Unlimited:
         pass
 
 
+class Borrowed(NamedTuple):
+    """One of the layer's own arrays, which a device in host memory reads where it lies."""
+
+    array: Array
+
+
+Packed = Array | Borrowed
+
+
 @dataclass(frozen=True, eq=False)
 class Resource:
     """Immutable, and freed with the last Plan that holds it."""
@@ -47,7 +56,9 @@ class Resources:
         self._lock = threading.Lock()
         self.times_packed = 0
 
-    def obtain(self, key: Hashable, estimate: int, pack: Callable[[], Sequence[Array]]) -> Resource:
+    def obtain(
+        self, key: Hashable, estimate: int, pack: Callable[[], Sequence[Packed]]
+    ) -> Resource:
         with self._lock:
             turn = self._packing.setdefault(key, threading.Lock())
         with turn:
@@ -59,17 +70,18 @@ class Resources:
                     self.times_packed += 1
             return resource
 
-    def _create(self, reserved: int, pack: Callable[[], Sequence[Array]]) -> Resource:
+    def _create(self, reserved: int, pack: Callable[[], Sequence[Packed]]) -> Resource:
         self._budget.reserve(reserved)
         try:
             arrays = pack()
-            nbytes = sum(array.nbytes for array in arrays)
+            nbytes = sum(array.nbytes for array in arrays if not isinstance(array, Borrowed))
             if nbytes > reserved:
                 self._budget.reserve(nbytes - reserved)
             else:
                 self._budget.release(reserved - nbytes)
             reserved = nbytes
-            resource = Resource(tuple(map(self._upload, arrays)), nbytes)
+            buffers = (it.array if isinstance(it, Borrowed) else self._upload(it) for it in arrays)
+            resource = Resource(tuple(buffers), nbytes)
         except BaseException:
             self._budget.release(reserved)
             raise

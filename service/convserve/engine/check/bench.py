@@ -14,10 +14,11 @@ from convserve.engine.assemble.assembly import make_step
 from convserve.engine.backend.algorithm import Candidate
 from convserve.engine.backend.device import Device, Execution
 from convserve.engine.backend.plan import InputRef, OutputRef, Plan
-from convserve.ir import reference, samples
+from convserve.ir import reference
 from convserve.ir.constants import Constants
 from convserve.ir.graph import Task
-from convserve.ir.problems import Convolve, Frame, Problem
+from convserve.ir.problems import Convolve, Problem
+from convserve.ir.problems.convolve import SAMPLE_IMAGES
 from convserve.ir.tensors import Tensor, aligned_bytes
 from convserve.model.precision import TOLERANCES
 
@@ -27,7 +28,12 @@ _TIMED_SECONDS = 2e-3  # of one sample: long enough to hide the wait for a GPU
 def _host_bytes(problem: Problem) -> int:
     """A bench's arrays, and at the peak about three float64 copies of those that are checked."""
     batch = problem.output_shape[0] if isinstance(problem, Convolve) else 1
-    return problem.moved_bytes + 6 * problem.moved_bytes * min(batch, samples.IMAGES) // batch
+    return problem.moved_bytes + 6 * problem.moved_bytes * min(batch, SAMPLE_IMAGES) // batch
+
+
+def _sample_constants(problem: Problem) -> Constants | None:
+    arrays = problem.sample_constants()
+    return Constants.of(object(), *arrays) if arrays else None
 
 
 class Verdict(NamedTuple):
@@ -54,8 +60,8 @@ class CandidateBench:
         reserved = _host_bytes(problem)
         device.budget.reserve(reserved)
         weakref.finalize(self, device.budget.release, reserved)
-        self._task = Task("bench", problem, (), None, constants or samples.constants(problem))
-        self._reads = samples.reads(problem) if reads is None else reads
+        self._task = Task("bench", problem, (), None, constants or _sample_constants(problem))
+        self._reads = problem.sample_reads() if reads is None else reads
         self._worker = device.open_context()
         self._inputs = list(map(self._stored, problem.reads, self._reads))
         self.output = self._buffer(problem.writes)
@@ -122,12 +128,19 @@ class CandidateBench:
         exact = reference.solve(self.problem, reads, self._constants)
         if self.output.dtype.kind == "u":
             exact = np.clip(np.nan_to_num(exact), 0, np.iinfo(self.output.dtype).max)
-        return self.problem.dst._replace(dtype="float32").arrange(exact)
+        form = self.problem.dst
+        return (form._replace(dtype="float32") if self.problem.writes.is_real else form).arrange(
+            exact
+        )
 
     def _error(self) -> float:
         """Beyond what rounding to the output's own type explains."""
         error, expected = 0.0, np.atleast_1d(self._expected)
         output = np.atleast_1d(self.output)
+        if not self.problem.writes.is_real:
+            return (
+                0.0 if np.array_equal(output.view(np.uint8), expected.view(np.uint8)) else math.inf
+            )
         for first in range(0, len(output), len(expected)):
             got = output[first : first + len(expected)]
             wanted = expected[: len(got)]
@@ -147,7 +160,7 @@ class CandidateBench:
         problem = self.problem
         largest = float(np.abs(self._expected).max(initial=0, where=np.isfinite(self._expected)))
         if not isinstance(problem, Convolve):
-            return max(largest, 1.0) * (1e-4 if isinstance(problem, Frame) else 1e-5)
+            return max(largest, 1.0) * problem.tolerance
         weight, bias = self._reads[-2:] if problem.call_weights else self._constants
         x = self._reads[0][np.isfinite(self._reads[0])].reshape(-1)[: 1 << 16]
         input_size = math.sqrt(np.square(x, dtype=np.float64).mean()) if x.size else 1.0

@@ -10,11 +10,12 @@ from convserve.engine.backend.algorithm import Algorithm, Candidate
 from convserve.engine.backend.candidates import candidates, refinements
 from convserve.engine.backend.device import Device
 from convserve.engine.check.bench import CandidateBench
+from convserve.engine.check.operations import operation_cases
 from convserve.errors import DeviceFault, ResourceExhausted
 from convserve.ir import problems
-from convserve.ir.problems import Activation, Convolve, Problem
-from convserve.ir.tensors import PLAIN, Form
-from convserve.model.ops.image import Image
+from convserve.ir.functions import Activation
+from convserve.ir.problems import Convolve, Problem
+from convserve.ir.tensors import PLAIN, Tensor
 
 _RELU6 = Activation("clip", 0.0, 6.0)
 
@@ -42,8 +43,8 @@ def _layer(
         for n, p, k in zip((size, size + 1), pads, kernel, strict=True)
     )
     return Convolve(
-        inputs=((1, inputs, size, size + 1),),
-        output_shape=(1, outputs, height, width),
+        reads=(Tensor((1, inputs, size, size + 1)),),
+        writes=Tensor((1, outputs, height, width)),
         kernel=kernel,
         stride=(stride, stride),
         pads=(*pads, *pads),
@@ -55,7 +56,7 @@ def _layer(
 def cases() -> dict[str, Problem]:
     """Large enough for the speeds to mean something, and ragged along every axis."""
     return {
-        "3x3": _layer(62, 67, 45, (3, 3), residual=True),
+        "3x3": _layer(62, 67, 45, (3, 3)).with_residual(),
         "3x3 fp32-strict": _layer(62, 67, 45, (3, 3), precision="fp32-strict"),
         "3x3 tf32": _layer(64, 64, 45, (3, 3), precision="tf32"),
         "3x3 fp16": _layer(64, 64, 45, (3, 3), precision="fp16"),
@@ -71,44 +72,8 @@ def cases() -> dict[str, Problem]:
         "3x3 depthwise": _layer(70, 70, 57, (3, 3), groups=70),
         "3x3 depthwise fp16": _layer(70, 70, 57, (3, 3), groups=70, precision="fp16"),
         "9x9 separable": _layer(3, 3, 241, (9, 9), groups=3, separable=True),
-        "3x3 weights with the call": _layer(6, 9, 57, (3, 3), groups=3, call_weights=True),
+        "3x3 weights with the call": _layer(6, 9, 57, (3, 3), groups=3).with_call_weights(),
         **operation_cases(23),
-    }
-
-
-def operation_cases(half: int) -> dict[str, Problem]:
-    """The problems other than convolution, on images about twice `half` a side."""
-    size = 2 * half - 1, 2 * half
-    shape = 1, 14, *size
-    out: dict[str, Any] = {"output_shape": shape}
-    same = {"inputs": (shape,), **out}
-    return {
-        "convert": problems.Convert(**same, src=Form("nhwc", "uint8")),
-        "activate": problems.Activate(**same, activation=Activation("silu")),
-        "softmax": problems.Softmax(**same, axis=1),
-        "multiply": problems.Binary(inputs=(shape, (1, 14, 1, 1)), **out, kind="multiply"),
-        "max pool": problems.Pool(**same, kind="max", kernel=(3, 3), pads=(1, 1, 1, 1)),
-        "resize": problems.Resize(inputs=((1, 14, half, half),), **out, bilinear=True),
-        "concat": problems.Concat(inputs=((1, 5, *size), (1, 9, *size)), **out, axis=1),
-        "transpose": problems.Gather(
-            inputs=((1, size[1], 14, size[0]),),
-            **out,
-            order=(0, 2, 3, 1),
-            starts=(0,) * 4,
-            steps=(1,) * 4,
-        ),
-        "overlap": problems.Overlap(
-            inputs=((1, 4 * 14, half, half),),
-            **out,
-            kernel=(2, 2),
-            stride=(2, 2),
-            dilation=(1, 1),
-            pads=(0, 0, 1, 0),
-            groups=1,
-        ),
-        "NV12 frame": problems.Frame(
-            inputs=((1, 9 * half, 8 * half),), output_shape=(1, 3, *size), stage=Image("nv12", size)
-        ),
     }
 
 
@@ -121,8 +86,8 @@ def in_best_forms(
     forms = [*device.forms(problem.precision if isinstance(problem, Convolve) else "fp32"), PLAIN]
     sources = [problem.src] if isinstance(problem, problems.Convert | problems.Frame) else forms
     pairs = sorted(product(sources, forms), key=lambda pair: pair[0] != pair[1])
-    formed = (replace(problem, src=src, dst=dst) for src, dst in pairs)
-    return next((it for it in formed if algorithm.usable(it, device)), None)
+    formed = (problem.in_forms(src, dst) for src, dst in pairs)
+    return next((it for it in formed if algorithm.takes(it) and algorithm.usable(it, device)), None)
 
 
 def _wanted(device: Device, problem: Problem, name: str, every_variant: bool) -> list[Candidate]:

@@ -1,37 +1,49 @@
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from convserve.checks import Array
 
-def instruction_sets() -> dict[str, tuple[int, int]]:
-    """The lanes and registers of each set that is built and that this processor runs."""
+# A pair is a pointer: which of a run's arrays, and a byte offset into it.
+_Words = Sequence[int | float | tuple[int, int]]
+
+checked: bool  # whether kernels assert their contracts
+
+def processor_features() -> dict[str, bool]: ...
+def exports() -> list[tuple[str, str, str, Kernel | int | list[int]]]:
+    """The instruction set, the features needed, the name, and a kernel, function or figures."""
 
 def allocate(nbytes: int, /) -> NDArray[np.uint8]:
     """Aligned to 64 bytes, and on huge pages if it is large."""
 
-class Pool:
+class Kernel:
+    def fields(self) -> dict[str, Any]:
+        """Its arguments, as native/runtime/schema.h describes them."""
+
+    def workspace(self, arguments: _Words, /) -> tuple[int, int]:
+        """The bytes of each thread's scratch, and those that a step's launches share."""
+
+class ThreadPool:
     def __init__(self, threads: int, cores: Sequence[int], /) -> None: ...
 
 class Program:
-    def __init__(self, isa: str, sizes: Sequence[int], inputs: int, /) -> None:
+    def __init__(self, sizes: Sequence[int], inputs: int, /) -> None:
         """`sizes` are the bytes of a run's arrays: the arena, the inputs, then the outputs."""
 
     def add(
         self,
-        kernel: str,
-        arguments: Sequence[int | float | tuple[int, int]],
+        kernel: Kernel,
+        arguments: _Words,
         tasks: int,
         scratch_offset: int,
         scratch_per_thread: int,
         /,
-    ) -> None:
-        """A pair is a pointer: which of a run's arrays, and a byte offset into it."""
-
+    ) -> None: ...
     def run(
-        self, pool: Pool, arrays: tuple[Array, ...], timed: bool, /
+        self, pool: ThreadPool, arrays: tuple[Array, ...], timed: bool, /
     ) -> tuple[float, list[float]]:
         """The seconds of all launches and, if timed, of each."""
 
-    def replay(self, pool: Pool, arena: Array, count: int, /) -> float: ...
+    def replay(self, pool: ThreadPool, arena: Array, count: int, /) -> float: ...

@@ -1,10 +1,11 @@
 """Every algorithm of the CPU back end."""
 
+from convserve.engine.backend.algorithm import AnyAlgorithm
 from convserve.engine.cpu import ops
 from convserve.engine.cpu.direct.algorithms import Direct, DirectWinograd, Grouped
+from convserve.engine.cpu.gemm.fp16 import HalfGemm
 from convserve.engine.cpu.gemm.implicit import Gemm
 from convserve.engine.cpu.gemm.planar import PlanarGemm
-from convserve.engine.cpu.runtime.launch import AnyAlgorithm
 from convserve.engine.cpu.stencil.algorithms import Depthwise, Separable
 from convserve.engine.cpu.winograd.algorithms import WINOGRAD
 
@@ -17,5 +18,6 @@ ALGORITHMS: tuple[AnyAlgorithm, ...] = (
     Direct(),
     Grouped(),
     DirectWinograd(),
+    HalfGemm(),
     *ops.ALGORITHMS,
 )

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from convserve.engine.cpu.runtime.launch import CACHE_LINE
 from convserve.engine.cpu.target import Target
 from convserve.ir.problems import Convolve
 from convserve.ir.tensors import ceil_div, round_up
@@ -13,8 +12,6 @@ MOST_SCRATCH = 8 << 20  # bytes for each thread
 # The longest plain running sum of floats that keeps to each precision on any data.
 LONGEST_STRICT_SUM, LONGEST_SUM = 512, 4096
 
-SLACK = 32  # floats after each piece of scratch
-TASK_CYCLES = 500  # to find a box and set up its loops
 
 _TASKS_PER_THREAD = 8
 
@@ -57,8 +54,3 @@ def fit_box(problem: Convolve, unit: Box, widest: int, fits: Callable[[Box], boo
         columns = box.columns // 2 // unit.columns * unit.columns
         box = box._replace(columns=even_part(width, columns, unit.columns))
     return box
-
-
-def scratch_bytes(*floats: int) -> int:
-    """Of buffers as `Scratch` hands them out."""
-    return sum(round_up(4 * (count + SLACK), CACHE_LINE) for count in floats)

@@ -8,31 +8,31 @@ from pathlib import Path
 from typing import Any
 
 from convserve.checks import Array, one_of, whole
+from convserve.engine.backend.cost_table import load_costs
 from convserve.engine.backend.device import Device, DeviceInfo
 from convserve.engine.backend.resource import Budget, Unlimited
 from convserve.engine.cpu import _native
 from convserve.engine.cpu.algorithms import ALGORITHMS
-from convserve.engine.cpu.gemm.fp16 import half_algorithms
+from convserve.engine.cpu.costs import Costs
 from convserve.engine.cpu.runtime import host
 from convserve.engine.cpu.runtime.execution import CpuContext, allocate
 from convserve.engine.cpu.runtime.launch import CACHE_LINE
+from convserve.engine.cpu.runtime.library import libraries
 from convserve.errors import invalid, shown
 from convserve.ir.tensors import Form
 
-_BEST_FIRST = ("avx512", "avx2", "neon", "portable", "portable16")
 _MOST_THREADS = 1024
 
 
 def supported_isas() -> tuple[str, ...]:
     """The instruction sets that are built and that this processor runs, best first."""
-    return tuple(sorted(_native.instruction_sets(), key=_BEST_FIRST.index))
+    return tuple(libraries())
 
 
 class CpuDevice(Device):
     """All its workers share one pool of `threads`, held to `cores` if those are given."""
 
     alignment = CACHE_LINE
-    cold_byte_seconds = 7e-11  # one read from memory; charging less buys no speed for the memory
 
     def __init__(
         self,
@@ -44,13 +44,17 @@ class CpuDevice(Device):
         super().__init__(budget or Unlimited())
         usable = _checked_cores(cores)
         self.isa = _checked_isa(isa)
-        self.algorithms = (*ALGORITHMS, *half_algorithms(self.isa))
-        self.lanes, self.registers = _native.instruction_sets()[self.isa]
+        self.library = libraries()[self.isa]
+        self.algorithms = [it for it in ALGORITHMS if it.requires <= self.library.features]
+        self.family = host.processor_family(usable)
+        self.costs = load_costs(Costs, self.family)
+        self.cold_byte_seconds = self.costs.cold_byte_seconds
+        self.lanes, self.registers = self.library.figures("vector")
         self.threads = _checked_threads(threads, len(usable))
         # The smallest of a big.LITTLE chip's caches; many Arm boards report none.
         self.l2_bytes = min(host.cache_bytes(core, 2) or 256 << 10 for core in usable)
         self.last_cache_bytes = host.cache_bytes(usable[0], 3) or self.l2_bytes
-        self._pool = _native.Pool(self.threads, [] if cores is None else usable)
+        self._pool = _native.ThreadPool(self.threads, [] if cores is None else usable)
         self.info = DeviceInfo(
             name="cpu",
             description=host.processor_name(),
@@ -59,6 +63,7 @@ class CpuDevice(Device):
             compute_units=self.threads,
             memory_bytes=host.memory_bytes(),
             shares_host_memory=True,
+            features=tuple(sorted(self.library.features - {self.isa})),
         )
 
     @property
@@ -80,7 +85,7 @@ class CpuDevice(Device):
         """The kernels were compiled with the package."""
 
     def open_context(self) -> CpuContext:
-        return CpuContext(self.isa, self._pool, self.budget)
+        return CpuContext(self._pool, self.budget)
 
 
 def _checked_isa(isa: str | None) -> str:

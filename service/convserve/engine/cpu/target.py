@@ -2,12 +2,15 @@
 
 from typing import Protocol
 
+from convserve.engine.cpu.costs import Costs
+from convserve.engine.cpu.runtime.library import Library
+
 
 class Target(Protocol):
-    isa: str
+    library: Library
+    costs: Costs
     lanes: int  # floats in a vector
     registers: int
     threads: int
     l2_bytes: int
     last_cache_bytes: int
-    cold_byte_seconds: float

@@ -14,19 +14,19 @@ class Signature(NamedTuple):
 
     inputs: tuple[Tensor, ...]  # in the pipeline's order
     layout: str = "nchw"  # of outputs with four axes
-    output_dtype: str = "float32"
+    output_dtypes: tuple[str, ...] = ()  # in the pipeline's order, if not each output's own
     call_weights: bool = False
 
     @classmethod
     def of_shapes(
         cls, pipeline: Pipeline, shapes: Sequence[Shape], layout: str = "nchw"
     ) -> "Signature":
-        """For float32 arrays of these shapes; a frame's is [batch, rows, pitch]."""
+        """For arrays of each input's own type. A frame's shape is [batch, rows, pitch]."""
         frames = pipeline.image_stages
         inputs = (
             Tensor(shape, Form(dtype="uint8"))
             if item.name in frames
-            else stored_tensor(shape, layout)
+            else stored_tensor(shape, layout, pipeline.types[item.name])
             for item, shape in zip(pipeline.inputs, shapes, strict=True)
         )
         return cls(tuple(inputs), layout)
@@ -46,10 +46,11 @@ class Signature(NamedTuple):
             raise InvalidArgument(f"{error} {hint}") from None
 
     def outputs(self, shapes: Mapping[str, Shape], pipeline: Pipeline) -> tuple[Tensor, ...]:
-        results = (shapes[source] for source in pipeline.outputs.values())
+        sources = pipeline.outputs.values()
+        dtypes = self.output_dtypes or [pipeline.types[source] for source in sources]
         return tuple(
-            Tensor(shape, Form(self.layout if len(shape) == 4 else "nchw", self.output_dtype))
-            for shape in results
+            Tensor(shapes[source], Form(self.layout if len(shapes[source]) == 4 else "nchw", dtype))
+            for source, dtype in zip(sources, dtypes, strict=True)
         )
 
 

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from convserve.ir.problems import Convolve
-from convserve.model.ops.conv import PADDING_MODES
+from convserve.ir.problems.window import PADDING_MODES
 
 IMAGE_FIELDS = ("images", "height", "width", "out_height", "out_width", "top", "left")
 CHANNEL_FIELDS = ("groups", "inputs", "outputs")

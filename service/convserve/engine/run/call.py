@@ -11,20 +11,20 @@ from convserve import checks
 from convserve.checks import Array
 from convserve.engine.lower.signature import Signature, stored_tensor
 from convserve.errors import InvalidArgument, invalid, shown
-from convserve.ir.tensors import WIRE_DTYPES
+from convserve.ir.tensors import REAL_DTYPES
 from convserve.model.frames import frame_bytes
-from convserve.model.ops.image import FrameMapping
 from convserve.model.pipeline import Pipeline
+from convserve.ops.image import FrameMapping
 
 # Looking a dtype up is several times quicker than asking for its name.
-_WIRE_NAMES = {np.dtype(name): name for name in WIRE_DTYPES}
+_WIRE_NAMES = {np.dtype(name): name for name in REAL_DTYPES}
 
 
-def _readable(array: Array) -> Array:
+def _readable(array: Array, exact: str | None) -> Array:
     """The array itself if kernels can read it; other number types become float32."""
-    if array.dtype in _WIRE_NAMES and array.flags.c_contiguous and array.flags.aligned:
+    if (exact or array.dtype in _WIRE_NAMES) and array.flags.c_contiguous and array.flags.aligned:
         return array
-    return np.array(array, dtype=_WIRE_NAMES.get(array.dtype, "float32"), order="C")
+    return np.array(array, dtype=exact or _WIRE_NAMES.get(array.dtype, "float32"), order="C")
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ def make_call(
     inputs: ArrayLike | Mapping[str, ArrayLike],
     *,
     layout: str = "nchw",
-    output_dtype: str = "float32",
+    output_dtype: str | Mapping[str, str] = "float32",
     crops: Mapping[str, Sequence[int]] | None = None,
     frame_widths: Mapping[str, int] | None = None,
     weight: ArrayLike | None = None,
@@ -56,7 +56,7 @@ def make_call(
 ) -> Call:
     """Checks all but the shapes, which `Signature.shapes` and planning check."""
     checks.one_of("layout", layout, ("nchw", "nhwc"))
-    checks.one_of("output dtype", output_dtype, WIRE_DTYPES)
+    dtypes = _output_dtypes(pipeline, output_dtype)
     stages, crops, frame_widths = pipeline.image_stages, crops or {}, frame_widths or {}
     for name in (*crops, *frame_widths):
         if name not in stages:
@@ -64,18 +64,31 @@ def make_call(
     arrays, tensors, mappings = [], [], {}
     for item, given in zip(pipeline.inputs, in_input_order(pipeline, inputs), strict=True):
         name = item.name
-        array = checks.numbers(name, given)
+        array = checks.typed(name, given, item.dtype) if item.dtype else checks.numbers(name, given)
         if name in stages:
             array, width = frame_bytes(array, stages[name].format, frame_widths.get(name))
             size = stages[name].frame_size(array.shape, width)
             mappings[name] = stages[name].mapping(size, crops.get(name))
-        arrays.append(_readable(array))
-        tensors.append(stored_tensor(array.shape, layout, _WIRE_NAMES[arrays[-1].dtype]))
+        arrays.append(_readable(array, item.dtype))
+        tensors.append(
+            stored_tensor(array.shape, layout, item.dtype or _WIRE_NAMES[arrays[-1].dtype])
+        )
     arrays += [np.array([*it.source, *it.target], np.int32) for it in mappings.values()]
     call_weights = weight is not None or bias is not None
     if call_weights:
         arrays += _call_weights(pipeline, weight, bias)
-    return Call(Signature(tuple(tensors), layout, output_dtype, call_weights), arrays, mappings)
+    return Call(Signature(tuple(tensors), layout, dtypes, call_weights), arrays, mappings)
+
+
+def _output_dtypes(pipeline: Pipeline, wanted: str | Mapping[str, str]) -> tuple[str, ...]:
+    """Real outputs get the type that the caller wants. Integers and bools keep their own."""
+    own = {name: pipeline.types[source] for name, source in pipeline.outputs.items()}
+    named = dict.fromkeys(own, wanted) if isinstance(wanted, str) else wanted
+    dtypes = tuple(
+        checks.one_of("output dtype", named.get(name, it), REAL_DTYPES) if it == "float32" else it
+        for name, it in own.items()
+    )
+    return () if dtypes == tuple(own.values()) else dtypes
 
 
 def _call_weights(

@@ -22,10 +22,10 @@ from convserve.engine.run.call import Call, in_input_order, make_call
 from convserve.engine.run.outputs import OutputRecycler
 from convserve.engine.tune.cache import TuningCache
 from convserve.errors import FailedPrecondition, InvalidArgument, invalid
-from convserve.model.ops.conv import Conv2d
-from convserve.model.ops.image import FrameMapping
 from convserve.model.pipeline import Pipeline, as_pipeline
 from convserve.model.precision import TOLERANCES
+from convserve.ops.conv import Conv2d
+from convserve.ops.image import FrameMapping
 
 _KEPT_SHAPES = 16
 
@@ -174,13 +174,15 @@ class Prepared:
         weight: ArrayLike | None,
         bias: ArrayLike | None,
     ) -> Call:
-        first = next(iter(out.values()), None) if isinstance(out, Mapping) else out
+        dtypes: str | dict[str, str] = _dtype_name(getattr(out, "dtype", dtype))
+        if isinstance(out, Mapping):
+            dtypes = {name: _dtype_name(getattr(it, "dtype", dtype)) for name, it in out.items()}
         frames = list(self._pipeline.image_stages) or [self._pipeline.inputs[0].name]
         return make_call(
             self._pipeline,
             x,
             layout=layout,
-            output_dtype=_dtype_name(first.dtype if isinstance(first, np.ndarray) else dtype),
+            output_dtype=dtypes,
             crops=None if crop is None else dict.fromkeys(frames, crop),
             frame_widths=None if frame_width is None else dict.fromkeys(frames, frame_width),
             weight=weight,

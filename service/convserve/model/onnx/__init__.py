@@ -6,8 +6,8 @@ from os import PathLike
 from typing import TYPE_CHECKING
 
 from convserve.errors import FailedPrecondition
-from convserve.model.ops.image import Image
 from convserve.model.pipeline import Pipeline
+from convserve.ops.image import Image
 
 if TYPE_CHECKING:
     from onnx import ModelProto

@@ -14,8 +14,11 @@ from convserve.model.onnx import symbols
 from convserve.model.onnx.graph import Graph, Tensor
 from convserve.model.onnx.operator import Operator, Rule, Value
 from convserve.model.onnx.refusals import Unsupported
-from convserve.model.ops.conv import Conv2d, ConvTranspose2d
-from convserve.model.ops.elementwise import Activation, Binary, Constant, Softmax
+from convserve.ops.constant import Constant
+from convserve.ops.conv import Conv2d
+from convserve.ops.conv_transpose import ConvTranspose2d
+from convserve.ops.elementwise import Activation, Binary
+from convserve.ops.softmax import Softmax
 
 Operand = Tensor | Array
 

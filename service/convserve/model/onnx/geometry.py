@@ -9,7 +9,7 @@ from convserve.model.onnx import symbols
 from convserve.model.onnx.operator import Operator
 from convserve.model.onnx.refusals import Unsupported
 from convserve.model.onnx.shapes import described
-from convserve.model.sizes import Size
+from convserve.ops.sizes import Size
 
 Lengths = Sequence[Size]
 

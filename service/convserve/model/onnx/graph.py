@@ -10,11 +10,11 @@ from convserve.errors import invalid
 from convserve.model.onnx import shapes
 from convserve.model.onnx.refusals import Unsupported
 from convserve.model.onnx.shapes import Inferred, Lengths
-from convserve.model.ops.base import Op
-from convserve.model.ops.elementwise import Constant
-from convserve.model.ops.rearrange import Reshape, Transpose
 from convserve.model.pipeline import MAX_NAME, Input, Node, Pipeline
-from convserve.model.sizes import Extent, Size
+from convserve.ops.base import Op
+from convserve.ops.constant import Constant
+from convserve.ops.rearrange import Reshape, Transpose
+from convserve.ops.sizes import Extent, Size
 
 
 class Padded(NamedTuple):

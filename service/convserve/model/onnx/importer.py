@@ -16,9 +16,9 @@ from convserve.model.onnx.graph import Graph, Tensor
 from convserve.model.onnx.operator import Operator, Pieces, Quantised, Rule, Value
 from convserve.model.onnx.reading import STANDARD_DOMAINS, ModelFile, label, revised_in
 from convserve.model.onnx.refusals import Refusals, Unsupported
-from convserve.model.ops.image import Image
-from convserve.model.ops.spatial import COORDINATES
 from convserve.model.pipeline import Pipeline
+from convserve.ops.image import Image
+from convserve.ops.resize import COORDINATES
 
 RULES: dict[str, Rule] = {**arithmetic.RULES, **layers.RULES, **movement.RULES}
 

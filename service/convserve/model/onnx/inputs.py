@@ -8,8 +8,8 @@ import onnx
 from convserve.errors import InvalidArgument, Unimplemented, invalid, shown
 from convserve.model.onnx.graph import Graph, Tensor
 from convserve.model.onnx.shapes import described
-from convserve.model.ops.image import Image
 from convserve.model.pipeline import Input
+from convserve.ops.image import Image
 
 _TYPES = onnx.TensorProto
 _FLOATS = (_TYPES.FLOAT, _TYPES.FLOAT16, _TYPES.BFLOAT16, _TYPES.DOUBLE)

@@ -15,11 +15,13 @@ from convserve.model.onnx.graph import Padded, Tensor
 from convserve.model.onnx.operator import Operator, Quantised, Rule, Value
 from convserve.model.onnx.refusals import Unsupported
 from convserve.model.onnx.shapes import described
-from convserve.model.ops import window
-from convserve.model.ops.base import Op
-from convserve.model.ops.conv import Conv2d, ConvTranspose2d
-from convserve.model.ops.elementwise import Activation
-from convserve.model.ops.spatial import GlobalPool, Pool, Resize
+from convserve.ops import window
+from convserve.ops.base import Op
+from convserve.ops.conv import Conv2d
+from convserve.ops.conv_transpose import ConvTranspose2d
+from convserve.ops.elementwise import Activation
+from convserve.ops.pool import GlobalPool, Pool
+from convserve.ops.resize import Resize
 
 _AUTO_PADS = {"NOTSET": None, "VALID": "valid", "SAME_UPPER": "same", "SAME_LOWER": "same_lower"}
 RESIZE_MODES = {"nearest": "nearest", "linear": "bilinear", "bilinear": "bilinear"}

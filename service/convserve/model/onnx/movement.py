@@ -13,9 +13,9 @@ from convserve.model.onnx.graph import Padded, Tensor
 from convserve.model.onnx.operator import Operator, Pieces, Rule, Value
 from convserve.model.onnx.refusals import Unsupported
 from convserve.model.onnx.shapes import described
-from convserve.model.ops.rearrange import Concat, Pad, Slice, Split
 from convserve.model.pipeline import MAX_NODE_INPUTS
-from convserve.model.sizes import Size
+from convserve.ops.rearrange import Concat, Pad, Slice, Split
+from convserve.ops.sizes import Size
 
 MAX_RANGE = 16384  # a Range of a call's size is cut from a table this long
 PAD_MODES = {"constant": "zeros", "reflect": "reflect", "edge": "replicate", "wrap": "circular"}

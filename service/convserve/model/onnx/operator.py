@@ -11,7 +11,7 @@ from convserve.checks import Array
 from convserve.errors import InvalidArgument, invalid
 from convserve.model.onnx.graph import Graph, Tensor
 from convserve.model.onnx.refusals import Unsupported
-from convserve.model.sizes import Size
+from convserve.ops.sizes import Size
 
 
 @dataclass(frozen=True)

@@ -6,14 +6,16 @@ from typing import cast
 
 from convserve.checks import Shape
 from convserve.errors import InvalidArgument
-from convserve.model import sizes
 from convserve.model.onnx.symbols import product
-from convserve.model.ops.base import Op
-from convserve.model.ops.conv import Conv2d, ConvTranspose2d
-from convserve.model.ops.elementwise import Binary
-from convserve.model.ops.rearrange import Concat, Pad, Reshape, Slice, Split, Transpose
-from convserve.model.ops.spatial import GlobalPool, Pool, Resize
-from convserve.model.sizes import Extent, Size
+from convserve.ops import sizes
+from convserve.ops.base import Op
+from convserve.ops.conv import Conv2d
+from convserve.ops.conv_transpose import ConvTranspose2d
+from convserve.ops.elementwise import Binary
+from convserve.ops.pool import GlobalPool, Pool
+from convserve.ops.rearrange import Concat, Pad, Reshape, Slice, Split, Transpose
+from convserve.ops.resize import Resize
+from convserve.ops.sizes import Extent, Size
 
 Lengths = tuple[int | Extent, ...]
 Inferred = Sequence[Size | None]  # None: only a call will tell

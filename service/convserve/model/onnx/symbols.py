@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from convserve.checks import Array
-from convserve.model import sizes
 from convserve.model.onnx.refusals import Unsupported
-from convserve.model.sizes import Arithmetic, Extent, Size
+from convserve.ops import sizes
+from convserve.ops.sizes import Arithmetic, Extent, Size
 
 
 class Ratio:

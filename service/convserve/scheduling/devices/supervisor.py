@@ -17,8 +17,8 @@ from convserve.engine.planning.planner import Planner, Progress
 from convserve.engine.tune.cache import TuningCache
 from convserve.errors import DeviceFault, Error, ResourceExhausted
 from convserve.ir.graph import Graph
-from convserve.model.ops.conv import Conv2d
 from convserve.model.pipeline import as_pipeline
+from convserve.ops.conv import Conv2d
 from convserve.scheduling.devices.watchdog import Watchdog
 from convserve.scheduling.queue.executor import Executor
 from convserve.scheduling.queue.placement import Placement

@@ -16,7 +16,6 @@ from convserve.ir.problems import Convolve
 from convserve.ir.tensors import ceil_div, round_up
 
 _FEW_OUTPUTS = 8  # with more, a register tile of several outputs always wins
-_WINOGRAD_POINTS = {3: (6, 8), 4: (8,), 5: (8,)}  # by taps
 
 
 class Direct(Algorithm[Convolve, Panels | Bands, Target]):
@@ -88,7 +87,8 @@ class DirectWinograd(Algorithm[Convolve, Panels, Target]):
         )
 
     def variants(self, problem: Convolve, device: Target) -> list[Panels]:
-        sizes = _WINOGRAD_POINTS.get(_phase_taps(problem), ())
+        forms = device.library.table("direct_winograd_forms", 2)
+        sizes = [points for points, rows in forms if points + 1 - rows == _phase_taps(problem)]
         return [way for points in sizes for way in WinogradPanelWork.ways(problem, device, points)]
 
     def cost(self, problem: Convolve, variant: Panels, device: Target) -> float:
@@ -106,11 +106,12 @@ class DirectWinograd(Algorithm[Convolve, Panels, Target]):
         phased = np.pad(weight, [(0, 0), (0, 0), (0, missing), (0, 0)])
         transform = cook_toom.transforms(variant.points + 1 - taps, taps).weight
         spectra = cook_toom.as_floats(transform) @ phased.reshape(*weight.shape[:2], taps, -1)
-        return [pack_panels(spectra, problem.groups, panel_width(problem, device)), bias]
+        panels = problem.groups, panel_width(problem, device)
+        return [pack_panels(spectra, *panels), bias, pack_panels(weight, *panels)]
 
     def growth(self, problem: Convolve, variant: Panels, device: Target) -> float:
         rows = variant.points * problem.stride[0]
-        return _spare_outputs(problem, device) * rows / problem.kernel[0]
+        return _spare_outputs(problem, device) * (1 + rows / problem.kernel[0])
 
     def plan(self, problem: Convolve, variant: Panels, device: Target) -> Recipe:
         return WinogradPanelWork(problem, variant, device).recipe("winograd")

@@ -1,21 +1,20 @@
-"""How native/direct/ takes a problem: boxes, scratch and cost."""
+"""How native/direct/ takes a problem: its boxes and their cost."""
 
 from typing import NamedTuple
 
 from convserve.engine.backend.algorithm import Recipe
-from convserve.engine.cpu import blocking, cost
+from convserve.engine.cpu import blocking, timing
 from convserve.engine.cpu.blocking import Box
 from convserve.engine.cpu.gemm.packing import pack_launch
 from convserve.engine.cpu.runtime import arguments
 from convserve.engine.cpu.runtime.arguments import has_plain_epilogue
-from convserve.engine.cpu.runtime.launch import INPUT, Launch, recipe, shared
+from convserve.engine.cpu.runtime.launch import Launch, packed, recipe, shared
+from convserve.engine.cpu.runtime.library import Fields
 from convserve.engine.cpu.target import Target
 from convserve.ir.problems import Convolve
 from convserve.ir.tensors import ceil_div, round_up
 
 _WINDOW_KB = (16, 64)
-_PLANAR_VECTORS = 3
-_FMA_CYCLES = 0.52
 
 
 class Panels(NamedTuple):
@@ -24,9 +23,17 @@ class Panels(NamedTuple):
     points: int = 1  # of Winograd's transform
 
 
+def _tile(problem: Convolve, device: Target) -> tuple[int, int, int]:
+    """A register tile's outputs, the pixels that a row is rounded up to, and its vectors."""
+    if problem.dst.layout == "nchw":
+        outputs, vectors = device.library.figures("direct_planar_tile")
+        return outputs, device.lanes, outputs * vectors
+    pixels, vectors = device.library.figures("direct_interleaved_tile")
+    return vectors * device.lanes, pixels, pixels * vectors
+
+
 def panel_width(problem: Convolve, device: Target) -> int:
-    """The outputs in a register tile."""
-    return device.registers // 4 if problem.dst.layout == "nchw" else 2 * device.lanes
+    return _tile(problem, device)[0]
 
 
 class PanelWork:
@@ -38,15 +45,15 @@ class PanelWork:
         distinct: dict[tuple[int, ...], Panels] = {}
         for way in (Panels(size, split, points) for split in splits for size in _WINDOW_KB):
             work = cls(problem, way, device)
-            if blocking.scratch_bytes(*work._buffers()) <= blocking.MOST_SCRATCH:
-                distinct.setdefault(work._shares, way)
+            if work._shares not in distinct and work._launch().scratch <= blocking.MOST_SCRATCH:
+                distinct[work._shares] = way
         return list(distinct.values())
 
     def __init__(self, problem: Convolve, way: Panels, device: Target) -> None:
         self._problem, self._way, self._device = problem, way, device
         self._planar = problem.dst.layout == "nchw"
-        self._width = panel_width(problem, device)
-        self._pixels = device.lanes if self._planar else device.registers * 3 // 8
+        self._width, self._pixels, self._sums = _tile(problem, device)
+        self._costs = device.costs
         self._depth = problem.in_channels // problem.groups
         self._outputs = problem.out_channels // problem.groups
         self._box = self._fit_box()
@@ -58,10 +65,6 @@ class PanelWork:
         self._shares = *self._box, groups, outputs
         self._slices = ceil_div(self._outputs, outputs)
         self._tasks = box_count * ceil_div(problem.groups, groups) * self._slices
-
-    @property
-    def _kernel(self) -> str:
-        return "direct"
 
     @property
     def _band(self) -> int:
@@ -94,63 +97,66 @@ class PanelWork:
         rows, columns = self._box.under(self._problem)
         return Box(rows, ceil_div(columns, self._problem.stride[1]))
 
-    def _buffers(self) -> list[int]:
-        """The floats of each piece of scratch."""
-        rows, columns = self._window()
-        window = self._depth * self._problem.stride[1] * rows * columns
-        return [window + self._device.registers, self._problem.fan_in]
+    def _arguments(self) -> Fields:
+        problem, (rows, columns, groups, outputs) = self._problem, self._shares
+        return {
+            **arguments.convolution(problem),
+            **arguments.weights(problem),
+            **({"weight": shared(0)} if problem.call_weights else {}),
+            "planar": self._planar,
+            "box_rows": rows,
+            "box_columns": columns,
+            "groups": groups,
+            "outputs": outputs,
+        }
+
+    def _kernel(self) -> tuple[str, Fields]:
+        return "direct", self._arguments()
+
+    def _launch(self, stage: str = "") -> Launch:
+        detail = f"boxes of {self._box.rows}x{self._box.columns}"
+        library = self._device.library
+        return library.launch(*self._kernel(), self._tasks, self._operations, stage, detail)
 
     def recipe(self, stage: str) -> Recipe:
-        problem = self._problem
-        plain, bias = arguments.weights(problem)
-        launch = Launch(
-            kernel=self._kernel,
-            arguments=(
-                *arguments.view(INPUT, problem.reads[0]),
-                *arguments.geometry(problem),
-                *(shared(0) if problem.call_weights else plain, bias),
-                *arguments.epilogue(problem),
-                *(int(self._planar), *self._shares),
-            ),
-            tasks=self._tasks,
-            stage=stage,
-            operations=self._operations,
-            scratch=blocking.scratch_bytes(*self._buffers()),
-            detail=f"boxes of {self._box.rows}x{self._box.columns}",
-        )
+        problem, device = self._problem, self._device
         if not problem.call_weights:
-            return recipe(self._device.threads, [launch])
-        taps = problem.fan_in // self._depth
-        pack = pack_launch(problem, self._width, (plain, shared(0)), self._depth, taps)
+            return recipe(device.threads, [self._launch(stage)])
+        buffers = arguments.weights(problem)["weight"], shared(0)
+        pack = pack_launch(device, problem, self._width, buffers)
         nbytes = 4 * pack.tasks * self._width * problem.fan_in
-        return recipe(self._device.threads, [pack, launch], [nbytes])
+        return recipe(device.threads, [pack, self._launch(stage)], [nbytes])
 
     def seconds(self) -> float:
         problem, box = self._problem, self._box
         batch, _, height, width = problem.output_shape
         panels = ceil_div(self._outputs, self._width)
-        cycles = panels * self._panel_cycles() + self._slices * self._staging_cycles() + 100
+        cycles = panels * self._panel_cycles() + self._slices * self._staging_cycles()
+        cycles += self._costs.direct_box
         share = (
             round_up(height, self._band) * width / (round_up(box.rows, self._band) * box.columns)
         )
         cycles *= batch * problem.groups * share
-        cycles += self._tasks * blocking.TASK_CYCLES + self._memory_cycles()
-        busy = cost.seconds(self._device, cycles, self._tasks)
+        cycles += self._tasks * self._costs.box_task + self._memory_cycles()
+        busy = timing.seconds(self._device, cycles, self._tasks)
         nbytes = 4 * problem.groups * panels * self._width * self._way.points * self._taps
-        return cost.with_weights(self._device, problem, busy, nbytes, batch * box.count(problem))
+        return timing.with_weights(self._device, problem, busy, nbytes, batch * box.count(problem))
 
     def _memory_cycles(self) -> float:
         """Stores hide behind the arithmetic. The staging's loads do not."""
-        return self._problem.reads[0].nbytes / 24 + self._problem.writes.nbytes / 128
+        read = self._problem.reads[0].own_bytes * self._costs.direct_read_byte
+        return read + self._problem.writes.own_bytes * self._costs.direct_write_byte
 
     def _staging_cycles(self) -> float:
         problem, (rows, columns) = self._problem, self._window()
         runs = problem.stride[1] <= 2 and (problem.src.layout == "nchw" or problem.in_channels == 1)
-        pace = 1.5 * problem.stride[1] / self._device.lanes if runs else 2
-        return self._depth * problem.stride[1] * (rows * (columns * pace + 10) + 50)
+        costs, phases = self._costs, problem.stride[1]
+        pace = costs.box_copy * phases / self._device.lanes if runs else costs.box_gather
+        return self._depth * phases * (rows * (columns * pace + costs.box_row) + costs.direct_plane)
 
     def _finish_cycles(self) -> float:
-        return 1.5 if has_plain_epilogue(self._problem) and not self._problem.residual else 12
+        quick = has_plain_epilogue(self._problem) and not self._problem.residual
+        return self._costs.direct_finish if quick else self._costs.direct_slow_finish
 
     def _vectors(self, pixels: int) -> int:
         """Of sums, for a panel's outputs on a row of pixels."""
@@ -158,14 +164,15 @@ class PanelWork:
 
     def _panel_cycles(self) -> float:
         vectors = self._box.rows * self._vectors(self._box.columns)
-        vectors = round_up(vectors, self._device.registers * 3 // 4)
-        return vectors * (self._problem.fan_in * _FMA_CYCLES + 1 + self._finish_cycles()) + 30
+        vectors = round_up(vectors, self._sums)
+        each = self._problem.fan_in * self._costs.direct_fma + 1 + self._finish_cycles()
+        return vectors * each + self._costs.direct_panel
 
 
 class WinogradPanelWork(PanelWork):
-    @property
-    def _kernel(self) -> str:
-        return f"direct_winograd_{self._way.points}_{self._band}"
+    def _kernel(self) -> tuple[str, Fields]:
+        fields = {"share": self._arguments(), "direct_weight": packed(2)}
+        return f"direct_winograd_{self._way.points}_{self._band}", fields
 
     @property
     def _band(self) -> int:
@@ -194,20 +201,13 @@ class WinogradPanelWork(PanelWork):
         phases = self._problem.stride[0] * self._problem.stride[1]
         return self._depth * phases * self._bands * self._window().columns
 
-    def _buffers(self) -> list[int]:
-        points, lanes = self._way.points, self._device.lanes
-        columns = self._window().columns
-        span = round_up(self._bands * columns + blocking.SLACK, self._pixels)
-        spectra = points * round_up(self._spectrum() + 2 * blocking.SLACK, lanes)
-        return [super()._buffers()[0], spectra, points * self._width * span, self._taps, columns]
-
     def _memory_cycles(self) -> float:
         """The stores come in bursts, once a panel's products are done, and few taps hide little."""
-        return super()._memory_cycles() + self._problem.writes.nbytes / (4 * self._taps)
+        return super()._memory_cycles() + self._problem.writes.own_bytes / (4 * self._taps)
 
     def _staging_cycles(self) -> float:
         vectors = self._spectrum() / self._device.lanes
-        return super()._staging_cycles() + vectors * self._way.points * 2.5
+        return super()._staging_cycles() + vectors * self._way.points * self._costs.direct_transform
 
     def _panel_cycles(self) -> float:
         points, box = self._way.points, self._box
@@ -215,4 +215,5 @@ class WinogradPanelWork(PanelWork):
         finished = self._vectors(box.columns) * (
             self._bands * points + box.rows * self._finish_cycles()
         )
-        return points * (products * (self._taps * _FMA_CYCLES + 1) + 30) + finished
+        each = self._taps * self._costs.direct_fma + 1
+        return points * (products * each + self._costs.direct_panel) + finished

@@ -10,6 +10,7 @@ from convserve.engine.cpu.gemm.tile import (
 )
 from convserve.engine.cpu.runtime.execution import allocate
 from convserve.engine.cpu.runtime.launch import Buffer, Launch
+from convserve.engine.cpu.target import Target
 from convserve.ir.problems import Convolve
 from convserve.ir.tensors import ceil_div
 
@@ -28,14 +29,21 @@ def pack_panels(weight: Array, groups: int, panel: int) -> Array:
 
 
 def pack_launch(
-    problem: Convolve, panel: int, buffers: tuple[Buffer, Buffer], channels: int, taps: int
+    device: Target,
+    problem: Convolve,
+    panel: int,
+    buffers: tuple[Buffer, Buffer],
+    bias: bool = False,
 ) -> Launch:
-    """`pack_panels`, for weights that come with the call."""
+    """`pack_panels`, for a weight or a bias that comes with the call."""
     outputs = problem.out_channels // problem.groups
-    return Launch(
-        kernel="pack_weights",
-        arguments=(*buffers, outputs, channels, taps, panel),
-        tasks=problem.groups * ceil_div(outputs, panel),
-        stage="pack_weights",
-        operations=0,
-    )
+    arguments = {
+        "weight": buffers[0],
+        "packed": buffers[1],
+        "outputs": outputs,
+        "channels": 1 if bias else problem.weight_shape[1],
+        "taps": 1 if bias else math.prod(problem.kernel),
+        "panel_width": panel,
+    }
+    tasks = problem.groups * ceil_div(outputs, panel)
+    return device.library.launch("pack_weights", arguments, tasks, stage="pack_weights")

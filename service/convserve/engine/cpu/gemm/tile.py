@@ -1,20 +1,15 @@
 """The register tile of native/gemm/multiply.h, and what its products cost."""
 
+from functools import cache
 from typing import NamedTuple
 
+from convserve.engine.cpu.runtime.library import Library
 from convserve.engine.cpu.target import Target
 from convserve.ir.tensors import Form, ceil_div, round_up
 
 DEPTH_BLOCK = 256  # a panel this deep stays in L1
 FLOAT = 4  # bytes
 LINE = 16  # floats in a cache line
-
-_FMA_LATENCY = 4
-_TILE_CYCLES = 18  # to start and store a tile
-_CALL_CYCLES = 50
-_ROW_CYCLES = 20
-_COPY_CYCLES = 4.0
-_TRANSPOSE_CYCLES = 4.8
 
 
 class Tile(NamedTuple):
@@ -24,27 +19,28 @@ class Tile(NamedTuple):
 
     @classmethod
     def of(cls, device: Target) -> "Tile":
-        if device.isa.startswith("neon"):
-            return cls(5, 4, device.lanes)
-        return cls(8 if device.registers == 32 else 6, 2, device.lanes)
+        return _tile(device.library)
 
     @property
     def panel(self) -> int:
         return self.vectors * self.lanes
 
-    def cycles(self, rows: float, columns: int, depth: float) -> float:
-        """Of a product whose operands are in the cache."""
-        tiles = -(-rows // self.rows)
-        whole, half = divmod(ceil_div(columns, self.panel // 2), 2)
-        fmas = rows / tiles * self.vectors
-        step = whole * max(fmas / 2, _FMA_LATENCY) + half * max(fmas / 4, _FMA_LATENCY)
-        calls = (whole + half) * -(-depth // DEPTH_BLOCK)
-        return tiles * (depth * step + calls * _TILE_CYCLES) + calls * _CALL_CYCLES
+
+@cache
+def _tile(library: Library) -> Tile:
+    rows, vectors = library.figures("gemm_tile")
+    return Tile(rows, vectors, library.figures("vector")[0])
 
 
-def odd_lines(floats: int) -> int:
-    """A stride of at least this much that spreads rows over all of a cache's sets."""
-    return round_up(floats, LINE) | LINE
+def product_cycles(device: Target, rows: float, columns: int, depth: float) -> float:
+    """Of a product whose operands are in the cache."""
+    tile, costs = Tile.of(device), device.costs
+    tiles = -(-rows // tile.rows)
+    whole, half = divmod(ceil_div(columns, tile.panel // 2), 2)
+    fmas = rows / tiles * tile.vectors * costs.fma
+    step = whole * max(fmas, costs.fma_latency) + half * max(fmas / 2, costs.fma_latency)
+    calls = (whole + half) * -(-depth // DEPTH_BLOCK)
+    return tiles * (depth * step + calls * costs.tile) + calls * costs.multiply_call
 
 
 def even_parts(count: int, most: int, threads: int) -> int:
@@ -53,10 +49,11 @@ def even_parts(count: int, most: int, threads: int) -> int:
     return parts if parts == 1 else min(count, round_up(parts, threads))
 
 
-def staging_cycles(form: Form, lanes: int, pixels: float, channels: int) -> float:
+def staging_cycles(device: Target, form: Form, pixels: float, channels: int) -> float:
     """To move one row of a patch between a tensor and scratch through native/common/pixels.h."""
+    lanes, costs = device.lanes, device.costs
     vectors = ceil_div(channels, lanes)
-    converting = 0 if form.dtype == "float32" else 3
+    converting = 0 if form.dtype == "float32" else costs.staged_conversion
     if form.layout == "nhwc":
-        return _ROW_CYCLES + pixels * vectors * (_COPY_CYCLES + converting)
-    return _ROW_CYCLES + (pixels + lanes / 2) * vectors * (_TRANSPOSE_CYCLES + converting)
+        return costs.staged_row + pixels * vectors * (costs.staged_copy + converting)
+    return costs.staged_row + (pixels + lanes / 2) * vectors * (costs.staged_transpose + converting)

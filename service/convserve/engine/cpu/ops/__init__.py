@@ -1,17 +1,14 @@
 """The problems other than convolution."""
 
-from convserve.engine.cpu.ops import elementwise, frame, softmax, spatial
-from convserve.engine.cpu.runtime.launch import AnyAlgorithm
+from convserve.engine.backend.algorithm import AnyAlgorithm
+from convserve.engine.cpu.ops import copy, elementwise, frame, softmax, spatial
 
 ALGORITHMS: tuple[AnyAlgorithm, ...] = (
-    elementwise.Convert(),
-    elementwise.Activate(),
-    elementwise.Binary(),
-    elementwise.Concat(),
-    elementwise.Gather(),
+    copy.Convert(),
+    copy.StridedCopy(),
+    elementwise.Elementwise(),
     softmax.Softmax(),
     spatial.Pool(),
     spatial.Resize(),
-    spatial.Overlap(),
     frame.Frame(),
 )

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import Generic
 
-from convserve.engine.backend.algorithm import Algorithm, P
-from convserve.engine.cpu import cost
+from convserve.engine.backend.algorithm import Algorithm, P, Recipe
+from convserve.engine.cpu import timing
+from convserve.engine.cpu.runtime.launch import recipe
+from convserve.engine.cpu.runtime.library import Fields
 from convserve.engine.cpu.target import Target
-from convserve.ir.problems import Problem
 
 # A task moves about this many values: far more work than handing it to a thread.
 TASK_VALUES = 8192
-_BYTES_A_CYCLE = 10
 
 
 class Op(Algorithm[P, None, Target], Generic[P]):
@@ -21,11 +21,15 @@ class Op(Algorithm[P, None, Target], Generic[P]):
         return (None,)
 
     def cost(self, problem: P, variant: None, device: Target) -> float:
-        cycles = problem.moved_bytes / _BYTES_A_CYCLE + problem.operations / device.lanes
-        if problem.src.layout != problem.dst.layout:
-            cycles += self._reordering_cycles(problem)
-        return cost.seconds(device, cycles, problem.operations // TASK_VALUES)
+        cycles = problem.moved_bytes * device.costs.op_byte + self._cycles(problem, device)
+        return timing.seconds(device, cycles, problem.operations // TASK_VALUES)
 
-    def _reordering_cycles(self, problem: Problem) -> float:
-        """What it adds to read one layout and write the other: by default, a value at a time."""
-        return 2.0 * problem.operations
+    def _cycles(self, problem: P, device: Target) -> float:
+        """Besides those of its memory traffic."""
+        return problem.operations / device.lanes
+
+    def _recipe(
+        self, device: Target, problem: P, kernel: str, arguments: Fields, tasks: int
+    ) -> Recipe:
+        launch = device.library.launch(kernel, arguments, tasks, problem.operations)
+        return recipe(device.threads, [launch])

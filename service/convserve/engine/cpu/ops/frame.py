@@ -2,8 +2,7 @@
 
 from convserve.engine.backend.algorithm import Recipe
 from convserve.engine.cpu.ops.base import Op
-from convserve.engine.cpu.runtime.arguments import Arguments
-from convserve.engine.cpu.runtime.launch import INPUT, OUTPUT, Launch, read, recipe
+from convserve.engine.cpu.runtime.launch import INPUT, OUTPUT, read
 from convserve.engine.cpu.target import Target
 from convserve.ir import problems
 from convserve.ir.tensors import PLAIN, ceil_div
@@ -19,15 +18,23 @@ class Frame(Op[problems.Frame]):
         return problem.dst == PLAIN
 
     def plan(self, problem: problems.Frame, variant: None, device: Target) -> Recipe:
-        format = problem.stage.format
         images, channels, height, width = problem.output_shape
-        source: Arguments = INPUT, *problem.input_shape[1:], read(1)
-        target: Arguments = OUTPUT, channels, height, width
-        launch = Launch(
-            kernel="frame_triples" if format in ("rgb", "bgr") else f"frame_{format}",
-            arguments=(*source, *target, _BAND, int(problem.reverses_colours), *problem.levels),
-            tasks=images * ceil_div(height, _BAND),
-            stage="compute",
-            operations=problem.operations,
-        )
-        return recipe(device.threads, [launch])
+        fill, *levels = problem.levels
+        arguments = {
+            "src": INPUT,
+            "rows": problem.input_shape[1],
+            "pitch": problem.input_shape[2],
+            "boxes": read(1),
+            "dst": OUTPUT,
+            "channels": channels,
+            "height": height,
+            "width": width,
+            "band": _BAND,
+            "reversed": problem.reverses_colours,
+            "fill": fill,
+            "mean": levels[:3],
+            "scale": levels[3:],
+        }
+        kernel = "triples" if problem.format in ("rgb", "bgr") else problem.format
+        tasks = images * ceil_div(height, _BAND)
+        return self._recipe(device, problem, f"frame_{kernel}", arguments, tasks)

@@ -4,7 +4,7 @@ import math
 
 from convserve.engine.backend.algorithm import Recipe
 from convserve.engine.cpu.ops.base import TASK_VALUES, Op
-from convserve.engine.cpu.runtime.launch import INPUT, OUTPUT, Launch, recipe
+from convserve.engine.cpu.runtime.launch import INPUT, OUTPUT
 from convserve.engine.cpu.target import Target
 from convserve.ir import problems
 from convserve.ir.tensors import PLAIN, ceil_div
@@ -22,11 +22,12 @@ class Softmax(Op[problems.Softmax]):
         length, inner = shape[axis], math.prod(shape[axis + 1 :])
         lines = math.prod(shape[:axis]) * ceil_div(inner, device.lanes)
         per_task = ceil_div(TASK_VALUES, length * min(inner, device.lanes))
-        launch = Launch(
-            kernel="softmax",
-            arguments=(INPUT, OUTPUT, length, inner, lines, per_task),
-            tasks=ceil_div(lines, per_task),
-            stage="compute",
-            operations=problem.operations,
-        )
-        return recipe(device.threads, [launch])
+        arguments = {
+            "src": INPUT,
+            "dst": OUTPUT,
+            "length": length,
+            "inner": inner,
+            "lines": lines,
+            "lines_per_task": per_task,
+        }
+        return self._recipe(device, problem, "softmax", arguments, ceil_div(lines, per_task))

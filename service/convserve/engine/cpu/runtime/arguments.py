@@ -1,56 +1,57 @@
-"""The structs of native/common/, as runs of launch arguments."""
+"""The structs of native/common/, as a launch's arguments."""
 
-import math
-
-from convserve.engine.cpu.runtime.launch import OUTPUT, Argument, Buffer, packed, read
-from convserve.ir.problems import Activation, Convolve
+from convserve.engine.cpu.runtime.launch import INPUT, OUTPUT, Buffer, packed, read
+from convserve.engine.cpu.runtime.library import Fields
+from convserve.ir.functions import Activation
+from convserve.ir.problems import Convolve
 from convserve.ir.tensors import Tensor
-from convserve.model.ops.conv import PADDING_MODES
-
-Arguments = tuple[Argument, ...]
-
-# In the order of the C++ enums.
-DTYPES = ("float32", "float16", "uint8", "uint16")
-_ACTIVATIONS = ("none", "clip", "leaky_relu", "sigmoid", "silu", "hard_sigmoid", "hard_swish")
 
 
-def view(buffer: Buffer, tensor: Tensor) -> Arguments:
+def view(buffer: Buffer, tensor: Tensor) -> Fields:
     """Of an nchw or nhwc tensor with four axes."""
-    _, channels, height, width = tensor.shape
-    planar = tensor.form.layout == "nchw"
-    steps = (height * width, width, 1) if planar else (1, width * channels, channels)
-    return buffer, DTYPES.index(tensor.form.dtype), channels * height * width, *steps
+    image, channel, row, column = tensor.strides
+    steps = {"image": image, "channel": channel, "row": row, "column": column}
+    return {"data": buffer, "dtype": tensor.form.dtype, **steps}
 
 
-def geometry(problem: Convolve) -> Arguments:
-    return (
-        problem.input_shape[0],
-        problem.groups,
-        problem.in_channels // problem.groups,
-        problem.out_channels // problem.groups,
-        *problem.along(0),
-        *problem.along(1),
-        PADDING_MODES.index(problem.padding_mode),
-    )
+def _axis(problem: Convolve, axis: int) -> Fields:
+    names = "size", "out_size", "taps", "stride", "dilation", "pad"
+    return dict(zip(names, problem.along(axis), strict=True))
 
 
-def activation(function: Activation) -> Arguments:
-    if function.kind == "none":
-        return 0, -math.inf, math.inf
-    return _ACTIVATIONS.index(function.kind), float(function.alpha), float(function.beta)
+def activation(function: Activation) -> Fields:
+    alpha, beta = function.bounds or function[1:]
+    return {"function": None if function.bounds else function.kind, "alpha": alpha, "beta": beta}
+
+
+def convolution(problem: Convolve) -> Fields:
+    """The fields that every convolution's kernel has."""
+    return {
+        "src": view(INPUT, problem.reads[0]),
+        "geometry": {
+            "batch": problem.input_shape[0],
+            "groups": problem.groups,
+            "channels": problem.in_channels // problem.groups,
+            "out_channels": problem.out_channels // problem.groups,
+            "y": _axis(problem, 0),
+            "x": _axis(problem, 1),
+            "padding": problem.padding_mode,
+        },
+        "epilogue": {
+            "dst": view(OUTPUT, problem.writes),
+            "residual": read(1) if problem.residual else None,
+            "activation": activation(problem.activation),
+        },
+    }
 
 
 def has_plain_epilogue(problem: Convolve) -> bool:
-    return problem.dst.dtype == "float32" and problem.activation.kind in ("none", "clip")
+    """Whether sums can be finished in registers and stored as they are."""
+    return problem.dst.dtype == "float32"
 
 
-def epilogue(problem: Convolve) -> Arguments:
-    residual = read(1) if problem.residual else None
-    return *view(OUTPUT, problem.writes), residual, *activation(problem.activation)
-
-
-def weights(problem: Convolve) -> tuple[Buffer, Buffer]:
+def weights(problem: Convolve) -> dict[str, Buffer]:
     """The weight and bias: plain if they come with the call, else as the algorithm packed them."""
     if problem.call_weights:
-        return read(1 + problem.residual), read(2 + problem.residual)
-    return packed(0), packed(1)
+        return {"weight": read(1 + problem.residual), "bias": read(2 + problem.residual)}
+    return {"weight": packed(0), "bias": packed(1)}

@@ -7,10 +7,10 @@ import numpy as np
 
 from convserve.checks import Array
 from convserve.engine.backend.device import Execution, Timings, WorkerContext
-from convserve.engine.backend.plan import ArenaRef, InputRef, OutputRef, Plan, Ref, Step
+from convserve.engine.backend.plan import ArenaRef, InputRef, OutputRef, Plan, Step
 from convserve.engine.backend.resource import Budget, Resource
 from convserve.engine.cpu import _native
-from convserve.engine.cpu.runtime.launch import Argument, Buffer, Launch
+from convserve.engine.cpu.runtime.launch import PACKED, READ, WRITE, Buffer, Launch
 from convserve.errors import ResourceExhausted
 
 
@@ -22,8 +22,7 @@ def allocate(nbytes: int) -> Array:
 
 
 class CpuContext(WorkerContext):
-    def __init__(self, isa: str, pool: _native.Pool, budget: Budget) -> None:
-        self.isa = isa
+    def __init__(self, pool: _native.ThreadPool, budget: Budget) -> None:
         self.pool = pool
         self._budget = budget
         self._arena = allocate(0)
@@ -64,7 +63,7 @@ class CpuExecution(Execution):
     def __init__(self, plan: Plan, worker: CpuContext) -> None:
         super().__init__(plan, worker)
         sizes = [plan.arena_bytes, *(it.nbytes for it in (*plan.inputs, *plan.outputs))]
-        self._program = _native.Program(worker.isa, sizes, len(plan.inputs))
+        self._program = _native.Program(sizes, len(plan.inputs))
         for step in plan.steps:
             for launch in step.launches:
                 self._add(step, launch)
@@ -82,33 +81,29 @@ class CpuExecution(Execution):
         )
 
     def _add(self, step: Step, launch: Launch) -> None:
-        words = [self._word(step, argument) for argument in launch.arguments]
+        words = [self._pointer(step, it) if type(it) is Buffer else it for it in launch.words]
         scratch = step.workspace[-1].offset if launch.scratch else 0
-        self._program.add(launch.kernel, words, launch.tasks, scratch, launch.scratch_stride)
+        self._program.add(launch.kernel, words, launch.tasks, scratch, launch.scratch)
 
-    def _word(self, step: Step, argument: Argument) -> int | float | tuple[int, int]:
-        if isinstance(argument, float):
-            return argument
-        if not isinstance(argument, Buffer):
-            return int(argument or 0)
-        if argument.kind == "packed":
+    def _pointer(self, step: Step, buffer: Buffer) -> int | tuple[int, int]:
+        kind, position = buffer
+        if kind == PACKED:
             assert step.resource is not None
-            return _address(step.resource, argument)
-        refs: dict[str, Sequence[Ref]] = {
-            "read": step.reads,
-            "write": (step.writes,),
-            "shared": step.workspace,
-        }
-        ref = refs[argument.kind][argument.position]
+            return _address(step.resource, position)
+        ref = (
+            step.writes
+            if kind == WRITE
+            else (step.reads if kind == READ else step.workspace)[position]
+        )
         if isinstance(ref, ArenaRef):
-            return 0, ref.offset + argument.offset
+            return 0, ref.offset
         if isinstance(ref, InputRef):
-            return 1 + ref.position, argument.offset
+            return 1 + ref.position, 0
         if isinstance(ref, OutputRef):
-            return 1 + len(self.plan.inputs) + ref.position, argument.offset
-        return _address(ref.resource, Buffer("packed", 0, argument.offset))
+            return 1 + len(self.plan.inputs) + ref.position, 0
+        return _address(ref.resource, 0)
 
 
-def _address(resource: Resource, buffer: Buffer) -> int:
+def _address(resource: Resource, position: int) -> int:
     """Fixed for as long as the Plan holds the Resource."""
-    return np.asarray(resource.buffers[buffer.position]).ctypes.data + buffer.offset
+    return np.asarray(resource.buffers[position]).ctypes.data

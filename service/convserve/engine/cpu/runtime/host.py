@@ -3,11 +3,13 @@
 import math
 import os
 import platform
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 _ROOT = Path("/")
+# Cortex-A34, A53, A35, A55, A510 and A520, and Qualcomm's little Kryo cores.
+_IN_ORDER_PARTS = {"0xd02", "0xd03", "0xd04", "0xd05", "0xd46", "0xd80", "0x801", "0x803", "0x805"}
 
 
 def allowed_cores() -> set[int]:
@@ -49,6 +51,20 @@ def processor_name(root: Path = _ROOT) -> str:
     names = [value for key, value in fields if key == "model name"]
     parts = [value for key, value in fields if key == "CPU part"]
     return " + ".join(names) or " ".join([platform.machine(), *parts])
+
+
+def processor_family(cores: Collection[int], root: Path = _ROOT) -> str:
+    """A section of costs.toml. Where big and little cores are mixed, the big ones do most."""
+    parts, core = set(), ""
+    for line in _text(root / "proc/cpuinfo").splitlines():
+        key, _, value = (it.strip() for it in line.partition(":"))
+        if key == "processor":
+            core = value
+        elif key == "CPU part" and int(core) in cores:
+            parts.add(value)
+    if parts and parts <= _IN_ORDER_PARTS:
+        return "arm-in-order"
+    return "arm-out-of-order" if parts or platform.machine() in ("aarch64", "arm64") else "x86"
 
 
 def cache_bytes(core: int, level: int, root: Path = _ROOT) -> int | None:

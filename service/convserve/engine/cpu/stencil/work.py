@@ -1,33 +1,49 @@
-"""How native/stencil/ takes a problem: its boxes, scratch and cost."""
+"""How native/stencil/ takes a problem: its boxes and their cost."""
 
 import math
 from collections.abc import Iterator
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from convserve.checks import Array
 from convserve.engine.backend.algorithm import Recipe
-from convserve.engine.cpu import blocking, cost
+from convserve.engine.cpu import blocking, timing
 from convserve.engine.cpu.blocking import Box
 from convserve.engine.cpu.runtime import arguments
 from convserve.engine.cpu.runtime.arguments import has_plain_epilogue
-from convserve.engine.cpu.runtime.launch import INPUT, Launch, packed, recipe
+from convserve.engine.cpu.runtime.launch import Launch, packed, recipe
+from convserve.engine.cpu.runtime.library import Library
 from convserve.engine.cpu.target import Target
 from convserve.ir.problems import Convolve
-from convserve.ir.tensors import ceil_div, round_up
+from convserve.ir.tensors import ceil_div
 
-_UNROLLED_HEIGHTS = (2, 3, 5, 7)
-_LOOPS = ("tall", "short", "walk")  # in the order of the C++ enum
 _WIDEST_ROW = 2048  # items
 _BOX_ITEMS = 1 << 15
 _CHANNEL_BLOCK = 64
 
 
 class Bands(NamedTuple):
-    loop: str  # "tall" or "short" bands of rows, or the "walk" of a 3x3 filter down its columns
+    loop: str  # "tall" or "brief" bands of rows, or the "walk" of a 3x3 filter down its columns
     channels: int = 0  # of an nhwc pixel to take at a time; 0 to take one plane at a time
     staged: bool = False  # copy the input even if it could be read in place
+
+
+class _SweepForm(NamedTuple):
+    """An inner loop of native/stencil/sweep.h."""
+
+    position: int
+    height: int  # the rows of the filter that one pass takes
+    tall: int  # the rows of its bands
+    brief: int
+
+
+@cache
+def _sweep_forms(library: Library) -> dict[tuple[int, ...], _SweepForm]:
+    """By height, stride and spread."""
+    rows = enumerate(library.table("sweep_forms", 5))
+    return {row[:3]: _SweepForm(position, row[0], *row[3:]) for position, row in rows}
 
 
 def bands(problem: Convolve, device: Target, separable: bool = False) -> list[Bands]:
@@ -37,14 +53,14 @@ def bands(problem: Convolve, device: Target, separable: bool = False) -> list[Ba
         return []
 
     def fitting(channels: list[int]) -> list[Bands]:
-        ways = [Bands(loop, count) for count in channels for loop in ("tall", "short")]
+        ways = [Bands(loop, count) for count in channels for loop in ("tall", "brief")]
         ways += [Bands("tall", count, True) for count in channels if _rows_collide(problem, count)]
         if channels == [0] and not separable and _can_walk(problem):
             ways.append(Bands("walk"))
         return [
             it
             for it in ways
-            if Stencil(problem, it, device, separable).scratch <= blocking.MOST_SCRATCH
+            if Stencil(problem, it, device, separable).launch().scratch <= blocking.MOST_SCRATCH
         ]
 
     return fitting(list(_pixel_shares(problem))) or fitting([0])
@@ -83,9 +99,13 @@ class Stencil:
         self._pixel = problem.in_channels if way.channels else 1
         self._depth = problem.in_channels // problem.groups
         self._planes = problem.input_shape[0] * (1 if way.channels else problem.groups)
-        self._tallest = 14 if device.registers >= 32 else 7
-        rows = self._tallest if problem.stride == (1, 1) else 7
-        self._band = ceil_div(rows, 2) if way.loop == "short" else rows
+        (down, across), (step_down, step_across) = problem.kernel, problem.stride
+        self._across_form = self._form((1, across), (1, step_across))
+        if separable:
+            self._last_form = self._form((down, 1), (step_down, 1))
+        else:
+            self._last_form = self._form(problem.kernel, problem.stride)
+        self._band = self._last_form.brief if way.loop == "brief" else self._last_form.tall
         self._period = math.lcm(self._pixel, device.lanes)
         self._reads_runs = (
             self._pixel > 1 or problem.src.layout == "nchw" or problem.in_channels == 1
@@ -121,74 +141,61 @@ class Stencil:
             lambda box: box.rows * box.columns * pixel <= items and box.count(problem) >= least,
         )
 
-    @property
-    def scratch(self) -> int:
-        problem, box, pixel, lanes = self._problem, self._box, self._pixel, self._device.lanes
-        under = box.under(problem)
-        window_pitch, pitch = (round_up(it.columns * pixel, lanes) for it in (under, box))
-        may_stage = not self._reads_in_place or pixel % lanes or problem.padding_mode != "zeros"
-        one_pass = 4 * self._depth * problem.kernel[0] * self._tallest, pitch, window_pitch
-        taps = max(problem.kernel) if self._separable else problem.fan_in
-        return blocking.scratch_bytes(
-            self._depth * under.rows * window_pitch if may_stage else 0,
-            0 if self._writes_in_place else box.rows * pitch,
-            0 if self.is_spread else (taps + 1) * self._period,
-            *one_pass,
-            *((under.rows * pitch, *one_pass) if self._separable else ()),
+    def _form(self, kernel: tuple[int, int], stride: tuple[int, int]) -> _SweepForm:
+        library = self._device.library
+        forms, spread = _sweep_forms(library), 2 if self._pixel == 1 and stride[1] == 2 else 1
+        short = self._depth * kernel[0] * kernel[1] <= library.figures("sweep_longest_sum")[0]
+        unrolled = forms.get((kernel[0], stride[0], spread))
+        return (
+            unrolled
+            if unrolled and short and self._problem.dilation[0] == 1
+            else forms[1, 1, spread]
         )
-
-    def _unrolled_height(self, kernel: tuple[int, int], stride: tuple[int, int]) -> int:
-        """The rows of the filter that one pass takes, as `sweep_form` chooses."""
-        unrolls = (
-            kernel[0] in _UNROLLED_HEIGHTS
-            and self._problem.dilation[0] == 1
-            and self._depth * kernel[0] * kernel[1] <= blocking.LONGEST_STRICT_SUM
-            and (stride[0] == 2 or (stride[0] == 1 and (self._pixel > 1 or stride[1] != 2)))
-        )
-        return kernel[0] if unrolls else 1
 
     def spread(self, weight: Array, bias: Array) -> Array:
         """An nhwc filter as `Stencil::spread` would lay it out."""
         channels, _, _, across = weight.shape
-        height = self._unrolled_height(self._problem.kernel, self._problem.stride)
-        taps = weight.reshape(channels, -1, height, across).transpose(1, 3, 2, 0)
+        taps = weight.reshape(channels, -1, self._last_form.height, across).transpose(1, 3, 2, 0)
         rows = np.vstack([bias, taps.reshape(-1, channels)])
         lanes = np.arange(self._period).reshape(-1, self._device.lanes)
         return rows.take(lanes, axis=1, mode="wrap").transpose(1, 0, 2)
 
     @property
     def packing(self) -> tuple[int, int] | None:
-        height = self._unrolled_height(self._problem.kernel, self._problem.stride)
-        return (height, self._period) if self.is_spread else None
+        return (self._last_form.height, self._period) if self.is_spread else None
 
     @property
     def growth(self) -> float:
         return self._period / self._pixel if self.is_spread else 1.0
 
-    def recipe(self, stage: str) -> Recipe:
+    def launch(self, stage: str = "") -> Launch:
         problem, way, box = self._problem, self._way, self._box
-        weight, bias = arguments.weights(problem)
+        fields = {
+            **arguments.convolution(problem),
+            **arguments.weights(problem),
+            "across": packed(2) if self._separable else None,
+            "is_spread": self.is_spread,
+            "pixel": self._pixel,
+            "box_rows": box.rows,
+            "box_columns": box.columns,
+            "planes": self._planes_per_task,
+            "options": {"loop": way.loop, "channels": max(way.channels, 1)},
+            "across_form": self._across_form.position,
+            "form": self._last_form.position,
+            "reads_in_place": self._reads_in_place,
+        }
         taps = sum(problem.kernel) if self._separable else problem.fan_in
-        launch = Launch(
-            kernel="stencil",
-            arguments=(
-                *arguments.view(INPUT, problem.reads[0]),
-                *arguments.geometry(problem),
-                *(weight, packed(2) if self._separable else None, bias, int(self.is_spread)),
-                *arguments.epilogue(problem),
-                *(self._pixel, *box, self._planes_per_task),
-                *(_LOOPS.index(way.loop), max(way.channels, 1), int(self._reads_in_place)),
-            ),
-            tasks=self._tasks,
-            stage=stage,
-            operations=problem.operations // problem.fan_in * taps,
-            scratch=self.scratch,
-            detail=f"boxes of {box.rows}x{box.columns}",
+        operations = problem.operations // problem.fan_in * taps
+        detail = f"boxes of {box.rows}x{box.columns}"
+        return self._device.library.launch(
+            "stencil", fields, self._tasks, operations, stage, detail
         )
-        return recipe(self._device.threads, [launch])
+
+    def recipe(self, stage: str) -> Recipe:
+        return recipe(self._device.threads, [self.launch(stage)])
 
     def seconds(self) -> float:
-        problem, box = self._problem, self._box
+        problem, box, costs = self._problem, self._box, self._device.costs
         (down, across), (step_down, step_across) = problem.kernel, problem.stride
         under = box.under(problem)
         if self._separable:
@@ -197,39 +204,52 @@ class Stencil:
         else:
             cycles = self._pass_cycles(box.rows, problem.kernel, problem.stride)
         if not self._writes_in_place:
-            pace = 3 / self._device.lanes if self._writes_runs else 12
+            pace = (
+                costs.stencil_finish / self._device.lanes
+                if self._writes_runs
+                else costs.stencil_scatter
+            )
             cycles += box.rows * box.columns * self._pixel * pace
         cycles *= problem.out_channels // problem.groups
         if not self._reads_in_place or problem.padding_mode != "zeros":
-            pace = 1.5 / self._device.lanes if self._reads_runs else 2
-            cycles += self._depth * under.rows * (10 + under.columns * self._pixel * pace)
+            pace = costs.box_copy / self._device.lanes if self._reads_runs else costs.box_gather
+            cycles += (
+                self._depth * under.rows * (costs.box_row + under.columns * self._pixel * pace)
+            )
         _, _, height, width = problem.output_shape
         cycles *= self._planes * height * width / (box.rows * box.columns)
-        bytes_per_cycle = 32 if self._way.loop == "walk" else 48
-        cycles += self._tasks * blocking.TASK_CYCLES + problem.moved_bytes / bytes_per_cycle
-        return cost.seconds(self._device, cycles, self._tasks)
+        byte = costs.walk_byte if self._way.loop == "walk" else costs.stencil_byte
+        cycles += self._tasks * costs.box_task + problem.moved_bytes * byte
+        cycles += timing.activation_cycles(self._device, problem)
+        return timing.seconds(self._device, cycles, self._tasks)
 
     def _pass_cycles(self, rows: int, kernel: tuple[int, int], stride: tuple[int, int]) -> float:
         """Of one filter on one box."""
         lanes, pixel, columns = self._device.lanes, self._pixel, self._box.columns
+        costs = self._device.costs
         if self._way.loop == "walk":
             slowdown = 2 if columns > 256 else 1  # long rows do not fit L1 a band at a time
-            return ceil_div(columns, lanes) * (rows + 2) * (3 + 3 * stride[0]) * slowdown + 130
+            row = costs.walk_row * (1 + stride[0]) * slowdown
+            return ceil_div(columns, lanes) * (rows + 2) * row + costs.walk_box
         spread = 2 if pixel == 1 and stride[1] == 2 else 1
         if stride[1] == spread and self._way.channels in (0, pixel):
             vectors = ceil_div(columns * pixel, lanes)
         else:
             vectors = columns * ceil_div(pixel, lanes)
-        height = self._unrolled_height(kernel, stride)
+        height = self._form(kernel, stride).height
         lines = (self._band - 1) * (stride[0] if height > 1 else 1) + height
-        loads = lines * (0.8 if spread == 1 else 1.8) + height / 2
-        column = max(self._band * height / 2, loads, 4 * height) + 2
+        loads = (
+            lines * (costs.stencil_load if spread == 1 else costs.stencil_spread_load) + height / 2
+        )
+        column = max(self._band * height * costs.fma, loads, costs.fma_latency * height)
+        column += costs.stencil_column
         passes = self._depth * kernel[0] // height
-        tile = passes * kernel[1] * column + self._band + 6
+        tile = passes * kernel[1] * column + self._band + costs.stencil_tile
         if self._way.channels > 3 * _CHANNEL_BLOCK:  # the weights no longer stay in L1
-            tile *= 1.1
+            tile *= costs.stencil_many_channels
         if _rows_collide(self._problem, self._way.channels) and self._reads_in_place:
             tile *= max(1, (lines + self._band) / 9)
         if pixel > 1 and pixel % lanes:  # every other load and store straddles two cache lines
-            tile *= 1.3
-        return ceil_div(rows, self._band) * (vectors * tile + 2 * passes * lines + 30) + 40
+            tile *= costs.stencil_unaligned
+        band = vectors * tile + 2 * passes * lines + costs.stencil_band
+        return ceil_div(rows, self._band) * band + costs.stencil_box

@@ -2,17 +2,16 @@
 
 import math
 from collections.abc import Hashable, Iterable, Sequence
-from functools import lru_cache
 
 import numpy as np
 
-from convserve.checks import Array, Pair
+from convserve.checks import Array
 from convserve.engine.backend.algorithm import Algorithm, Recipe
-from convserve.engine.cpu import cost
+from convserve.engine.backend.resource import Borrowed, Packed
+from convserve.engine.cpu import timing
 from convserve.engine.cpu.gemm.packing import pack_panels
 from convserve.engine.cpu.gemm.tile import FLOAT, Tile
-from convserve.engine.cpu.runtime import arguments
-from convserve.engine.cpu.runtime.launch import INPUT, Launch, packed, recipe, shared
+from convserve.engine.cpu.runtime.launch import recipe
 from convserve.engine.cpu.target import Target
 from convserve.engine.cpu.winograd.forms import FORMS, IDENTITY
 from convserve.engine.cpu.winograd.layout import Cuts, Layer, longest_sum, pack_weights, terms
@@ -20,6 +19,9 @@ from convserve.engine.cpu.winograd.work import Schedule, Work
 from convserve.ir.problems import Convolve
 
 _MOST_WORKSPACE = 14 << 20  # bytes, with one thread
+# The planner asks about each layer in several forms, which change nothing in its Work.
+_WORKS: dict[Hashable, Work] = {}
+_MOST_WORKS = 512
 
 
 class Winograd(Algorithm[Convolve, Schedule, Target]):
@@ -34,10 +36,19 @@ class Winograd(Algorithm[Convolve, Schedule, Target]):
         is_depthwise = problem.in_channels == problem.groups
         if problem.precision == "fp32-strict" or problem.call_weights or is_depthwise:
             return False
-        return problem.kernel != (1, 1) and bool(self.variants(problem, device))
+        (most_taps,) = device.library.figures("winograd_most_taps")
+        return 1 < math.prod(problem.kernel) <= most_taps and bool(self.variants(problem, device))
 
     def variants(self, problem: Convolve, device: Target) -> Sequence[Schedule]:
-        return _variants(Layer.of(problem), self._forms, Tile.of(device), device.threads)
+        if Cuts.of(self._forms, Layer.of(problem)) is None:
+            return ()
+        rows = Tile.of(device).rows
+        schedules = (
+            Schedule(2 * rows, 64, shared=False),
+            Schedule(5 * rows, 32, shared=False),
+            Schedule(11 * rows, 32, shared=True),
+        )
+        return _fitting(self._work(problem, it, device) for it in schedules)
 
     def refinements(
         self, problem: Convolve, variant: Schedule, device: Target
@@ -51,23 +62,23 @@ class Winograd(Algorithm[Convolve, Schedule, Target]):
         return _fitting(self._work(problem, it, device) for it in schedules)
 
     def cost(self, problem: Convolve, variant: Schedule, device: Target) -> float:
-        work, cache = self._work(problem, variant, device), device.l2_bytes
+        work = self._work(problem, variant, device)
         blocks = problem.groups * work.blocks
-        source = blocks * work.source_cycles(problem.src, cache)
-        rest = blocks * (work.product_cycles() + work.destination_cycles(problem.dst, cache))
+        source = blocks * work.source_cycles(device, problem.src)
+        rest = blocks * (work.product_cycles(device) + work.destination_cycles(device, problem.dst))
         if variant.shared:
-            busy = cost.seconds(device, source, blocks * work.source_parts)
-            busy += cost.seconds(device, rest, blocks * work.parts)
+            busy = timing.seconds(device, source, blocks * work.source_parts)
+            busy += timing.seconds(device, rest, blocks * work.parts)
         else:
-            busy = cost.seconds(device, source + rest, blocks)
-        return cost.with_weights(device, problem, busy, work.weight_bytes, work.blocks)
+            busy = timing.seconds(device, source + rest, blocks)
+        return timing.with_weights(device, problem, busy, work.weight_bytes, work.blocks)
 
     def packing(self, problem: Convolve, variant: Schedule, device: Target) -> Hashable:
         return "winograd", self._work(problem, variant, device).cuts, problem.groups
 
     def pack(
         self, constants: Sequence[Array], problem: Convolve, variant: Schedule, device: Target
-    ) -> list[Array]:
+    ) -> list[Packed]:
         weight, bias = constants
         cuts, panel = self._work(problem, variant, device).cuts, Tile.of(device).panel
         channels, longest = weight.shape[1], longest_sum(weight, cuts)
@@ -76,6 +87,7 @@ class Winograd(Algorithm[Convolve, Schedule, Target]):
             pack_weights(weight, cuts, problem.groups, panel),
             pack_panels(bias[:, None], problem.groups, panel),
             np.array(table, np.int32),
+            Borrowed(weight),
         ]
 
     def growth(self, problem: Convolve, variant: Schedule, device: Target) -> float:
@@ -84,55 +96,18 @@ class Winograd(Algorithm[Convolve, Schedule, Target]):
 
     def plan(self, problem: Convolve, variant: Schedule, device: Target) -> Recipe:
         work = self._work(problem, variant, device)
-        blocks, common = problem.groups * work.blocks, _common_arguments(problem, work)
-        values = work.all_tiles * work.depth  # of one group's transformed input
-        main = Launch(
-            kernel="winograd",
-            arguments=(*common, work.parts),
-            tasks=blocks * work.parts,
-            scratch=work.scratch,
-            stage="winograd",
-            operations=2 * values * problem.out_channels,
-            detail=f"{work.cuts.points} GEMMs of {work.tiles} tiles a block",
-        )
-        if not variant.shared:
-            return recipe(device.threads, [main])
-        source = Launch(
-            kernel="winograd_source",
-            arguments=(*common, work.source_parts),
-            tasks=blocks * work.source_parts,
-            scratch=work.strip_floats * FLOAT,
-            stage="source_transform",
-            operations=values * problem.groups * sum(cut.points - 1 for cut in work.cuts),
-        )
-        return recipe(device.threads, [source, main], [work.shared_bytes])
+        shared_bytes = [work.shared_bytes] if variant.shared else []
+        return recipe(device.threads, work.launches(problem, device), shared_bytes)
 
     def _work(self, problem: Convolve, schedule: Schedule, device: Target) -> Work:
-        return _work(Layer.of(problem), self._forms, schedule, Tile.of(device), device.threads)
-
-
-# The planner asks about each layer in several forms, which change none of this.
-@lru_cache(maxsize=256)
-def _work(
-    layer: Layer, forms: tuple[Pair, Pair], schedule: Schedule, tile: Tile, threads: int
-) -> Work:
-    cuts = Cuts.of(forms, layer)
-    assert cuts is not None
-    return Work(layer, cuts, schedule, tile, threads)
-
-
-@lru_cache(maxsize=256)
-def _variants(
-    layer: Layer, forms: tuple[Pair, Pair], tile: Tile, threads: int
-) -> Sequence[Schedule]:
-    if Cuts.of(forms, layer) is None:
-        return ()
-    schedules = (
-        Schedule(2 * tile.rows, 64, shared=False),
-        Schedule(5 * tile.rows, 32, shared=False),
-        Schedule(11 * tile.rows, 32, shared=True),
-    )
-    return _fitting(_work(layer, forms, it, tile, threads) for it in schedules)
+        key = Layer.of(problem), self._forms, schedule, device.library, device.threads
+        if (work := _WORKS.get(key)) is None:
+            cuts = Cuts.of(self._forms, key[0])
+            assert cuts is not None
+            if len(_WORKS) > _MOST_WORKS:
+                _WORKS.clear()
+            work = _WORKS[key] = Work(problem, cuts, schedule, device)
+        return work
 
 
 def _fitting(works: Iterable[Work]) -> Sequence[Schedule]:
@@ -140,32 +115,9 @@ def _fitting(works: Iterable[Work]) -> Sequence[Schedule]:
     distinct = {
         (work.blocks, work.chunk_panels, work.shared_bytes): work.schedule
         for work in works
-        if work.scratch + work.shared_bytes <= _MOST_WORKSPACE
+        if work.workspace <= _MOST_WORKSPACE
     }
     return tuple(distinct.values())
-
-
-def _common_arguments(problem: Convolve, work: Work) -> arguments.Arguments:
-    tilings = (
-        (cut.outputs, cut.points, cut.phases, cut.phase_step * dilation, cells)
-        for cut, dilation, cells in zip(work.cuts, problem.dilation, work.cells, strict=True)
-    )
-    return (
-        *arguments.view(INPUT, problem.reads[0]),
-        *arguments.geometry(problem),
-        *map(packed, range(3)),
-        *arguments.epilogue(problem),
-        *(field for tiling in tilings for field in tiling),
-        work.depth,
-        work.blocks,
-        work.run_cells,
-        work.chunk_panels,
-        work.tile_stride,
-        work.point_stride,
-        work.product_stride,
-        work.strip_floats,
-        shared(0) if work.schedule.shared else None,
-    )
 
 
 WINOGRAD = (

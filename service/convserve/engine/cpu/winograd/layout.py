@@ -26,7 +26,6 @@ from convserve.ir.tensors import ceil_div
 
 _LONGEST_WHOLE = 5  # longer filters may be cut into pieces
 _HARMLESS_REPEATS = 12
-_MOST_TAPS = 256  # the matrix that packs a filter grows with their square
 
 
 class Layer(NamedTuple):
@@ -66,7 +65,13 @@ class Cut(NamedTuple):
         if length <= stride or form == IDENTITY:
             return cls(*IDENTITY, length, stride)
         taps = form[1]
-        in_pieces = stride == 1 and length > _LONGEST_WHOLE and taps > 2 and -length % taps <= 1
+        in_pieces = (
+            stride == 1
+            and length > _LONGEST_WHOLE
+            and taps > 2
+            and -length % taps <= 1
+            and length >= taps
+        )
         return cls(*form, length, stride) if in_pieces or ceil_div(length, stride) == taps else None
 
     @property
@@ -97,7 +102,7 @@ class Cuts(NamedTuple):
     def of(cls, forms: tuple[Pair, Pair], layer: Layer) -> "Cuts | None":
         """None unless the forms fit, gain something and are accurate enough together."""
         y, x = Cut.of(forms[0], layer, 0), Cut.of(forms[1], layer, 1)
-        if y is None or x is None or y.points == x.points == 1 or y.length * x.length > _MOST_TAPS:
+        if y is None or x is None or y.points == x.points == 1:
             return None
         return cls(y, x) if min(y.points, x.points) <= MOST_POINTS_IN_2D else None
 

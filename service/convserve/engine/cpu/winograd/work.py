@@ -1,19 +1,24 @@
-"""The sizes of a Winograd convolution's blocks and buffers, and what it costs."""
+"""A Winograd convolution's blocks and launches, and what they cost."""
 
 import math
 from typing import NamedTuple
 
-from convserve.engine.cpu.gemm.tile import FLOAT, LINE, Tile, even_parts, odd_lines, staging_cycles
+from convserve.engine.cpu.gemm.tile import (
+    FLOAT,
+    LINE,
+    Tile,
+    even_parts,
+    product_cycles,
+    staging_cycles,
+)
+from convserve.engine.cpu.runtime import arguments
+from convserve.engine.cpu.runtime.launch import Launch, packed, shared
+from convserve.engine.cpu.target import Target
 from convserve.engine.cpu.winograd.layout import Cuts, Layer
+from convserve.ir.problems import Convolve
 from convserve.ir.tensors import Form, ceil_div, round_up
 
 _STRIP_COLUMNS = 256  # long runs of the input suit the hardware's prefetcher
-_ALIASING_FLOATS = 256  # a tile's rows at multiples of this would share too few cache sets
-
-_SOURCE_CYCLES = 2.3  # for each vector in a pass
-_DESTINATION_CYCLES = 1.75
-_STRIP_CYCLES = 100
-_SPILL_CYCLES = 1.1  # for each transformed vector, and each doubling of the workspace past L2
 
 
 class Schedule(NamedTuple):
@@ -25,13 +30,16 @@ class Schedule(NamedTuple):
 class Work:
     """A layer under one form and schedule. native/winograd/winograd.cpp describes the buffers."""
 
-    def __init__(
-        self, layer: Layer, cuts: Cuts, schedule: Schedule, tile: Tile, threads: int
-    ) -> None:
-        self.layer, self.cuts, self.schedule, self.tile = layer, cuts, schedule, tile
-        self._cut_into_blocks(threads)
-        self._share_channels(threads)
-        self._lay_out_buffers()
+    def __init__(self, problem: Convolve, cuts: Cuts, schedule: Schedule, device: Target) -> None:
+        self.layer = layer = Layer.of(problem)
+        self.cuts, self.schedule, self.tile = cuts, schedule, Tile.of(device)
+        self._cut_into_blocks(device.threads)
+        self._share_channels(device.threads)
+        self._overlap = cuts.x.phases * cuts.x.taps * layer.dilation[1]
+        self.depth = cuts.products * layer.channels  # over all points
+        self.weight_bytes = self.depth * layer.groups * self.panels * self.tile.panel * FLOAT
+        main = self.launches(problem, device)[-1]
+        self.shared_bytes, self.workspace = main.shared, main.scratch + main.shared
 
     def _cut_into_blocks(self, threads: int) -> None:
         layer, grids = self.layer, self.layer.dilation[1]
@@ -59,51 +67,75 @@ class Work:
         most = 1 if is_ragged else 2 * threads
         self.source_parts = min(ceil_div(self.layer.channels, 2 * LINE), most)
 
-    def _lay_out_buffers(self) -> None:
-        layer, cuts, tile = self.layer, self.cuts, self.tile
-        self._overlap = cuts.x.phases * cuts.x.taps * layer.dilation[1]
-        width = self.run_cells * self._cell_width + self._overlap + 1
-        self.strip_floats = cuts.y.points * width * max(LINE, tile.panel)
-        depth = round_up(
-            cuts.phase_count * layer.channels + -layer.channels % tile.lanes, tile.lanes
+    def launches(self, problem: Convolve, device: Target) -> list[Launch]:
+        y, x = (
+            {
+                "outputs": cut.outputs,
+                "points": cut.points,
+                "phases": cut.phases,
+                "phase_step": cut.phase_step * dilation,
+                "cells": cells,
+            }
+            for cut, dilation, cells in zip(self.cuts, problem.dilation, self.cells, strict=True)
         )
-        self.tile_stride = odd_lines(depth) if depth >= _ALIASING_FLOATS else depth
-        self.point_stride = odd_lines(self.tiles * self.tile_stride)
-        self.product_stride = odd_lines(cuts.points * tile.panel)
-        transformed = cuts.points * self.point_stride * FLOAT
-        self.scratch = (
-            self.strip_floats + self.chunk_panels * self.tiles * self.product_stride
-        ) * FLOAT
-        self.shared_bytes = layer.groups * self.blocks * transformed if self.schedule.shared else 0
-        self.scratch += 0 if self.schedule.shared else transformed
-        self.depth = cuts.products * layer.channels  # over all points
-        self.weight_bytes = self.depth * layer.groups * self.panels * tile.panel * FLOAT
+        fields = {
+            **arguments.convolution(problem),
+            **arguments.weights(problem),
+            "terms": packed(2),
+            "plain_weight": packed(3),
+            "y": y,
+            "x": x,
+            "term_count": self.depth,
+            "blocks": self.blocks,
+            "run_cells": self.run_cells,
+            "chunk_panels": self.chunk_panels,
+            "shared": shared(0) if self.schedule.shared else None,
+        }
+        blocks, values = problem.groups * self.blocks, self.all_tiles * self.depth
+        main = device.library.launch(
+            "winograd",
+            {**fields, "parts": self.parts},
+            blocks * self.parts,
+            2 * values * problem.out_channels,
+            "winograd",
+            f"{self.cuts.points} GEMMs of {self.tiles} tiles a block",
+        )
+        if not self.schedule.shared:
+            return [main]
+        source = device.library.launch(
+            "winograd_source",
+            {**fields, "parts": self.source_parts},
+            blocks * self.source_parts,
+            values * problem.groups * sum(cut.points - 1 for cut in self.cuts),
+            "source_transform",
+        )
+        return [source, main]
 
-    def source_cycles(self, form: Form, l2_bytes: int) -> float:
+    def source_cycles(self, device: Target, form: Form) -> float:
         """Of one block, as are the next two."""
-        (y, x), channels, lanes = self.cuts, self.layer.channels, self.tile.lanes
+        (y, x), channels, costs = self.cuts, self.layer.channels, device.costs
         grids = self.layer.dilation[1]
         width = self.tiles / grids / self._runs * self._cell_width + self._overlap - grids
-        strip = _STRIP_CYCLES + y.points * staging_cycles(form, lanes, width, min(channels, LINE))
+        row = staging_cycles(device, form, width, min(channels, LINE))
+        strips = self._runs * ceil_div(channels, LINE) * (costs.winograd_strip + y.points * row)
         columns = self._runs * width * y.points if y.points > 1 else 0
         written = self.tiles * x.phases * self.cuts.points
-        passes = columns * _SOURCE_CYCLES + written * (_SOURCE_CYCLES + self._spill(l2_bytes))
-        strips = self._runs * ceil_div(channels, LINE)
-        return y.phases * (strips * strip + ceil_div(channels, lanes) * passes)
+        passes = (columns + written) * costs.winograd_source + written * self._spill(device)
+        return y.phases * (strips + ceil_div(channels, device.lanes) * passes)
 
-    def product_cycles(self) -> float:
+    def product_cycles(self, device: Target) -> float:
         points = self.cuts.points
-        return points * self.tile.cycles(self.tiles, self.layer.outputs, self.depth / points)
+        return points * product_cycles(device, self.tiles, self.layer.outputs, self.depth / points)
 
-    def destination_cycles(self, form: Form, l2_bytes: int) -> float:
-        (y, x), outputs, lanes = self.cuts, self.layer.outputs, self.tile.lanes
+    def destination_cycles(self, device: Target, form: Form) -> float:
+        (y, x), outputs, costs = self.cuts, self.layer.outputs, device.costs
         width = self.tiles / self._runs * x.outputs
-        row = staging_cycles(form, lanes, width, min(outputs, self.tile.panel))
-        strips = self._runs * self.panels * (_STRIP_CYCLES + y.outputs * row)
+        row = staging_cycles(device, form, width, min(outputs, self.tile.panel))
+        strips = self._runs * self.panels * (costs.winograd_strip + y.outputs * row)
         columns = x.outputs * y.points if y.points > 1 else 0
-        passes = (self.cuts.points + columns) * _DESTINATION_CYCLES
-        spills = self.cuts.points * self._spill(l2_bytes)
-        return strips + self.tiles * ceil_div(outputs, lanes) * (passes + spills)
+        passes = (self.cuts.points + columns) * costs.winograd_destination
+        spills = self.cuts.points * self._spill(device)
+        return strips + self.tiles * ceil_div(outputs, device.lanes) * (passes + spills)
 
-    def _spill(self, l2_bytes: int) -> float:
-        return _SPILL_CYCLES * max(0.0, math.log2((self.scratch + self.shared_bytes) / l2_bytes))
+    def _spill(self, device: Target) -> float:
+        return device.costs.winograd_spill * max(0.0, math.log2(self.workspace / device.l2_bytes))

@@ -69,7 +69,6 @@ def _variable_sizes(fixed: bool) -> tuple[str, ...]:
 
 
 def epilogue_options(problem: Convolve) -> dict[str, int | str]:
-    # Unrolled over a tile, a choice of activations would be most of the kernel's code.
     return form_options(problem) | activation_options(problem.activation)
 
 

@@ -19,14 +19,16 @@ from convserve.engine.opencl.runtime.launch import (
     WEIGHT,
     Launch,
     activation_arguments,
+    activation_options,
     epilogue_arguments,
     form_options,
     packed,
     scratch,
 )
 from convserve.engine.opencl.traits import Target
-from convserve.ir.problems import IDENTITY, Convolve
-from convserve.ir.tensors import CHANNEL_BLOCKS, Form, round_up
+from convserve.ir.functions import IDENTITY
+from convserve.ir.problems import Convolve
+from convserve.ir.tensors import CHANNEL_BLOCKS, Form, Tensor, round_up
 
 _TAPS = 3
 _OUTPUTS = (2, 4)
@@ -62,10 +64,8 @@ def _product(problem: Convolve, outputs: int, layout: str) -> Convolve:
     exact = problem.precision == "fp32" and (outputs > 2 or problem.in_channels > 512)
     form = Form(layout, "float16" if half else "float32")
     return Convolve(
-        inputs=((points, problem.in_channels, 1, tiles),),
-        output_shape=(points, problem.out_channels, 1, tiles),
-        src=form,
-        dst=form,
+        reads=(Tensor((points, problem.in_channels, 1, tiles), form),),
+        writes=Tensor((points, problem.out_channels, 1, tiles), form),
         kernel=(1, 1),
         precision="fp16" if half else "fp32-strict" if exact else "fp32",
     )
@@ -162,11 +162,12 @@ class Winograd(Algorithm[Convolve, Variant, Target]):
         # In half storage the source is scaled down, so that a sum of four inputs cannot overflow.
         scale = Fraction(2 if product.src.dtype == "float16" else 1)
         if source:
-            formed, channels = replace(problem, dst=product.src), problem.in_channels
-            options, combine = form_options(formed), _combine(matrices.source, 1 / scale)
+            formed, channels = problem.in_forms(problem.src, product.src), problem.in_channels
+            options = form_options(formed) | activation_options(IDENTITY)
+            combine = _combine(matrices.source, 1 / scale)
             buffers = INPUT, scratch(0)
         else:
-            formed, channels = replace(problem, src=product.dst), problem.out_channels
+            formed, channels = problem.in_forms(product.dst, problem.dst), problem.out_channels
             options, combine = (
                 shared.epilogue_options(formed),
                 _combine(matrices.destination, scale),

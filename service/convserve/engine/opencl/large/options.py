@@ -5,6 +5,7 @@ import numpy as np
 from convserve.engine.opencl.runtime.launch import (
     Argument,
     activation_arguments,
+    activation_options,
     epilogue_arguments,
     form_options,
 )
@@ -36,12 +37,13 @@ def variable_sizes(fixed: bool, traits: Traits) -> tuple[str, ...]:
 
 
 def output_options(problem: Convolve, traits: Traits) -> dict[str, int | str]:
+    options = form_options(problem) | activation_options(problem.activation)
     if not traits.large:
-        return {**form_options(problem), "RESIDUAL": "(residual != 0)"}
-    kind, *limits = activation_arguments(problem.activation)
+        return {**options, "RESIDUAL": "(residual != 0)"}
+    limits = activation_arguments(problem.activation)
     alpha, beta = (f"as_float({bits:#x}u)" for bits in np.array(limits, np.float32).view(np.uint32))
-    known = {"RESIDUAL": str(int(problem.residual)), "KNOWN_ACTIVATION": f"{kind}, {alpha}, {beta}"}
-    return {**form_options(problem), **known}
+    known = {"RESIDUAL": str(int(problem.residual)), "KNOWN_ACTIVATION": f"{alpha}, {beta}"}
+    return {**options, **known}
 
 
 def output_arguments(problem: Convolve, traits: Traits) -> tuple[Argument, ...]:

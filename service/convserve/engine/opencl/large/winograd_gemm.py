@@ -44,7 +44,8 @@ _PRODUCT_OPTIONS = {
     **dict.fromkeys(("SRC_LAYOUT", "DST_LAYOUT"), "NCHW"),
     **dict.fromkeys(("SRC_TYPE", "DST_TYPE"), "FLOAT32"),
     "RESIDUAL": "0",
-    "KNOWN_ACTIVATION": "0, 0, 0",
+    "ACTIVATION_FUNCTION": "F_identity",
+    "KNOWN_ACTIVATION": "0, 0",
     "PARTIAL": "1",
     "SPLITS": "1",
 }

@@ -1,19 +1,14 @@
 """The problems other than convolution."""
 
-from typing import Any
+from convserve.engine.backend.algorithm import AnyAlgorithm
+from convserve.engine.opencl.ops import copy, elementwise, softmax, spatial
 
-from convserve.engine.backend.algorithm import Algorithm
-from convserve.engine.opencl.ops import elementwise, rearrange, spatial
-
-ALGORITHMS: tuple[Algorithm[Any, Any, Any], ...] = (
+ALGORITHMS: tuple[AnyAlgorithm, ...] = (
     elementwise.Convert(),
-    elementwise.Activate(),
-    elementwise.Binary(),
-    elementwise.Softmax(),
-    rearrange.Concat(),
-    rearrange.Gather(),
+    elementwise.Elementwise(),
+    copy.StridedCopy(),
+    softmax.Softmax(),
     spatial.Pool(),
     spatial.Resize(),
-    spatial.Overlap(),
     spatial.Frame(),
 )

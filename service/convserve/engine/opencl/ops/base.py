@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Generic
 
 from convserve.engine.backend.algorithm import Algorithm, P
-from convserve.engine.opencl.runtime.launch import Argument, Launch, form_options
+from convserve.engine.opencl.runtime.launch import Argument, Launch, Options, form_options
 from convserve.engine.opencl.traits import Target
 from convserve.ir.problems import Problem
 from convserve.ir.tensors import CHANNEL_BLOCKS, ceil_div, round_up
@@ -29,14 +29,18 @@ def stored_channels(problem: Problem) -> int:
 
 
 def quad_launch(
-    file: str, problem: Problem, arguments: Sequence[Argument], channels: int | None = None
+    file: str,
+    problem: Problem,
+    arguments: Sequence[Argument],
+    options: Options | None = None,
+    channels: int | None = None,
 ) -> Launch:
     """On the grid of ops/quads.cl, over all of the output or over this many channels."""
     images, _, height, width = problem.output_shape
     quads = images * ceil_div(channels or stored_channels(problem), 4) * height * width
     return Launch(
         file=f"ops/{file}",
-        options=form_options(problem),
+        options={**form_options(problem), **(options or {})},
         arguments=tuple(arguments),
         grid=(quads,),
         stage="compute",

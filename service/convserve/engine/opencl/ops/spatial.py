@@ -10,14 +10,14 @@ from convserve.engine.opencl.runtime.launch import (
     Arguments,
     Launch,
     Slot,
-    activation_arguments,
     packed,
     read,
     scratch,
 )
 from convserve.engine.opencl.traits import Target
 from convserve.ir import problems
-from convserve.model.ops.image import PIXEL_BYTES
+from convserve.ir.problems.frame import PIXEL_BYTES
+from convserve.ir.tensors import Tensor
 
 # Past this, one work item for a whole image would leave the device idle for too long.
 _SERIAL_PIXELS = 256
@@ -41,11 +41,11 @@ class Pool(Op[problems.Pool]):
         images, channels, height, width = problem.input_shape
         if not problem.is_global or height * width <= _SERIAL_PIXELS:
             return Recipe((_pool(problem, INPUT, OUTPUT),))
-        shape, form = (images, channels, 1, width), problem.src._replace(dtype="float32")
-        down = replace(problem, kernel=(height, 1), stride=(1, 1), output_shape=shape, dst=form)
-        across = replace(problem, kernel=(1, width), inputs=(shape,), src=form)
+        row = Tensor((images, channels, 1, width), problem.src._replace(dtype="float32"))
+        down = replace(problem, kernel=(height, 1), stride=(1, 1), writes=row)
+        across = replace(problem, kernel=(1, width), reads=(row,))
         launches = _pool(down, INPUT, scratch(0)), _pool(across, scratch(0), OUTPUT)
-        return Recipe(launches, (form.nbytes(shape),))
+        return Recipe(launches, (row.nbytes,))
 
 
 class Resize(Op[problems.Resize]):
@@ -57,33 +57,16 @@ class Resize(Op[problems.Resize]):
         return Recipe((quad_launch("resize", problem, arguments),))
 
 
-class Overlap(Op[problems.Overlap]):
-    name = "overlap"
-    solves = problems.Overlap
-
-    def plan(self, problem: problems.Overlap, variant: None, device: Target) -> Recipe:
-        arguments: Arguments = (
-            *_sides(problem),
-            *problem.window(0),
-            *problem.window(1),
-            problem.output_shape[1] // problem.groups,
-            packed(0),
-            *activation_arguments(problem.activation),
-        )
-        return Recipe((quad_launch("overlap", problem, arguments),))
-
-
 class Frame(Op[problems.Frame]):
     name = "image"
     solves = problems.Frame
 
     def plan(self, problem: problems.Frame, variant: None, device: Target) -> Recipe:
-        stage = problem.stage
         sides: Arguments = INPUT, *problem.input_shape[1:], read(1), OUTPUT, *problem.output_shape
         arguments: Arguments = (
             *sides,
-            PIXEL_BYTES[stage.format],
-            int(stage.format == "nv12"),
+            PIXEL_BYTES[problem.format],
+            int(problem.format == "nv12"),
             int(problem.reverses_colours),
             *problem.levels,
         )

@@ -1,11 +1,11 @@
 """A kernel launch as data, and the options and arguments that kernels/common expects."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from convserve.ir.problems import Activation, Convolve, Problem
+from convserve.ir.functions import Activation
+from convserve.ir.problems import Convolve, Problem
 
 
 class Slot(NamedTuple):
@@ -75,23 +75,15 @@ def form_options(problem: Problem) -> dict[str, int | str]:
     }
 
 
-# In the order of the enum in common/activation.cl.
-_ACTIVATIONS = ("clip", "leaky_relu", "hard_sigmoid", "hard_swish", "sigmoid", "silu")
-_SPELLED_OUT = {
-    "none": Activation("clip", -math.inf, math.inf),
-    "hard_swish": Activation("hard_swish", 1 / 6, 0.5),
-}
-
-
-def activation_arguments(activation: Activation) -> tuple[int, float, float]:
+def activation_arguments(activation: Activation) -> tuple[float, float]:
     """For ACTIVATION_PARAMETERS."""
-    kind, alpha, beta = _SPELLED_OUT.get(activation.kind, activation)
-    return _ACTIVATIONS.index(kind), float(alpha), float(beta)
+    alpha, beta = activation.bounds or activation[1:]
+    return float(alpha), float(beta)
 
 
 def activation_options(activation: Activation) -> dict[str, int | str]:
-    """Optional. Compiles the kind in; none, ReLU and ReLU6 are all one kind."""
-    return {"FIXED_ACTIVATION": activation_arguments(activation)[0]}
+    """None, ReLU and ReLU6 are all one function."""
+    return {"ACTIVATION_FUNCTION": "F_clip" if activation.bounds else f"F_{activation.kind}"}
 
 
 def epilogue_arguments(problem: Convolve, bias: Slot = BIAS) -> tuple[Argument, ...]:

@@ -5,12 +5,11 @@ import re
 from functools import cache
 from pathlib import Path
 
-import convserve
 from convserve.engine.opencl.runtime.launch import Options
 from convserve.engine.opencl.sizes import Sizes
-from convserve.model.ops.conv import PADDING_MODES
+from convserve.ir.problems.window import PADDING_MODES
 
-KERNELS = Path(convserve.__file__).with_name("kernels")
+KERNELS = Path(__file__).parents[3] / "kernels"
 _INCLUDE = re.compile(r'^#include "(.+)".*$', re.MULTILINE)
 # Includes that are made from Python's own tables, so that the two cannot disagree.
 _GENERATED = {

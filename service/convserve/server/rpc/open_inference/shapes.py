@@ -11,9 +11,10 @@ from itertools import product
 from convserve import checks
 from convserve.checks import Shape
 from convserve.errors import Error
-from convserve.model.ops.conv import Conv2d, ConvTranspose2d
-from convserve.model.ops.image import PIXEL_BYTES
+from convserve.ir.problems.frame import PIXEL_BYTES
 from convserve.model.pipeline import Input, Pipeline
+from convserve.ops.conv import Conv2d
+from convserve.ops.conv_transpose import ConvTranspose2d
 
 ANY = -1
 Shapes = dict[str, Shape | None]  # None if not even the number of axes is fixed

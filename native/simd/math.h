@@ -1,0 +1,126 @@
+// Transcendental functions on vectors. Each passes a NaN on.
+#pragma once
+
+#include "simd/simd.h"
+
+namespace convserve::CONVSERVE_ISA {
+
+// The coefficients are those of the highest power first.
+template <class... Floats>
+CONVSERVE_INLINE Vec polynomial(Vec x, float highest, Floats... rest) {
+  Vec sum = splat(highest);
+  ((sum = mul_add(sum, x, splat(rest))), ...);
+  return sum;
+}
+
+CONVSERVE_INLINE Vec abs(Vec x) { return (Vec)((IntVec)x & 0x7fffffff); }
+CONVSERVE_INLINE Vec with_sign(Vec size, Vec x) {
+  return (Vec)((IntVec)size | ((IntVec)x ^ (IntVec)abs(x)));
+}
+
+// To the nearest whole number, ties to even.
+CONVSERVE_INLINE Vec round(Vec x) {
+  const Vec size = abs(x), whole = splat(0x1p23f);
+  return size < whole ? with_sign((size + whole) - whole, x) : x;
+}
+
+CONVSERVE_INLINE Vec floor(Vec x) {
+  const Vec nearest = round(x);
+  return nearest > x ? nearest - 1.f : nearest;
+}
+
+// Within 2 ulp. Overflows to infinity, underflows to zero and keeps a NaN.
+CONVSERVE_INLINE Vec exp(Vec x) {
+  x = clamp(x, splat(-104.f), splat(89.f));
+  const Vec shifted = mul_add(x, splat(1.44269504f), splat(0x1.8p23f));
+  const Vec n = shifted - splat(0x1.8p23f);
+  // ln 2 in two parts, of which the first times n is exact.
+  const Vec r = mul_add(n, splat(2.12194440e-4f), mul_add(n, splat(-0.693359375f), x));
+  constexpr float kTaylor[] = {1 / 720.f, 1 / 120.f, 1 / 24.f, 1 / 6.f, 0.5f, 1.f, 1.f};
+  Vec series = splat(1 / 5040.f);
+  unroll<7>([&](auto i) CONVSERVE_LAMBDA { series = mul_add(series, r, splat(kTaylor[i])); });
+  // 2^n as two factors, since n may lie outside a float's exponents.
+  const IntVec power = ((IntVec)shifted & 0x7fffff) - 0x400000, half = power >> 1;
+  return series * (Vec)(((half + 127) & 255) << 23) * (Vec)(((power - half + 127) & 255) << 23);
+}
+
+// 2^t as `mantissa * power`, within 2e-7. It is 0 below 2^-126 and infinite from 2^127.5 on.
+struct PowerOfTwo {
+  CONVSERVE_INLINE explicit PowerOfTwo(Vec t) {
+    t = clamp(t, splat(-127.f), splat(128.f));
+    const Vec rounder = splat(0x1.8p23f + 127), shifted = t + rounder;
+    mantissa = polynomial(t - (shifted - rounder), 0.0013264739f, 0.00967151672f, 0.0555073358f,
+                          0.240222424f, 0.693147004f, 1.f);
+    power = (Vec)((UnsignedVec)shifted << 23);
+  }
+
+  CONVSERVE_INLINE Vec plus_one() const { return mul_add(mantissa, power, splat(1.f)); }
+
+  Vec mantissa, power;
+};
+
+inline constexpr float kLog2E = 1.44269504f;
+
+// Quicker than `exp`, and within 1e-7 * (2 + |x|) of its value. Enough for a share of a sum.
+CONVSERVE_INLINE Vec quick_exp(Vec x) {
+  const PowerOfTwo it(x * kLog2E);
+  return it.mantissa * it.power;
+}
+
+// top / (1 + e^-x), which is a sigmoid for a top of 1.
+CONVSERVE_INLINE Vec logistic(Vec top, Vec x) { return top / PowerOfTwo(x * -kLog2E).plus_one(); }
+
+CONVSERVE_INLINE Vec tanh(Vec x) {
+  const Vec square = x * x;
+  const Vec series = polynomial(square, 0.01645865f, -0.0526840891f, 0.133209411f, -0.333329575f);
+  const Vec far = 1.f - splat(2.f) / PowerOfTwo(abs(x) * (2 * kLog2E)).plus_one();
+  return square < splat(0.3f) ? mul_add(series * square, x, x) : with_sign(far, x);
+}
+
+// `k` times the logit of the normal distribution's integral up to x. A minimax fit: the
+// integral, and x times it, are then within 1e-7.
+CONVSERVE_INLINE Vec normal_logit(Vec x, float k) {
+  return x * polynomial(x * x, 3.61816042e-9f * k, -2.67270955e-7f * k, 7.94589478e-6f * k,
+                        -1.10553706e-4f * k, -6.591606e-5f * k, 0.0726678306f * k, 1.59576898f * k);
+}
+
+CONVSERVE_INLINE Vec gelu(Vec x) { return x / PowerOfTwo(normal_logit(x, -kLog2E)).plus_one(); }
+CONVSERVE_INLINE Vec erf(Vec x) { return tanh(normal_logit(x * 1.41421356f, 0.5f)); }
+
+// log((1 + s) / (1 - s)), for |s| up to 0.2.
+CONVSERVE_INLINE Vec log_ratio(Vec s) {
+  return s * polynomial(s * s, 2 / 9.f, 2 / 7.f, 2 / 5.f, 2 / 3.f, 2.f);
+}
+
+CONVSERVE_INLINE Vec log(Vec x) {
+  const auto tiny = x < splat(0x1p-126f);
+  const IntVec bits = (IntVec)(tiny ? x * 0x1p23f : x) & 0x7fffffff;
+  const IntVec exponent = (bits - 0x3f3504f3) >> 23;  // leaves a mantissa within √2 of 1
+  const Vec mantissa = (Vec)((UnsignedVec)bits - ((UnsignedVec)exponent << 23));
+  const Vec powers = __builtin_convertvector(exponent, Vec) - (tiny ? splat(23.f) : zero());
+  const Vec y =
+      mul_add(powers, splat(0.693147181f), log_ratio((mantissa - 1.f) / (mantissa + 1.f)));
+  const Vec infinity = splat(__builtin_inff());
+  const Vec outside = x == zero() ? -infinity : splat(__builtin_nanf(""));
+  return x > zero() ? (x == infinity ? x : y) : outside;
+}
+
+CONVSERVE_INLINE Vec softplus(Vec x) {
+  const Vec small = quick_exp(-abs(x));
+  const Vec rest = small < splat(0.41f) ? log_ratio(small / (small + 2.f)) : log(small + 1.f);
+  return at_least(x, zero()) + rest;
+}
+
+// x * tanh(softplus(x)), as a ratio of polynomials in e^x.
+CONVSERVE_INLINE Vec mish(Vec x) {
+  const Vec power = quick_exp(at_most(x, splat(20.f))), top = power * (power + 2.f);
+  return x * (top / (top + 2.f));
+}
+
+// e^x - 1 for x up to 0.
+CONVSERVE_INLINE Vec expm1(Vec x) {
+  const Vec near = x * polynomial(x, 1 / 720.f, 1 / 120.f, 1 / 24.f, 1 / 6.f, 0.5f, 1.f);
+  return x > splat(-0.25f) ? near : quick_exp(x) - 1.f;
+}
+
+}  // namespace convserve::CONVSERVE_ISA

@@ -1,0 +1,82 @@
+"""The coefficients of the CPU's cost models. costs.toml has their values for each family."""
+
+from typing import NamedTuple
+
+
+class Costs(NamedTuple):
+    """In cycles of one core, unless the name says otherwise."""
+
+    hertz: float
+    launch: float
+    join: float  # to wake the other threads and wait for them
+    memory_bytes_per_second: float  # for one core
+    last_cache_byte: float  # what prefetching leaves of the wait for it
+    cold_byte_seconds: float
+    function_step: float  # for each unit of a function's cost, on one vector
+
+    # The GEMM's register tile, and moving pixels to and from scratch. Each is for one vector.
+    fma: float
+    fma_latency: float
+    tile: float  # to start and store a tile
+    multiply_call: float
+    staged_row: float
+    staged_copy: float
+    staged_transpose: float
+    staged_conversion: float
+
+    gemm_task: float
+    gemm_patch: float
+    gemm_read: float  # a vector of input that is read where it lies
+    gemm_tap_add: float
+    gemm_stride_2: float  # times the staging of an nchw row
+    gemm_wide_stride: float
+    half_narrow_value: float
+    half_narrow_block: float
+
+    planar_copy: float
+    planar_stride_2: float  # times the copy
+    planar_stride_4: float
+    planar_run: float
+    planar_tap: float
+    planar_store: float
+    planar_conversion: float
+
+    winograd_source: float  # for each vector in a pass
+    winograd_destination: float
+    winograd_strip: float
+    winograd_spill: float  # for each transformed vector, and each doubling of the workspace past L2
+
+    # The direct kernels and the stencil both work on boxes of the output.
+    box_task: float
+    box_row: float
+    box_copy: float  # a vector of input
+    box_gather: float  # one value of it
+
+    direct_fma: float
+    direct_box: float
+    direct_plane: float
+    direct_panel: float
+    direct_finish: float
+    direct_slow_finish: float
+    direct_read_byte: float
+    direct_write_byte: float
+    direct_transform: float
+
+    stencil_finish: float  # a vector of output
+    stencil_scatter: float  # one value of it
+    stencil_byte: float
+    stencil_load: float
+    stencil_spread_load: float
+    stencil_column: float
+    stencil_tile: float
+    stencil_band: float
+    stencil_box: float
+    stencil_many_channels: float  # times the tile
+    stencil_unaligned: float
+    walk_byte: float
+    walk_row: float
+    walk_box: float
+
+    op_byte: float
+    op_transposed_value: float
+    op_gathered_value: float
