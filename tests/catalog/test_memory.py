@@ -1,7 +1,6 @@
 import pytest
 
 from convserve.catalog.budget import MemoryBudget, host_memory
-from convserve.catalog.shape_cache import ShapeCache
 from convserve.errors import ResourceExhausted
 
 
@@ -45,15 +44,3 @@ def test_the_tightest_cgroup_limit_counts(tmp_path, membership, files, expected)
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     assert host_memory(tmp_path) == (expected or ram)
-
-
-def test_the_plan_cache_drops_the_coldest():
-    cache = ShapeCache(3)
-    for key in "abc":
-        cache.add("layer", key, key)
-    cache.get("layer", "a")
-    cache.add("other", "d", "d")
-    assert cache.entries() == ["d", "a", "c"]
-    assert cache.evict(lambda entry: entry != "c")
-    cache.forget("other")
-    assert (cache.entries(), cache.evictions) == (["c"], 2)

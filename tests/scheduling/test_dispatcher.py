@@ -1,6 +1,7 @@
 import asyncio
 import time
 from functools import partial
+from unittest import mock
 
 import pytest
 
@@ -194,3 +195,57 @@ async def test_a_hang_takes_the_device_out_and_then_fails_liveness(tmp_path, hoo
         watching = asyncio.create_task(liveness.watch(patience=60))
         await until(lambda: liveness.problem() is None)
         watching.cancel()
+
+
+@pytest.mark.parametrize("shared", [False, True])
+@on_loop
+async def test_a_hung_driver_that_wakes_writes_to_no_array_of_the_call(tmp_path, shared):
+    async with rig(tmp_path, device_timeout=0.05) as box:
+        gpu = box.add_gpu()
+        await box.register("edges", small_layer(), policy="prefer-gpu")
+        await until_on_gpu(box, "edges")
+        gpu.on_run, runs = (hang := Hold()), len(gpu.plans_run)
+        out = small_input(1)
+        call = box.start("edges", X, allocate=lambda _: [out], shared=shared)
+        await until(lambda: hang.held and box.supervisor(GPU).check())
+        y = (await call).outputs["output"]
+        assert_result(y, small_layer(), X)
+        assert y is out or not shared
+        y[...] = 7
+        hang.release()
+        await until(lambda: len(gpu.plans_run) > runs and not box.supervisor(GPU).outage)
+        assert (y == 7).all()
+
+
+@on_loop
+async def test_abandoned_calls_leave_no_planning_queued_and_other_layers_a_planner(tmp_path):
+    async with rig(tmp_path) as box:
+        await box.register("flooded", small_layer())
+        await box.register("other", small_layer(1))
+        box.cpu.on_compile = hold = Hold()
+        flood = [box.start("flooded", small_input(size=size)) for size in range(3, 13)]
+        await until(lambda: box.supervisor("cpu").planning == len(flood) and hold.held)
+        box.cpu.on_compile = compiled = mock.Mock()
+        await box.run("other", X)
+        for call in flood:
+            call.cancel()
+        await until(lambda: box.supervisor("cpu").planning == 1)
+        hold.release()
+        await until(lambda: not box.supervisor("cpu").planning)
+        assert len(hold.held) == compiled.call_count == 1
+
+
+@on_loop
+async def test_a_caller_that_always_gives_up_sooner_than_planning_ends_is_served(tmp_path):
+    async with rig(tmp_path) as box:
+        await box.register("edges", small_layer())
+        for _ in range(2):
+            box.cpu.on_compile = hold = Hold()
+            call = box.start("edges", X)
+            await until(lambda hold=hold: hold.held)
+            call.cancel()
+            await until(call.done)
+            hold.release()
+            await until(lambda: not box.supervisor("cpu").planning)
+        box.cpu.on_compile = fault
+        await box.run("edges", X)

@@ -11,7 +11,9 @@ from unittest import mock
 from convserve.engine.cpu.device import CpuDevice
 from convserve.model.options import LayerOptions
 from convserve.model.pipeline import as_pipeline
+from convserve.scheduling.queue.job import Terms
 from convserve.server.core import Core
+from convserve.server.runner import Target
 from convserve.server.settings import Settings
 from tests.support.server import PATIENCE
 
@@ -103,7 +105,15 @@ class _Execution(_Proxy):
 class Rig:
     def __init__(self, core, cpu):
         self.core, self.cpu = core, cpu
-        self.run = core.runner.run
+
+    async def run(self, name, inputs, *, allocate=None, **given):
+        """Takes the fields of Target and Terms, and the options of a call, side by side."""
+        target, terms = (
+            {field: given.pop(field) for field in kind._fields if field in given}
+            for kind in (Target, Terms)
+        )
+        asked = Target(name, **target, options=given), inputs, Terms(time.monotonic(), **terms)
+        return await self.core.runner.run(*asked, *filter(None, [allocate]))
 
     async def register(self, name, layer, replace=False, **options):
         pipeline = as_pipeline(layer)

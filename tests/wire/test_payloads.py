@@ -13,10 +13,11 @@ from convserve.v1 import service_pb2 as pb
 from convserve.v1.tensor_pb2 import Tensor
 from convserve.wire import calls, inference, payloads
 from convserve.wire.failures import status_of
+from convserve.wire.responses import Outline, Phases
 
 
-def decoder(decode=lambda message: message):
-    return payloads.Decoder(pb.RunRequest, calls.REQUEST_PLACES, decode)
+def decode(data):
+    return payloads.parse_request(pb.RunRequest, data, calls.REQUEST_PLACES)
 
 
 def restored(message, payload):
@@ -27,11 +28,11 @@ def restored(message, payload):
     return whole
 
 
-def test_it_reads_any_bytes_as_protobuf_does():
-    """One decoder for all, so what it remembers of one message must not leak into the next."""
+def test_it_reads_any_bytes_as_protobuf_does(monkeypatch):
+    monkeypatch.setattr(payloads, "_WORTH_SCANNING", 0)
     tensors = [Tensor(name="a", shape=[2], data=b"12345678"), Tensor(data=b""), Tensor(name="c")]
     request = pb.RunRequest(name="n", inputs=tensors, bias=tensors[0], kernel_times=True)
-    seed, decode, chance, accepted = request.SerializeToString(), decoder(), random.Random(0), 0
+    seed, chance, accepted = request.SerializeToString(), random.Random(0), 0
     for _ in range(4000):
         data = bytearray(seed * chance.choice((1, 1, 2)))
         for _ in range(chance.randrange(3)):
@@ -48,26 +49,27 @@ def test_it_reads_any_bytes_as_protobuf_does():
     assert 1000 < accepted < 3900
 
 
-def test_a_repeated_request_is_decoded_once_and_keeps_its_own_values():
-    decoded = []
-    decode = decoder(lambda message: decoded.append(message.name) or calls.decode_request(message))
+@pytest.mark.parametrize("length", [5, 100_000])
+def test_repeats_of_a_call_differ_only_in_their_contents(length):
+    descriptions = []
     for value, name in enumerate("abab"):
-        request, payload = decode(Exchange(np.full(5, value, np.uint8), Options(name)).encode())
-        assert request.name == name
-        assert request.inputs[""].array(payload, None).tolist() == [value] * 5
-    assert decoded == ["a", "b"]
+        x = np.full(length, value, np.uint8)
+        message, payload = decode(Exchange(x, Options(name, bias=[value])).encode())
+        assert calls.take_contents(message, payload) == [x.tobytes(), np.float32(value).tobytes()]
+        descriptions.append(message.SerializeToString())
+    assert descriptions[:2] == descriptions[2:] and descriptions[0] != descriptions[1]
 
 
 def test_a_message_of_countless_fields_is_left_to_protobuf():
     data = pb.RunRequest(kernel_times=True).SerializeToString() * 100_000
-    message, payload = decoder()(data + pb.RunRequest(bias=Tensor(data=b"x")).SerializeToString())
+    message, payload = decode(data + pb.RunRequest(bias=Tensor(data=b"x")).SerializeToString())
     assert message.bias.data == payload(message.bias.data) == b"x"
 
 
 def test_a_message_that_would_swell_when_parsed_is_refused_unparsed():
     empty_inputs = pb.RunRequest(inputs=[Tensor()]).SerializeToString() * 600_000
     with pytest.raises(errors.InvalidArgument, match="1200000 bytes of the message"):
-        decoder()(empty_inputs)
+        decode(empty_inputs)
     for count, outcome in [(2, nullcontext()), (33, pytest.raises(errors.ResourceExhausted))]:
         numbers = payloads.header(4, count << 20) + bytes(count << 20)
         contents = payloads.header(5, len(numbers)) + numbers
@@ -83,8 +85,10 @@ def test_a_request_is_one_copy_and_its_tensors_are_aligned_views(name):
     tracemalloc.start()
     try:
         data = Exchange(inputs, Options(name)).encode()
-        request, payload = decoder(calls.decode_request)(data)
-        arrays = {key: it.array(payload, None) for key, it in request.inputs.items()}
+        message, payload = decode(data)
+        contents = iter(calls.take_contents(message, payload))
+        sources = calls.decode_request(message).inputs
+        arrays = {key: it.array(next(contents), None) for key, it in sources.items()}
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
@@ -98,8 +102,9 @@ def test_a_request_is_one_copy_and_its_tensors_are_aligned_views(name):
 @pytest.mark.parametrize("envelope", [None, pb.RunStreamResponse(id=7, dropped=[5, 6])])
 def test_protobuf_reads_a_response_that_was_put_together_from_parts(envelope):
     outputs = {"a": np.arange(3, dtype=np.uint8), "b": np.ones((1, 2, 1, 2), np.float16)}
-    pieces = calls.encode_outputs(outputs, "nhwc", {}, calls.start_of(envelope))
-    pieces += calls.encode_summary("cpu", ("gemm",), "v", 2), calls.encode_phases(1, 2, 3, 4, 5, 6)
+    summary = pb.RunResponse(device="cpu", algorithms=["gemm"], version="v", batch_size=2)
+    outline = Outline(outputs, "nhwc", {}, summary, calls.start_of(envelope))
+    pieces = outline.pieces(list(outputs.values()), Phases(*range(1, 9)))
     expected = pb.RunResponse(
         outputs=[
             Tensor(name=name, shape=it.shape, dtype=dtype, layout=2, data=it.tobytes())
@@ -109,7 +114,9 @@ def test_protobuf_reads_a_response_that_was_put_together_from_parts(envelope):
         algorithms=["gemm"],
         version="v",
         batch_size=2,
-        phases=pb.Phases(decode=1, queue=2, upload=3, compute=4, download=5, total=6),
+        phases=pb.Phases(
+            decode=1, queue=2, upload=3, compute=4, download=5, total=6, plan=7, cores=8
+        ),
     )
     message = type(envelope or expected).FromString(calls.join(pieces, envelope))
     if envelope:

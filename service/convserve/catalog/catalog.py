@@ -38,11 +38,18 @@ class Version:
     _leases: int = 1  # the catalog's own, for as long as the name stands for this version
 
     def __enter__(self) -> "Version":
-        self._leases += 1
+        self.acquire()
         return self
 
     def __exit__(self, *_: object) -> None:
         self.release()
+
+    @property
+    def retired(self) -> bool:
+        return not self._leases
+
+    def acquire(self) -> None:
+        self._leases += 1
 
     def release(self) -> None:
         self._leases -= 1
@@ -86,6 +93,9 @@ class Catalog:
 
     def __len__(self) -> int:
         return len(self._current)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._current
 
     def versions(self) -> list[Version]:
         """In order of name."""

@@ -90,10 +90,12 @@ class Devices(list[DeviceInfo]):
 
 @dataclass(frozen=True)
 class Phases:
-    """The server's time, in seconds."""
+    """The server's time, in seconds. The others add up to `total`."""
 
     decode: float
+    plan: float
     queue: float
+    cores: float
     upload: float
     compute: float
     download: float

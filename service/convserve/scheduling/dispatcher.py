@@ -2,8 +2,10 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from time import monotonic
+
+import numpy as np
 
 from convserve.checks import Array
 from convserve.engine.devices import checked_device_name
@@ -13,7 +15,7 @@ from convserve.scheduling.batching.batcher import Batcher
 from convserve.scheduling.devices.supervisor import DeviceSupervisor
 from convserve.scheduling.queue.job import Job, Outcome, Terms
 from convserve.scheduling.queue.placement import Placement
-from convserve.scheduling.shaped_layer import ShapedLayer
+from convserve.scheduling.shaped_layer import Planning, ShapedLayer
 from convserve.scheduling.tasks import Tasks
 
 REASONS = (
@@ -47,6 +49,7 @@ class Dispatcher:
         self.decisions: Counter[tuple[str, str]] = Counter()
         self._accelerators: list[DeviceSupervisor] = []
         self.batcher = Batcher() if batching else None
+        self._finishing: set[Hashable] = set()  # flows with a Plan being made for nobody
         self._tasks = Tasks()
 
     def add(self, supervisor: DeviceSupervisor) -> None:
@@ -82,8 +85,16 @@ class Dispatcher:
 
     async def place(self, shaped: ShapedLayer, supervisor: DeviceSupervisor) -> Placement:
         while (placement := shaped.placements.get(supervisor)) is None:
-            # Shielded, since other calls wait for the same Plan.
-            await asyncio.shield(self._start_planning(shaped, supervisor))
+            planning = self._start_planning(shaped, supervisor)
+            planning.waiters += 1
+            try:
+                await asyncio.wait([planning.task])
+            finally:
+                planning.waiters -= 1
+                if not (planning.waiters or planning.ahead or planning.task.done()):
+                    self._abandon(shaped, planning)
+            if not planning.task.cancelled():
+                planning.task.result()
         return placement
 
     async def choose(self, shaped: ShapedLayer, device: str) -> Choice:
@@ -105,9 +116,10 @@ class Dispatcher:
         shaped: ShapedLayer,
         choice: Choice,
         call: Call,
-        outputs: Sequence[Array],
+        outputs: list[Array],
         terms: Terms,
     ) -> Outcome:
+        """After a fault, `outputs` may hold other arrays than it was given."""
         supervisor, reason = choice
         try:
             lone = shaped.placements.get(supervisor) or await self.place(shaped, supervisor)
@@ -118,13 +130,15 @@ class Dispatcher:
                 due = now + min(
                     batcher.prepare(shaped, supervisor, lone), (terms.deadline - now) / 2
                 )
-            job = Job(shaped.flow, lone, call.arrays, outputs, terms, now, due, call.mappings)
+            job = Job(shaped.flow, lone, call.arrays, (*outputs,), terms, now, due, call.mappings)
             outcome = await supervisor.executor_for(lone).run(job)
         except (DeviceFault, ResourceExhausted) as error:
             if supervisor is self.cpu or reason in ("requested", "policy"):
                 raise
             if isinstance(error, ResourceExhausted):  # each try evicts the device's other Plans
                 shaped.avoid_until[supervisor] = monotonic() + _AVOID_SECONDS
+            if not terms.shared:  # a hung driver may yet write to these
+                outputs[:] = map(np.empty_like, outputs)
             return await self.run(shaped, (self.cpu, "fallback"), call, outputs, terms)
         if batcher and outcome.leads and outcome.placement is not lone:
             batcher.review(supervisor, lone, outcome.placement)
@@ -137,7 +151,7 @@ class Dispatcher:
         ready = [it for it in usable if it in shaped.placements]
         for supervisor in usable:
             if supervisor not in ready and supervisor.planning < _MOST_PLANS_AHEAD:
-                self._start_planning(shaped, supervisor)
+                self._start_planning(shaped, supervisor, ahead=True)
         if not ready:
             return await self._first_ready(shaped, usable)
         if shaped.options.policy == "prefer-gpu":
@@ -145,7 +159,7 @@ class Dispatcher:
         if self.cpu in shaped.placements:
             ready.insert(0, self.cpu)
         elif shaped.avoid_until.get(self.cpu, 0.0) <= now:
-            self._start_planning(shaped, self.cpu)
+            self._start_planning(shaped, self.cpu, ahead=True)
         placements = [shaped.placements[it] for it in ready]
         for supervisor, placement in zip(ready, placements, strict=True):
             if not placement.in_flight and _in_doubt(placement, now):
@@ -164,24 +178,39 @@ class Dispatcher:
         return self.cpu, "warming" if usable else "fallback"
 
     def _start_planning(
-        self, shaped: ShapedLayer, supervisor: DeviceSupervisor
-    ) -> asyncio.Task[None]:
+        self, shaped: ShapedLayer, supervisor: DeviceSupervisor, ahead: bool = False
+    ) -> Planning:
         if supervisor not in shaped.planning:
-            shaped.planning[supervisor] = self._tasks.start(self._plan(shaped, supervisor))
+            task = self._tasks.start(self._plan(shaped, supervisor))
+            task.add_done_callback(lambda _: shaped.planning.pop(supervisor))
+            shaped.planning[supervisor] = Planning(task, ahead=ahead)
         return shaped.planning[supervisor]
+
+    def _abandon(self, shaped: ShapedLayer, planning: Planning) -> None:
+        """Stops a Plan that nobody waits for, unless its shape has been asked for before.
+
+        Otherwise a caller whose timeout is shorter than the planning would never be served.
+        Each flow has one such Plan at a time.
+        """
+        flow = shaped.flow
+        if shaped.abandoned and flow not in self._finishing and not planning.task.cancelling():
+            planning.ahead = True
+            self._finishing.add(flow)
+            planning.task.add_done_callback(lambda _: self._finishing.remove(flow))
+        else:
+            shaped.abandoned = True
+            planning.task.cancel()
 
     async def _plan(self, shaped: ShapedLayer, supervisor: DeviceSupervisor) -> None:
         was_up = supervisor.outage is None
         try:
             shaped.placements.setdefault(
-                supervisor, await supervisor.place(shaped.graph, shaped.algorithm)
+                supervisor, await supervisor.place(shaped.flow, shaped.graph, shaped.algorithm)
             )
         except Exception:
             if was_up:
                 shaped.avoid_until[supervisor] = monotonic() + _AVOID_SECONDS
             raise
-        finally:
-            del shaped.planning[supervisor]
 
 
 def _in_doubt(placement: Placement, now: float) -> bool:

@@ -52,3 +52,27 @@ class Tasks:
         error = None if task.cancelled() else task.exception()
         if error is not None and not isinstance(error, Error):
             log.error("task_failed", exc_info=error)
+
+
+async def in_thread_to_the_end(work: Callable[..., T], *arguments: object) -> T:
+    """Like `asyncio.to_thread`, but a cancelled caller waits for the thread.
+
+    So whatever lock or reservation the caller holds still covers the work.
+    """
+    future = asyncio.get_running_loop().run_in_executor(None, work, *arguments)
+    try:
+        return await asyncio.shield(future)
+    except asyncio.CancelledError:
+        await outlast(future)
+        raise
+    finally:
+        del future  # or its failure's traceback would close a cycle
+
+
+async def outlast(future: asyncio.Future[Any]) -> None:
+    """Waits until it is done, however often this task is cancelled, and drops its result."""
+    while not future.done():
+        with suppress(asyncio.CancelledError):
+            await asyncio.wait([future])
+    if not future.cancelled():
+        future.exception()

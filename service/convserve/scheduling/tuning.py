@@ -104,7 +104,7 @@ class Tuning:
 
         largest = max((task.problem.moved_bytes for task in shaped.graph.tasks), default=0)
         self._host.reserve(_HOST_COPIES * largest)
-        shaped.users += 1
+        shaped.leases += 1
         search = asyncio.create_task(supervisor.tune(shaped.graph, effort, between_problems))
         try:
             placement = shaped.placements[supervisor] = await asyncio.shield(search)
@@ -115,7 +115,7 @@ class Tuning:
             raise
         finally:
             del search  # or its failure's traceback would close a cycle
-            shaped.users -= 1
+            shaped.leases -= 1
             self._host.release(_HOST_COPIES * largest)
         return placement
 

@@ -7,7 +7,6 @@ from functools import partial
 
 from convserve.catalog.budget import MemoryBudget, host_memory
 from convserve.catalog.catalog import Catalog, Rules, Version
-from convserve.catalog.shape_cache import ShapeCache
 from convserve.catalog.store import Store
 from convserve.engine.backend.device import Device, DeviceInfo
 from convserve.engine.devices import default_cache_dir, open_cpu
@@ -23,9 +22,11 @@ from convserve.scheduling.tasks import Tasks
 from convserve.scheduling.tuning import Tuning
 from convserve.server.admission import Admission
 from convserve.server.limits import Limits
+from convserve.server.observe.calls import CallObserver
 from convserve.server.observe.metrics import Metrics
 from convserve.server.runner import Runner
 from convserve.server.settings import Settings
+from convserve.server.shapes import Shapes
 
 log = logging.getLogger(__name__)
 
@@ -47,10 +48,10 @@ class Core:
         self.cache_dir = settings.cache_dir or default_cache_dir()
         self.limits = Limits(settings)
         self.metrics = Metrics(settings.metrics)
-        self.shapes = ShapeCache[ShapedLayer](settings.max_plans)
         total = settings.memory_budget or int(_HOST_SHARE * host_memory())
         self.host = MemoryBudget("host", total, self._reclaim)
         self.budgets = [self.host]
+        self.shapes = Shapes(self.host, self.limits, settings.max_plans)
         self.store = Store(settings.data_dir)
         rules = Rules(max_layers=settings.max_layers, check=self.limits.check_layer)
         self.catalog = Catalog(self.store, self.host, rules, self._added, self._retired)
@@ -59,6 +60,8 @@ class Core:
             timeout=settings.device_timeout,
             max_workspace_bytes=settings.max_workspace_bytes,
             tuning_cache=TuningCache(self.cache_dir),
+            host=self.host,
+            timed=settings.metrics,
         )
         cpu = open_cpu(settings.cpu_threads, settings.cpu_cores, self.host)
         self.dispatcher = Dispatcher(
@@ -67,9 +70,8 @@ class Core:
         self.tuning = Tuning(self.host)
         queue_bytes = settings.queue_bytes or int(_QUEUE_SHARE * total)
         admission = Admission(settings.queue_calls, queue_bytes, self.host)
-        self.runner = Runner(
-            self.catalog, self.shapes, self.dispatcher, admission, self.limits, self.metrics
-        )
+        observer = CallObserver(self.metrics, settings.slow_call_seconds)
+        self.runner = Runner(self.catalog, self.shapes, self.dispatcher, admission, observer)
         self._tasks = Tasks()
         self._preparing: dict[Version, asyncio.Task[None]] = {}
         self._warming = asyncio.Lock()
@@ -114,11 +116,12 @@ class Core:
 
         def evictable(shaped: ShapedLayer) -> bool:
             placements = shaped.placements.copy().values()
-            return not shaped.users and any(it.device.budget is budget for it in placements)
+            return budget is self.host or any(it.device.budget is budget for it in placements)
 
         return self.shapes.evict(evictable)
 
     def _added(self, layer: Version) -> None:
+        self.metrics.add_layer(layer.name)
         if layer.options.tune_shapes:
             self._preparing[layer] = self._tasks.start(self._prepare(layer))
 
@@ -126,14 +129,14 @@ class Core:
         if preparing := self._preparing.pop(layer, None):
             preparing.cancel()
         self.shapes.forget(layer)
-        self.metrics.forget(layer)
+        self.metrics.forget(layer, replaced=layer.name in self.catalog)
 
     async def _prepare(self, layer: Version) -> None:
         """Plans and tunes the layer's own shapes. It takes no lease, as retiring cancels it."""
         for shape in layer.options.tune_shapes:
             try:
                 async with self._warming:  # one at a time, to leave the planners to callers
-                    shaped = await self.runner.shaped(layer, signature_of(layer.pipeline, shape))
+                    shaped = await self.shapes.obtain(layer, signature_of(layer.pipeline, shape))
                     if layer.options.policy in ("fastest", "cpu"):
                         await self.dispatcher.place(shaped, self.dispatcher.cpu)
                 for supervisor in await self.dispatcher.allowed(layer.options.policy, "auto"):

@@ -25,6 +25,7 @@ class Settings:
     rescan_seconds: float = 2.0
     drain_seconds: float = 20.0
     metrics: bool = True
+    slow_call_seconds: float = 1.0
 
     shared_memory_socket: Path | None = None
     shared_memory_max_regions: int = 256
@@ -50,7 +51,7 @@ class Settings:
     max_operations: int = 10**12
     max_nodes: int = 4096
     max_layers: int = 1024
-    max_plans: int = 256
+    max_plans: int | None = None
 
     credentials_dir: Path | None = None
     tls_cert: Path | None = None
@@ -83,6 +84,7 @@ _RANGES: dict[str, tuple[float, float]] = {
     "socket_mode": (0, 0o777),
     "rescan_seconds": (0.01, _DAY),
     "drain_seconds": (0, _DAY),
+    "slow_call_seconds": (0, _DAY),
     "cpu_threads": (1, 1024),
     "workers": (1, 64),
     "device_timeout": (0.01, _DAY),

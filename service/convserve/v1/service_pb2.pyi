@@ -693,7 +693,7 @@ Global___RunResponse: _TypeAlias = RunResponse  # noqa: Y015
 
 @_typing.final
 class Phases(_message.Message):
-    """Where the server's time went, in seconds."""
+    """Where the server's time went, in seconds. The other fields add up to `total`."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -703,19 +703,23 @@ class Phases(_message.Message):
     COMPUTE_FIELD_NUMBER: _builtins.int
     DOWNLOAD_FIELD_NUMBER: _builtins.int
     TOTAL_FIELD_NUMBER: _builtins.int
+    PLAN_FIELD_NUMBER: _builtins.int
+    CORES_FIELD_NUMBER: _builtins.int
     decode: _builtins.float
     """Reading and checking the request."""
     queue: _builtins.float
-    """Waiting for a worker."""
+    """Waiting for a worker, and hand-overs between threads."""
     upload: _builtins.float
     """Copying to the device."""
     compute: _builtins.float
     download: _builtins.float
     """Copying from the device."""
     total: _builtins.float
-    """From the request's arrival until the response is encoded: the above, planning
-    at a new shape, and hand-overs between threads.
-    """
+    """From the request's arrival until its outputs are ready."""
+    plan: _builtins.float
+    """Preparing for a shape that is new to the server, the device or the worker."""
+    cores: _builtins.float
+    """Waiting while other calls had the processor's cores."""
     def __init__(
         self,
         *,
@@ -725,10 +729,12 @@ class Phases(_message.Message):
         compute: _builtins.float = ...,
         download: _builtins.float = ...,
         total: _builtins.float = ...,
+        plan: _builtins.float = ...,
+        cores: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["compute", b"compute", "decode", b"decode", "download", b"download", "queue", b"queue", "total", b"total", "upload", b"upload"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["compute", b"compute", "cores", b"cores", "decode", b"decode", "download", b"download", "plan", b"plan", "queue", b"queue", "total", b"total", "upload", b"upload"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

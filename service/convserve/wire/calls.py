@@ -1,10 +1,7 @@
 """A call's request with its tensors as views, and its response as pieces to join."""
 
 import itertools
-import math
-import struct
 from collections.abc import Callable, Iterable, Mapping
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,14 +9,12 @@ import numpy as np
 from convserve import checks
 from convserve.checks import Array, Shape
 from convserve.errors import InvalidArgument, invalid, shown
-from convserve.ops.image import FrameMapping
 from convserve.v1 import service_pb2 as pb
 from convserve.v1 import tensor_pb2
 from convserve.v1.tensor_pb2 import Box, Tensor
 from convserve.wire import payloads, tensors
 from convserve.wire.enums import LAYOUTS
 from convserve.wire.payloads import HEADER_BYTES, Buffer, Payload, Places
-from convserve.wire.tensors import ALIGNMENT
 
 REQUEST_PLACES: Places = dict.fromkeys(
     (
@@ -37,9 +32,6 @@ STREAM_RESPONSE_PLACES: Places = {_RUN: RESPONSE_PLACES}
 
 MAX_TENSORS = 1024
 _PACKING = 64
-_MOST_REMEMBERED = 256
-_PHASES = struct.Struct("<" + "Bd" * 6)
-_PHASES_HEADER = payloads.header(pb.RunResponse.PHASES_FIELD_NUMBER, _PHASES.size)
 
 
 class Span(NamedTuple):
@@ -70,25 +62,44 @@ class Source(NamedTuple):
     field: str
     shape: Shape
     dtype: np.dtype[Any]
-    content: bytes | Span
+    span: Span | None
 
-    def array(self, payload: Payload, shared: ReadShared) -> Array:
-        field, shape, dtype, content = self
-        if isinstance(content, bytes):
-            return tensors.view(field, payload(content), shape, dtype)
-        return tensors.view(field, shared(field, content, dtype.itemsize), shape, dtype)
+    def array(self, content: Buffer, shared: ReadShared) -> Array:
+        field, shape, dtype, span = self
+        data = content if span is None else shared(field, span, dtype.itemsize)
+        return tensors.view(field, data, shape, dtype)
 
 
 class Request(NamedTuple):
     """A RunRequest, checked as far as it can be without its layer. Calls may share one."""
 
     name: str
+    version: str
+    device: str
+    algorithm: str | None
+    timed: bool
     inputs: Mapping[str, Source]
-    weight: Source | None
-    bias: Source | None
+    weights: Mapping[str, Source]  # "weight" and "bias", where they are given
     destinations: Mapping[str, Span]
-    layout: str
-    options: Mapping[str, Any]  # the rest, as the runner's keyword arguments
+    options: Mapping[str, Any]  # the rest, as the engine's `make_call` takes them
+
+
+def take_contents(request: pb.RunRequest, payload: Payload) -> list[Buffer]:
+    """Removes the values of its inputs, weight and bias, and returns them in that order.
+
+    What remains is the same for every repeat of the call.
+    """
+    contents = []
+    for tensor in (*request.inputs, *_weights(request).values()):
+        if data := tensor.data:
+            tensor.ClearField("data")
+        contents.append(payload(data))
+    return contents
+
+
+def _weights(request: pb.RunRequest) -> dict[str, Tensor]:
+    found = {"weight": request.weight} if request.HasField("weight") else {}
+    return found | {"bias": request.bias} if request.HasField("bias") else found
 
 
 def decode_request(request: pb.RunRequest) -> Request:
@@ -111,19 +122,18 @@ def decode_request(request: pb.RunRequest) -> Request:
         raise InvalidArgument("two destinations have the same name.")
     return Request(
         request.name,
+        request.version,
+        request.device or "auto",
+        request.algorithm or None,
+        request.kernel_times,
         inputs,
-        _source("weight", request.weight) if request.HasField("weight") else None,
-        _source("bias", request.bias) if request.HasField("bias") else None,
+        {name: _source(name, tensor) for name, tensor in _weights(request).items()},
         destinations,
-        layouts.pop(),
         {
-            "version": request.version,
-            "device": request.device or "auto",
-            "algorithm": request.algorithm or None,
+            "layout": layouts.pop(),
             "output_dtype": _DTYPE_NAMES[tensors.call_dtype("output_dtype", request.output_dtype)],
             "crops": crops,
             "frame_widths": widths,
-            "timed": request.kernel_times,
         },
     )
 
@@ -133,7 +143,7 @@ def _source(field: str, tensor: Tensor) -> Source:
         field,
         tensors.checked_shape(field, tensor.shape),
         tensors.call_dtype(f"{field}.dtype", tensor.dtype),
-        Span.decode(tensor.shared) if tensor.HasField("shared") else tensor.data,
+        Span.decode(tensor.shared) if tensor.HasField("shared") else None,
     )
 
 
@@ -150,58 +160,6 @@ def decode_box(box: Box) -> tuple[int, int, int, int]:
 def encode_box(sides: Iterable[int]) -> Box:
     x, y, width, height = sides
     return Box(x=x, y=y, width=width, height=height)
-
-
-def encode_mapping(name: str, mapping: FrameMapping) -> pb.FrameMapping:
-    source, target = encode_box(mapping.source), encode_box(mapping.target)
-    return pb.FrameMapping(name=name, source=source, target=target)
-
-
-@lru_cache(_MOST_REMEMBERED)
-def encode_summary(
-    device: str, algorithms: tuple[str, ...], version: str, batch_size: int
-) -> bytes:
-    """Serialised messages merge when joined, so a response is put together from parts."""
-    return pb.RunResponse(
-        device=device, algorithms=algorithms, version=version, batch_size=batch_size
-    ).SerializeToString()
-
-
-def encode_phases(
-    decode: float, queue: float, upload: float, compute: float, download: float, total: float
-) -> bytes:
-    """Each number below is the tag of a double in Phases."""
-    times = 9, decode, 17, queue, 25, upload, 33, compute, 41, download, 49, total
-    return _PHASES_HEADER + _PHASES.pack(*times)
-
-
-def encode_outputs(
-    outputs: Mapping[str, Array], layout: str, spans: Mapping[str, Span], at: int
-) -> list[Any]:
-    """The pieces of a response that start at offset `at`. Outputs in `spans` already lie there."""
-    pieces: list[Any] = []
-    for name, array in outputs.items():
-        span = spans.get(name)
-        before = _before_output(name, array.shape, array.dtype, layout, span, at % ALIGNMENT)
-        pieces += (before,) if span else (before, array)
-        at += len(before) + (0 if span else array.nbytes)
-    payloads.check_length(at)
-    return pieces
-
-
-@lru_cache(_MOST_REMEMBERED)
-def _before_output(
-    name: str, shape: Shape, dtype: np.dtype[Any], layout: str, span: Span | None, at: int
-) -> bytes:
-    tensor = Tensor(
-        name=name,
-        shape=shape,
-        dtype=tensors.DTYPE_NUMBERS[dtype],
-        layout=LAYOUTS.number("layout", layout),
-        shared=span.encode() if span else None,
-    )
-    nbytes = math.prod(shape) * dtype.itemsize
-    return tensors.before_data(pb.RunResponse.OUTPUTS_FIELD_NUMBER, tensor, nbytes, at)
 
 
 def start_of(envelope: Envelope) -> int:

@@ -6,7 +6,7 @@ copied once, into the outgoing message, and is a view of the incoming one.
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from google.protobuf.message import DecodeError, Message
 
@@ -18,7 +18,6 @@ Payload: TypeAlias = Callable[[bytes], Buffer]
 # A nested message without any is taken to be arrays of numbers, which protobuf is left to read.
 Places: TypeAlias = Mapping[int, "Places | None"]
 M = TypeVar("M", bound=Message)
-T = TypeVar("T")
 
 HEADER_BYTES = 6
 
@@ -31,7 +30,6 @@ _WORTH_SCANNING = 64 << 10
 _MAX_FIELDS = 8192
 # Parsed, a request's bytes may take fifty times their size, and its numbers sixteen times.
 _MAX_DESCRIPTION_BYTES, _MAX_NUMBER_BYTES = 1 << 20, 32 << 20
-_MOST_REMEMBERED, _MOST_OF_ONE_LENGTH, _LONGEST_REMEMBERED = 128, 16, 2048
 
 
 def header(field: int, length: int) -> bytes:
@@ -62,7 +60,9 @@ def check_length(length: int) -> None:
 
 def parse_request(kind: type[M], data: bytes, places: Places) -> tuple[M, Payload]:
     """The message, and a function from one of its payload fields' values to the real bytes."""
-    split = _split(data, places) if len(data) >= _WORTH_SCANNING else _Split(data)
+    if len(data) < _WORTH_SCANNING:
+        return _parsed(kind, data), bytes
+    split = _split(data, places)
     return _parsed(kind, _bounded(split)), split.reader(data)
 
 
@@ -103,46 +103,6 @@ def _bounded(split: _Split) -> bytes:
             f"most {_MAX_DESCRIPTION_BYTES}, in a sound message of up to {_MAX_FIELDS} fields."
         )
     return split.rest
-
-
-class _Known(NamedTuple, Generic[T]):
-    gaps: list[tuple[bytes, int]]  # all that is not payload, each piece with its offset
-    payloads: list[slice]
-    meaning: T
-
-
-class Decoder(Generic[M, T]):
-    """Decodes a message once for all that differ from it only in their payloads' content.
-
-    A caller repeats itself, and decoding takes as long as a small layer. For one thread.
-    """
-
-    def __init__(self, kind: type[M], places: Places, decode: Callable[[M], T]) -> None:
-        self._kind = kind
-        self._places = places
-        self._decode = decode
-        self._known: dict[int, list[_Known[T]]] = {}  # by the message's length
-
-    def __call__(self, data: bytes) -> tuple[T, Payload]:
-        for gaps, payloads, meaning in self._known.get(len(data), ()):
-            for gap in gaps:
-                if not data.startswith(*gap):
-                    break
-            else:
-                return meaning, partial(_payload, data, payloads)
-        split = _split(data, self._places)
-        meaning = self._decode(_parsed(self._kind, _bounded(split)))
-        if split.payloads is not None and len(split.rest) <= _LONGEST_REMEMBERED:
-            self._remember(data, split.payloads, meaning)
-        return meaning, split.reader(data)
-
-    def _remember(self, data: bytes, payloads: list[slice], meaning: T) -> None:
-        if len(self._known) >= _MOST_REMEMBERED:
-            self._known.clear()
-        starts, ends = [0, *(it.stop for it in payloads)], [*(it.start for it in payloads), None]
-        gaps = [(data[start:end], start) for start, end in zip(starts, ends, strict=True)]
-        alike = self._known.get(len(data), [])[: _MOST_OF_ONE_LENGTH - 1]
-        self._known[len(data)] = [_Known(gaps, payloads, meaning), *alike]
 
 
 def _parsed(kind: type[M], data: bytes) -> M:

@@ -123,7 +123,7 @@ async def test_a_size_that_measures_slower_is_given_up(tmp_path):
 @pytest.mark.parametrize(("stalls", "kept"), [(2, True), (6, False)])
 def test_a_size_that_pays_outlasts_a_few_stalled_runs(stalls, kept):
     idle = SimpleNamespace(preparing=False)
-    lone, batch = (Placement(idle, SimpleNamespace(seconds=1.0), calls) for calls in (1, 2))
+    lone, batch = (Placement(SimpleNamespace(seconds=1.0), None, calls) for calls in (1, 2))
     lone.batches, lone.runs = (batch,), 100
     for seconds in [1.2] * 5 + [100.0] * stalls + [1.2] * 20:
         batch.observe(seconds, Timings(0.0, seconds, 0.0, ()))
@@ -196,7 +196,7 @@ async def test_frames_share_a_batch_only_with_the_same_crop(tmp_path):
 async def test_a_lone_call_waits_for_company_only_if_its_layer_asks(tmp_path):
     async with rig(tmp_path) as box:
         await box.register("edges", small_layer(), batch_delay=0.2)
-        assert (await box.run("edges", X)).queue >= 0.2
+        assert (await box.run("edges", X)).phases.total >= 0.2
         sizes = set()
         while 2 not in sizes:
             first = box.start("edges", X)

@@ -18,9 +18,9 @@ X = small_input()
 def test_flows_share_time_not_turns():
     queue = FairQueue(most_running=1)
     for flow, seconds, count in (("heavy", 8.0, 3), ("light", 1.0, 12)):
-        placement = Placement(None, SimpleNamespace(seconds=seconds))
+        placement = Placement(SimpleNamespace(seconds=seconds), None)
         for _ in range(count):
-            queue.put(Job(flow, placement, [], [], Terms(False, 9.0, False), 0.0, 0.0, None))
+            queue.put(Job(flow, placement, [], [], Terms(0.0), 0.0, 0.0, None))
     order = ""
     while taken := queue.take(0.0):
         order += taken[1][0].flow[0]
@@ -39,7 +39,10 @@ async def test_a_heavy_layer_leaves_a_worker_and_room_for_a_light_one(tmp_path):
         await until(lambda: len(hold.held) == box.waiting() == 2)
         with pytest.raises(ResourceExhausted, match="--queue-calls is 8") as caught:
             await box.run("heavy", big)
-        assert caught.value.retryable and box.core.metrics.rejections["queue_calls"] == 1
+        assert (
+            caught.value.retryable
+            and box.core.metrics.labelled["heavy"].rejections["queue_calls"] == 1
+        )
         assert_result((await box.run("light", X)).outputs["output"], small_layer(1), X)
         hold.release()
         await asyncio.gather(*heavy)
@@ -82,7 +85,7 @@ async def test_work_that_nobody_waits_for_is_dropped_before_it_runs(tmp_path):
         with pytest.raises(DeadlineExceeded):
             await late
         assert len(box.cpu.plans_run) == 1
-        rejections = box.core.metrics.rejections
+        rejections = box.core.metrics.labelled["edges"].rejections
         assert rejections["deadline"] == rejections["cancelled"] == 1
 
 

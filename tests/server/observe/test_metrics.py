@@ -83,5 +83,5 @@ async def test_node_series_are_capped_and_queues_are_seen(tmp_path, monkeypatch)
         hold.release()
         await until(lambda: all(call.done() for call in calls))
         series = scrape(box.core).select("convserve_node_operations_total")
-        assert [it.labels["node"] for it in series] == ["n1", "n2", metrics.OTHER_NODES]
+        assert [it.labels["node"] for it in series] == ["n1", "n2", metrics.OTHER]
         assert sum(it.value for it in series) == 3 * 5 * 2 * 72 * 18

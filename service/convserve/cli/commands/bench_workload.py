@@ -99,7 +99,7 @@ def _level(callers: int, load: Load[_Answer]) -> Level:
         devices=sorted({answer.device for answer in load.results}),
         client=client,
         server=server,
-        parts={"transport": client - server, **parts, "other": server - sum(parts.values())},
+        parts={"transport": client - server, **parts},
     )
 
 

@@ -163,7 +163,10 @@ def serve(
     ] = None,
     max_nodes: Annotated[int | None, _flag("max_nodes", "N", "In one pipeline.")] = None,
     max_layers: Annotated[int | None, _flag("max_layers", "N", "Registered at once.")] = None,
-    max_plans: Annotated[int | None, _flag("max_plans", "N", "Shapes kept planned.")] = None,
+    max_plans: Annotated[
+        int | None,
+        _flag("max_plans", "N", "Shapes kept planned.", None, "as many as fit the budget"),
+    ] = None,
     credentials_dir: Annotated[
         Path | None,
         _flag("credentials_dir", "DIR", "Use the tokens and TLS files here, made if missing."),
@@ -199,6 +202,9 @@ def serve(
         float | None, _flag("drain_seconds", "SECONDS", "For calls to finish after SIGTERM.")
     ] = None,
     metrics: Annotated[bool | None, _flag("metrics", None, "Record and export metrics.")] = None,
+    slow_call_seconds: Annotated[
+        float | None, _flag("slow_call_seconds", "SECONDS", "Log calls that take longer.")
+    ] = None,
     log_level: Annotated[str, _flag("log_level", "LEVEL", ", ".join(_LEVELS), _level, "info")] = (
         "info"
     ),

@@ -1,11 +1,11 @@
 """The engine in the caller's own process."""
 
 import threading
-from collections import OrderedDict
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -18,8 +18,11 @@ from convserve.engine.devices import checked_device_name, default_cache_dir, ope
 from convserve.engine.lower.lowering import lower
 from convserve.engine.lower.signature import Signature
 from convserve.engine.planning.planner import Planner
-from convserve.engine.run.call import Call, in_input_order, make_call
+from convserve.engine.run.call import in_input_order
+from convserve.engine.run.handle import Handle, Lease
 from convserve.engine.run.outputs import OutputRecycler
+from convserve.engine.run.resolver import Repeat, Resolver
+from convserve.engine.run.worker import Runnable, Worker
 from convserve.engine.tune.cache import TuningCache
 from convserve.errors import FailedPrecondition, InvalidArgument, invalid
 from convserve.model.pipeline import Pipeline, as_pipeline
@@ -71,8 +74,9 @@ def _shared_planner(device: str, threads: int | None, cache_dir: Path) -> Planne
     return Planner(open_device(device, threads, cache_dir), TuningCache(cache_dir))
 
 
-class _Binding(NamedTuple):
-    execution: Execution
+@dataclass(eq=False, kw_only=True)
+class _Planned(Handle):
+    runnable: Runnable
     recyclers: list[OutputRecycler]
 
 
@@ -84,11 +88,10 @@ class Prepared:
     ) -> None:
         self._pipeline, self._planner = pipeline, planner
         self._precision, self._tune, self._algorithm = precision, tune, algorithm
-        self._worker = planner.device.open_context()
+        self._worker = Worker(planner.device)
         self._lock = threading.Lock()
-        self._bindings: OrderedDict[Signature, _Binding] = OrderedDict()
-        self._plain_calls: dict[Hashable, _Binding] = {}
-        self._last: tuple[Execution, list[Array], list[Array]] | None = None
+        self._resolver = Resolver[_Planned](_KEPT_SHAPES)
+        self._last: tuple[Runnable, list[Array], list[Array]] | None = None
         self.mappings: dict[str, FrameMapping] = {}  # where the last call's frames landed
 
     def __call__(
@@ -104,35 +107,24 @@ class Prepared:
         bias: ArrayLike | None = None,
     ) -> Any:
         """One array in and out, or dicts by name. The options are those of `Client.run`."""
+        plain = crop is None and frame_width is None and weight is None and bias is None
+        if plain and out is None and type(x) is np.ndarray and type(layout) is type(dtype) is str:
+            description = x.shape, x.dtype, layout, dtype
+        else:
+            description = None
         with self._lock:
-            key = binding = None
-            if (
-                type(x) is np.ndarray
-                and crop is None
-                and frame_width is None
-                and weight is None
-                and bias is None
-                and out is None
-                and type(layout) is type(dtype) is str
-                and x.flags.c_contiguous
-                and x.flags.aligned
-            ):
-                # Checking a call takes as long as a small layer, so it is done once for each shape.
-                key, arrays = (x.shape, x.dtype, layout, dtype), [x]
-                binding = self._plain_calls.get(key)
-            if binding is None:
-                call = self._call(x, layout, dtype, out, crop, frame_width, weight, bias)
-                binding, arrays = self._binding(call.signature), call.arrays
-                self.mappings = call.mappings
-                if key and len(arrays) == 1 and arrays[0] is x:
-                    self._plain_calls[key] = binding
-            self._last = None
-            if out is None:
-                outputs = [recycler.take() for recycler in binding.recyclers]
-            else:
-                outputs = self._given_outputs(out, binding.execution.plan, arrays)
-            binding.execution.run(arrays, outputs)
-            self._last = binding.execution, arrays, outputs
+            options = self._resolver.recall(description)
+            if options is None:
+                options = self._options(layout, dtype, out, crop, frame_width, weight, bias)
+            with self._resolve(x, options, description) as lease:
+                handle, arrays = lease.handle, lease.call.arrays
+                self.mappings, self._last = lease.call.mappings, None
+                if out is None:
+                    outputs = [recycler.take() for recycler in handle.recyclers]
+                else:
+                    outputs = self._given_outputs(out, handle.runnable.plan, arrays)
+                self._worker.submit(handle.runnable, arrays, outputs, False)
+            self._last = handle.runnable, arrays, outputs
         if len(outputs) == 1:
             return outputs[0]
         return dict(zip(self._pipeline.outputs, outputs, strict=True))
@@ -161,11 +153,11 @@ class Prepared:
     def _last_call(self) -> tuple[Execution, list[Array], list[Array]]:
         if self._last is None:
             raise FailedPrecondition("there is no call to repeat yet: call it with an input first.")
-        return self._last
+        runnable, arrays, outputs = self._last
+        return runnable.executions[self._worker.context], arrays, outputs
 
-    def _call(
+    def _options(
         self,
-        x: ArrayLike | Mapping[str, ArrayLike],
         layout: str,
         dtype: DTypeLike,
         out: Array | Mapping[str, Array] | None,
@@ -173,33 +165,39 @@ class Prepared:
         frame_width: int | None,
         weight: ArrayLike | None,
         bias: ArrayLike | None,
-    ) -> Call:
+    ) -> dict[str, Any]:
+        """As `make_call` takes them."""
         dtypes: str | dict[str, str] = _dtype_name(getattr(out, "dtype", dtype))
         if isinstance(out, Mapping):
             dtypes = {name: _dtype_name(getattr(it, "dtype", dtype)) for name, it in out.items()}
         frames = list(self._pipeline.image_stages) or [self._pipeline.inputs[0].name]
-        return make_call(
-            self._pipeline,
-            x,
-            layout=layout,
-            output_dtype=dtypes,
-            crops=None if crop is None else dict.fromkeys(frames, crop),
-            frame_widths=None if frame_width is None else dict.fromkeys(frames, frame_width),
-            weight=weight,
-            bias=bias,
-        )
+        return {
+            "layout": layout,
+            "output_dtype": dtypes,
+            "crops": None if crop is None else dict.fromkeys(frames, crop),
+            "frame_widths": None if frame_width is None else dict.fromkeys(frames, frame_width),
+            "weight": weight,
+            "bias": bias,
+        }
 
-    def _binding(self, signature: Signature) -> _Binding:
-        if signature not in self._bindings:
-            graph = lower(self._pipeline, signature, self._precision)
-            plan = self._planner.plan(graph, self._tune, self._algorithm)
-            recyclers = [OutputRecycler(tensor) for tensor in plan.outputs]
-            self._bindings[signature] = _Binding(self._worker.bind(plan), recyclers)
-            if len(self._bindings) > _KEPT_SHAPES:
-                self._bindings.popitem(last=False)
-                self._plain_calls.clear()
-        self._bindings.move_to_end(signature)
-        return self._bindings[signature]
+    def _resolve(self, x: Any, options: dict[str, Any], description: Hashable) -> Lease[_Planned]:
+        pipeline, algorithm = self._pipeline, self._algorithm
+        repeat = Repeat(description, options) if description else None
+        found = self._resolver.resolve(None, pipeline, x, options, algorithm, repeat)
+        if isinstance(found, Lease):
+            return found
+        graph = lower(pipeline, found.signature, self._precision)
+        plan = self._planner.plan(graph, self._tune, algorithm)
+        handle = _Planned(
+            owner=None,
+            pipeline=pipeline,
+            signature=found.signature,
+            algorithm=algorithm,
+            graph=graph,
+            runnable=Runnable(plan),
+            recyclers=[OutputRecycler(tensor) for tensor in plan.outputs],
+        )
+        return Lease(self._resolver.add(handle), found)
 
     def _given_outputs(
         self, out: Array | Mapping[str, Array], plan: Plan, inputs: list[Array]

@@ -69,7 +69,7 @@ class Batcher:
             if graph is None:
                 shaped.batchable = bool(lone.batches)
                 return
-            batch = await supervisor.place(graph, None, size)
+            batch = await supervisor.place(shaped.flow, graph, None, size)
         except Error:
             lone.batches_paused_until[size] = monotonic() + _RETRY_SECONDS
             return

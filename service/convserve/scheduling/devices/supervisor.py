@@ -2,15 +2,18 @@
 
 import asyncio
 import logging
+import threading
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from time import monotonic
 from typing import TypeVar
+from weakref import WeakValueDictionary
 
 import numpy as np
 
 from convserve.engine.backend.device import Device, DeviceInfo
+from convserve.engine.backend.resource import Budget
 from convserve.engine.lower.lowering import lower
 from convserve.engine.lower.signature import Signature
 from convserve.engine.planning.planner import Planner, Progress
@@ -20,6 +23,7 @@ from convserve.ir.graph import Graph
 from convserve.model.pipeline import as_pipeline
 from convserve.ops.conv import Conv2d
 from convserve.scheduling.devices.watchdog import Watchdog
+from convserve.scheduling.footprint import charge, plan_object_bytes
 from convserve.scheduling.queue.executor import Executor
 from convserve.scheduling.queue.placement import Placement
 from convserve.scheduling.tasks import Tasks
@@ -41,6 +45,8 @@ class SupervisorSettings:
     timeout: float
     max_workspace_bytes: int
     tuning_cache: TuningCache
+    host: Budget
+    timed: bool  # whether every run's kernels are timed
 
 
 class DeviceSupervisor:
@@ -71,6 +77,7 @@ class DeviceSupervisor:
         self._past_tuning: Counter[str] = Counter()
         self._opening = asyncio.Lock()
         self._planners = asyncio.Semaphore(_PLANNERS)
+        self._turns = WeakValueDictionary[Hashable, asyncio.Lock]()  # a flow gets one planner
         self._tasks = Tasks()
 
     @property
@@ -102,13 +109,15 @@ class DeviceSupervisor:
             raise DeviceFault(self.outage or f"device {self.name} is closed.")
         return self.executor, self._planner
 
-    async def place(self, graph: Graph, algorithm: str | None, calls: int = 1) -> Placement:
+    async def place(
+        self, flow: Hashable, graph: Graph, algorithm: str | None, calls: int = 1
+    ) -> Placement:
         """Plans with whatever tuning is stored, and times nothing."""
         # Stored tuning may change, and a pinned algorithm must give the same bits each time.
         tune = "cached" if algorithm is None else "off"
         self.planning += 1
         try:
-            async with self._planners:
+            async with self._turns.setdefault(flow, asyncio.Lock()), self._planners:
                 return await self._plan(graph, calls, tune, algorithm, None)
         finally:
             self.planning -= 1
@@ -148,7 +157,8 @@ class DeviceSupervisor:
         self, graph: Graph, calls: int, tune: str, algorithm: str | None, progress: Progress | None
     ) -> Placement:
         executor, planner = await self.open()
-        plan = await self._driver(lambda: planner.plan(graph, tune, algorithm, progress))
+        stop = threading.Event()
+        plan = await self._driver(lambda: planner.plan(graph, tune, algorithm, progress), stop)
         if executor is not self.executor:
             raise DeviceFault(self.outage or f"device {self.name} was reopened after a fault.")
         if plan.arena_bytes > self._settings.max_workspace_bytes:
@@ -156,12 +166,14 @@ class DeviceSupervisor:
                 f"these shapes need {plan.arena_bytes} bytes of workspace on {self.name}; "
                 f"--max-workspace-bytes allows {self._settings.max_workspace_bytes}."
             )
-        return Placement(executor.device, plan, calls)
+        placement = Placement(plan, executor.device, calls)
+        charge(self._settings.host, placement, plan_object_bytes(len(plan.steps)))
+        return placement
 
-    async def _driver(self, work: Callable[[], T]) -> T:
+    async def _driver(self, work: Callable[[], T], stop: threading.Event | None = None) -> T:
         executor = self.executor
         try:
-            return await self.watchdog.call(work, _COMPILER_TIMEOUTS * self.watchdog.timeout)
+            return await self.watchdog.call(work, _COMPILER_TIMEOUTS * self.watchdog.timeout, stop)
         except DeviceFault as error:
             if executor is self.executor:
                 self._take_down(error)
@@ -173,7 +185,9 @@ class DeviceSupervisor:
         if self.outage is not None:
             _probe(planner)
         workers = self._settings.workers or (_CPU_WORKERS if self.name == "cpu" else _GPU_WORKERS)
-        return Executor(device, workers, self.watchdog, self._take_down), planner
+        return Executor(
+            device, workers, self._settings.timed, self.watchdog, self._take_down
+        ), planner
 
     def _bring_up(self, executor: Executor, planner: Planner) -> None:
         executor.start()

@@ -8,7 +8,7 @@ from time import monotonic
 from typing import Any, TypeVar, cast
 
 from convserve.errors import DeviceFault
-from convserve.scheduling.tasks import settle, tell
+from convserve.scheduling.tasks import outlast, settle, tell
 
 T = TypeVar("T")
 
@@ -39,8 +39,13 @@ class Watchdog:
         """Starts the timeout again, after a time in which the whole process stood still."""
         self._excused_until = monotonic() + self.timeout
 
-    async def call(self, work: Callable[[], T], seconds: float) -> T:
-        """Runs `work` in a thread of its own, which costs only that thread if it hangs."""
+    async def call(
+        self, work: Callable[[], T], seconds: float, stop: threading.Event | None = None
+    ) -> T:
+        """Runs `work` in a thread of its own, which costs only that thread if it hangs.
+
+        If `work` watches `stop`, cancelling sets that and waits for the thread to end.
+        """
         loop, ticket = asyncio.get_running_loop(), object()
         # Not in a local: a failure's traceback would close a cycle, and keep Plans alive.
         self._waiters[ticket] = loop.create_future()
@@ -49,7 +54,12 @@ class Watchdog:
         )
         try:
             thread.start()
-            return cast(T, await self._waiters[ticket])
+            return cast(T, await asyncio.shield(self._waiters[ticket]))
+        except asyncio.CancelledError:
+            if stop is not None:
+                stop.set()
+                await outlast(self._waiters[ticket])
+            raise
         finally:
             del self._waiters[ticket]
 

@@ -7,13 +7,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic
 
-from convserve.engine.backend.device import Device, Timings
+from convserve.engine.backend.device import Device
+from convserve.engine.run.worker import Run, Worker
 from convserve.errors import DeadlineExceeded, DeviceFault, Error, ResourceExhausted
 from convserve.scheduling.devices.watchdog import Watchdog
 from convserve.scheduling.queue.fair_queue import FairQueue
 from convserve.scheduling.queue.job import Job, Outcome
 from convserve.scheduling.queue.placement import Placement
-from convserve.scheduling.queue.worker import Worker
+from convserve.scheduling.queue.staging import deliver, run_staged
 from convserve.scheduling.tasks import settle, tell
 
 # Handing a job to a thread and back takes about this long, so shorter ones run on the loop.
@@ -30,12 +31,18 @@ class Executor:
     """
 
     def __init__(
-        self, device: Device, workers: int, watchdog: Watchdog, on_fault: Callable[[Error], None]
+        self,
+        device: Device,
+        workers: int,
+        timed: bool,
+        watchdog: Watchdog,
+        on_fault: Callable[[Error], None],
     ) -> None:
         self.device = device
         self.name = device.info.name
         self.backlog = 0.0  # expected seconds of what is queued or running
         self.tuning = False
+        self._timed = timed  # every run's kernels, and not only where a caller asks
         self._watchdog = watchdog
         self._on_fault = on_fault
         self._jobs: set[Job] = set()
@@ -43,6 +50,7 @@ class Executor:
         # No flow may take every worker, so that a light layer gets past a heavy one.
         self._queue = FairQueue(most_running=max(1, workers - 1))
         self._lock = threading.Lock()  # for the queue, the sleepers and the count of runs
+        self._delivering = threading.Lock()  # so that no delivery outlasts `close`
         self._sleepers: list[threading.Lock] = []
         self._running = 0
         self._workers = [Worker(device) for _ in range(workers)]
@@ -76,9 +84,11 @@ class Executor:
         quick = placement.compute_seconds < limit and placement.settled
         due = job.due <= job.submitted < job.terms.deadline
         if quick and due and self._inline and not (self._jobs or self.tuning):
-            timings, seconds = self._inline.run(placement, (job,))
-            placement.observe(seconds, timings)
-            return Outcome(placement, timings, 0.0, True)
+            run = self._inline.submit(
+                placement, job.inputs, job.outputs, self._timed or job.terms.timed
+            )
+            placement.observe(run.seconds, run.timings)
+            return Outcome(placement, run, True)
         job.waiter = self._loop.create_future()
         job.cost = placement.seconds
         self.backlog += job.cost
@@ -95,7 +105,7 @@ class Executor:
 
     def close(self, why: str) -> None:
         """Fails every job with DeviceFault. A worker ends when its driver lets it."""
-        with self._lock:
+        with self._delivering, self._lock:
             self._closed = why
             for job in self._queue.jobs():
                 self._queue.remove(job)
@@ -106,6 +116,7 @@ class Executor:
 
     async def _withdraw(self, job: Job) -> None:
         with self._lock:
+            job.wanted = False
             removed = self._queue.remove(job)
         if removed:
             self._end(job, None)
@@ -123,12 +134,10 @@ class Executor:
         job.placement.in_flight -= 1
         settle(waiter, result)
 
-    def _completed(
-        self, placement: Placement, jobs: list[Job], timings: Timings, began: float, seconds: float
-    ) -> None:
-        placement.observe(seconds, timings)
+    def _completed(self, placement: Placement, jobs: list[Job], run: Run, seconds: float) -> None:
+        placement.observe(seconds, run.timings)
         for job in jobs:
-            self._end(job, Outcome(placement, timings, began - job.submitted, job is jobs[0]))
+            self._end(job, Outcome(placement, run, job is jobs[0]))
 
     def _failed(self, jobs: list[Job], error: Exception) -> None:
         for job in jobs:
@@ -188,17 +197,36 @@ class Executor:
     def _run(self, worker: Worker, placement: Placement, jobs: list[Job]) -> bool:
         """False if a batch found no memory, which its calls may still find one by one."""
         self._watchdog.expect(_HUNG_FACTOR * placement.seconds + self.backlog)
-        began, overlapping = monotonic(), self._running
+        overlapping = self._running
         try:
-            timings, elapsed = worker.run(placement, jobs)
+            run = self._submit(worker, placement, jobs)
         except Exception as error:
             if placement.calls > 1 and isinstance(error, ResourceExhausted | MemoryError):
                 return False
             tell(self._loop, self._failed, jobs, error)
         else:
             # Runs that overlap share the device, so each is charged its share.
-            seconds = elapsed * 2 / (overlapping + self._running)
-            tell(self._loop, self._completed, placement, jobs, timings, began, seconds)
+            seconds = run.seconds * 2 / (overlapping + self._running)
+            tell(self._loop, self._completed, placement, jobs, run, seconds)
         finally:
             self._watchdog.relax()
         return True
+
+    def _submit(self, worker: Worker, placement: Placement, jobs: list[Job]) -> Run:
+        first = jobs[0]
+        timed = self._timed or not placement.settled or any(job.terms.timed for job in jobs)
+        # A driver that hangs may wake after the call has ended, so it never gets a caller's memory.
+        if placement.calls == 1 and (self.name == "cpu" or not first.terms.shared):
+            return worker.submit(placement, first.inputs, first.outputs, timed)
+        plan, budget = placement.plan, self.device.budget
+        # A lone call's copies were reserved when it was admitted.
+        nbytes = sum(it.nbytes for it in (*plan.inputs, *plan.outputs)) if len(jobs) > 1 else 0
+        budget.reserve(nbytes)
+        try:
+            run, outputs = run_staged(worker, placement, jobs, timed)
+            with self._delivering:
+                if self._closed is None:
+                    deliver(outputs, jobs)
+            return run
+        finally:
+            budget.release(nbytes)

@@ -5,21 +5,19 @@ from dataclasses import dataclass, field
 from time import monotonic
 from typing import Any
 
-from convserve.engine.backend.device import Device, Execution, Timings, WorkerContext
-from convserve.engine.backend.plan import Plan
+from convserve.engine.backend.device import Device, Timings
+from convserve.engine.run.worker import Runnable
 
 SETTLED_RUNS = 3  # the first run also loads kernels and touches fresh pages
 
 
-@dataclass(eq=False, slots=True)
-class Placement:
+@dataclass(eq=False)
+class Placement(Runnable):
     """The event loop keeps the figures."""
 
     device: Device  # one opening of it: after a fault there is another
-    plan: Plan
     calls: int = 1  # how many calls one run serves
     tuned: bool = False
-    executions: dict[WorkerContext, Execution] = field(default_factory=dict)
     batches: tuple["Placement", ...] = ()  # of this one, largest first
     batches_paused_until: dict[int, float] = field(default_factory=dict)  # by size
     losing_streak: int = 0  # a batch's runs in a row after which it seemed not to pay

@@ -16,6 +16,7 @@ from prometheus_client.registry import Collector
 from convserve.scheduling.dispatcher import REASONS
 from convserve.server.core import Core
 from convserve.server.observe.metrics import Histogram
+from convserve.wire.responses import Phases
 
 
 class Exposition(Collector):
@@ -34,14 +35,20 @@ class Exposition(Collector):
 
     def _requests(self) -> Iterator[Metric]:
         metrics = self._core.metrics
-        yield _counter("requests", "RPCs that have ended.", "method status", metrics.requests)
-        yield _histogram(
-            "request_duration_seconds", "An RPC's time.", "method", metrics.request_seconds
-        )
+        requests, seconds, rejections, phases = (dict[Any, Any]() for _ in range(4))
+        for layer, totals in metrics.labelled.copy().items():
+            requests |= {(*key, layer): count for key, count in dict(totals.requests).items()}
+            seconds |= {(method, layer): it for method, it in dict(totals.seconds).items()}
+            rejections |= {(why, layer): count for why, count in dict(totals.rejections).items()}
+            spent = zip(Phases._fields, totals.phase_seconds, strict=True)
+            phases |= {(layer, phase): it for phase, it in spent if layer and phase != "total"}
+        yield _counter("requests", "RPCs and frames that ended.", "method status layer", requests)
+        yield _histogram("request_duration_seconds", "Their time.", "method layer", seconds)
         yield _histogram(
             "phase_duration_seconds", "A call's time by phase.", "phase", metrics.phases
         )
-        yield _counter("rejections", "Calls refused or dropped.", "reason", metrics.rejections)
+        yield _counter("layer_phase_seconds", "Calls' time by phase.", "layer phase", phases)
+        yield _counter("rejections", "Calls refused or dropped.", "reason layer", rejections)
 
     def _kernels(self) -> Iterator[Metric]:
         metrics = self._core.metrics

@@ -2,7 +2,10 @@
 
 import json
 import logging
+from collections import Counter
+from collections.abc import Hashable
 from datetime import UTC, datetime
+from time import monotonic
 
 _BUILT_IN = {*vars(logging.makeLogRecord({})), "message"}
 
@@ -20,6 +23,29 @@ class JsonFormatter(logging.Formatter):
         if record.exc_info:
             entry["traceback"] = self.formatException(record.exc_info)
         return json.dumps(entry, default=str)
+
+
+class Throttle:
+    """Bounds the lines of one event. No subject gets them all, so a noisy one hides no other."""
+
+    PERIOD_SECONDS, MOST, MOST_EACH = 10.0, 20, 5
+
+    def __init__(self) -> None:
+        self._period_ends = 0.0
+        self._written: Counter[Hashable] = Counter()
+        self._skipped = 0
+
+    def admit(self, subject: Hashable) -> int | None:
+        """How many lines were skipped since the last, or None if this one is to be skipped."""
+        if (now := monotonic()) > self._period_ends:
+            self._period_ends = now + self.PERIOD_SECONDS
+            self._written.clear()
+        if self._written[subject] >= self.MOST_EACH or self._written.total() >= self.MOST:
+            self._skipped += 1
+            return None
+        self._written[subject] += 1
+        skipped, self._skipped = self._skipped, 0
+        return skipped
 
 
 def log_as_json(level: str) -> None:

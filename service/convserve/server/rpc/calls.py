@@ -1,25 +1,41 @@
 """The Run RPC: from a request's bytes to its response's."""
 
 import itertools
-from collections.abc import Awaitable
+import math
+from collections.abc import Awaitable, Sequence
+from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
-from time import monotonic, perf_counter
+from time import monotonic
 
+from convserve.engine.run.resolver import Repeat
+from convserve.scheduling.queue.job import Terms
 from convserve.server.observe.metrics import Metrics
 from convserve.server.rpc.call_memory import CallMemory
 from convserve.server.rpc.gate import Context, Gate
 from convserve.server.rpc.shared_memory import SharedMemory
-from convserve.server.runner import Result, Runner
+from convserve.server.runner import Result, Runner, Target
 from convserve.v1 import service_pb2 as pb
-from convserve.wire import calls
+from convserve.wire import calls, payloads
 from convserve.wire.calls import Request
 from convserve.wire.heap import keep_freed_memory
-from convserve.wire.payloads import Decoder, Payload
+from convserve.wire.payloads import Buffer
+from convserve.wire.responses import Outline, encode_mapping
 
 SERVICE = pb.DESCRIPTOR.services_by_name["ConvService"]
 
+_LONGEST_REMEMBERED = 2048
 _LOOK_EVERY = 16
 _QUIET_SECONDS = 1.0
+
+
+@dataclass(slots=True)
+class _Note:
+    """What is worked out once for all repeats of a call."""
+
+    request: Request
+    target: Target
+    outline: Outline | None = None
+    outlined: object = None  # what the outline depends on besides the request
 
 
 class CallService:
@@ -29,60 +45,49 @@ class CallService:
         self._metrics = metrics
         self._gate = gate
         self._count = itertools.count()
-        self._had_company = -_QUIET_SECONDS
-        self._decode = Decoder(pb.RunRequest, calls.REQUEST_PLACES, calls.decode_request)
+        self._last_busy = -_QUIET_SECONDS
         keep_freed_memory()
         gate.add(SERVICE, {"Run": self._run}, raw=True)
         gate.add(SERVICE, {"GetServerInfo": self._describe})
 
     async def answer(
         self,
-        request: Request,
-        payload: Payload,
+        message: pb.RunRequest,
+        contents: Sequence[Buffer],
         arrived: float,
-        deadline: float | None,
+        deadline: float,
         envelope: pb.RunStreamResponse | None = None,
         alone: bool = False,
     ) -> bytes:
-        """`arrived` is when decoding began, by `perf_counter`."""
+        """`contents` is what `take_contents` took from the message. Times are monotonic."""
+        description = message.SerializeToString()
+        note = self._runner.recall(description) or _note(message)
+        repeat = Repeat(description, note) if len(description) <= _LONGEST_REMEMBERED else None
+        request, target, given = note.request, note.target, iter(contents)
         memory = CallMemory(self._memory, request.destinations)
-        inputs = {name: it.array(payload, memory.read) for name, it in request.inputs.items()}
-        weight = request.weight.array(payload, memory.read) if request.weight else None
-        bias = request.bias.array(payload, memory.read) if request.bias else None
-        decode = perf_counter() - arrived
+        inputs = {name: it.array(next(given), memory.read) for name, it in request.inputs.items()}
+        if request.weights:
+            own = {name: it.array(next(given), memory.read) for name, it in request.weights.items()}
+            target = target._replace(options={**target.options, **own})
+        shared, streamed = bool(request.destinations), envelope is not None
         result = await self._runner.run(
-            request.name,
+            target,
             inputs[""] if len(inputs) == 1 and "" in inputs else inputs,
-            layout=request.layout,
-            weight=weight,
-            bias=bias,
-            allocate=memory.allocate,
-            deadline=deadline,
-            alone=alone,
-            **request.options,
+            Terms(arrived, deadline, request.timed, alone, shared, streamed),
+            memory.allocate,
+            repeat,
         )
         memory.check_still_attached()
-        finished = perf_counter()
-        at = calls.start_of(envelope)
-        pieces = calls.encode_outputs(result.outputs, request.layout, memory.spans, at)
-        pieces += (
-            calls.encode_summary(
-                result.device, result.algorithms, result.version, result.batch_size
-            ),
-            calls.encode_phases(decode, result.queue, *result.timings[:3], finished - arrived),
-        )
-        if request.options["timed"] or result.mappings:
-            pieces.append(_details(result, request.options["timed"]))
-        data = calls.join(pieces, envelope)
-        self._metrics.phase("decode", decode)
-        self._metrics.phase("encode", perf_counter() - finished)
+        data = _response(note, result, memory, envelope)
+        self._metrics.encoded(monotonic() - arrived - result.phases.total)
         return data
 
     def _run(self, data: bytes, context: Context) -> Awaitable[bytes]:
-        arrived = perf_counter()
-        request, payload = self._decode(data)
+        arrived = monotonic()
+        message, payload = payloads.parse_request(pb.RunRequest, data, calls.REQUEST_PLACES)
+        contents = calls.take_contents(message, payload)
         return self.answer(
-            request, payload, arrived, deadline_of(context), alone=self._alone(arrived)
+            message, contents, arrived, deadline_of(context), alone=self._alone(arrived)
         )
 
     def _alone(self, now: float) -> bool:
@@ -91,17 +96,17 @@ class CallService:
         A busy loop cannot see other calls arrive, so every so often one goes to a worker anyway.
         """
         if self._gate.in_flight > 1:
-            self._had_company = now
-        return next(self._count) % _LOOK_EVERY > 0 and now - self._had_company > _QUIET_SECONDS
+            self._last_busy = now
+        return next(self._count) % _LOOK_EVERY > 0 and now - self._last_busy > _QUIET_SECONDS
 
     async def _describe(self, _: object, context: Context) -> pb.GetServerInfoResponse:
         socket = str(self._memory.path or "")
         return pb.GetServerInfoResponse(version=package_version(), shared_memory_socket=socket)
 
 
-def deadline_of(context: Context) -> float | None:
+def deadline_of(context: Context) -> float:
     left = context.time_remaining()
-    return None if left is None else monotonic() + left
+    return math.inf if left is None else monotonic() + left
 
 
 def package_version() -> str:
@@ -111,10 +116,37 @@ def package_version() -> str:
         return "source"
 
 
+def _note(message: pb.RunRequest) -> _Note:
+    it = calls.decode_request(message)
+    return _Note(it, Target(it.name, it.version, it.device, it.algorithm, it.options))
+
+
+def _response(
+    note: _Note, result: Result, memory: CallMemory, envelope: pb.RunStreamResponse | None
+) -> bytes:
+    request, at = note.request, calls.start_of(envelope)
+    arrays = list(result.outputs.values())
+    shapes = [array.shape for array in arrays]
+    outlined = result.version, result.device, result.algorithms, result.batch_size, at, shapes
+    if note.outline is None or note.outlined != outlined:
+        summary = pb.RunResponse(
+            device=result.device,
+            algorithms=result.algorithms,
+            version=result.version,
+            batch_size=result.batch_size,
+        )
+        note.outline = Outline(result.outputs, request.options["layout"], memory.spans, summary, at)
+        note.outlined = outlined
+    pieces = note.outline.pieces(arrays, result.phases)
+    if request.timed or result.mappings:
+        pieces.append(_details(result, request.timed))
+    return calls.join(pieces, envelope)
+
+
 def _details(result: Result, kernel_times: bool) -> bytes:
     response = pb.RunResponse()
     if kernel_times:
-        for kernel, seconds in zip(result.kernels, result.timings.kernels, strict=True):
+        for kernel, seconds in zip(result.kernels, result.kernel_seconds, strict=True):
             response.kernels.add(
                 node=kernel.node,
                 algorithm=kernel.algorithm,
@@ -123,5 +155,5 @@ def _details(result: Result, kernel_times: bool) -> bytes:
                 operations=kernel.operations,
             )
     for name, mapping in result.mappings.items():
-        response.mappings.append(calls.encode_mapping(name, mapping))
+        response.mappings.append(encode_mapping(name, mapping))
     return response.SerializeToString()

@@ -96,7 +96,7 @@ class Gate(grpc.GenericRpcHandler):
             method = _Method(name, handler, role, parse, *streams)
             wrap = self._many_replies if method.gives_stream else self._one_reply
             self._methods[f"/{service.full_name}/{name}"] = wrap(method)
-            self._metrics.requests[name, "OK"] += 0
+            self._metrics.unlabelled.requests[name, "OK"] += 0
 
     def leave_out(self, service: Any, advice: Mapping[str, str]) -> None:
         """Refuses these methods of a protocol, each with what to do in its place."""

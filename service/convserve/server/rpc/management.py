@@ -124,7 +124,7 @@ class LayerService:
                 layer.options.policy, request.device or "auto"
             )
             signatures = [signature_of(layer.pipeline, shape) for shape in shapes]
-            for shaped in [await core.runner.shaped(layer, it) for it in signatures]:
+            for shaped in [await core.shapes.obtain(layer, it) for it in signatures]:
                 for supervisor in supervisors:
                     async with aclosing(self._tune_one(shaped, supervisor, effort)) as reports:
                         async for report in reports:

@@ -4,7 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
-from time import perf_counter
+from time import monotonic
 
 from convserve.errors import Error
 from convserve.server.admission import QueueFull
@@ -13,10 +13,10 @@ from convserve.server.rpc.calls import SERVICE, CallService, deadline_of
 from convserve.server.rpc.gate import Context, Gate, as_error
 from convserve.v1 import service_pb2 as pb
 from convserve.wire import payloads
-from convserve.wire.calls import STREAM_REQUEST_PLACES, decode_request
+from convserve.wire.calls import STREAM_REQUEST_PLACES, take_contents
 from convserve.wire.enums import KEEPS
 from convserve.wire.failures import encode_failure
-from convserve.wire.payloads import Payload
+from convserve.wire.payloads import Buffer
 
 # Frames begun and not yet written. Any ahead of the newest would only make it older.
 _DEPTHS = {"all": 4, "newest": 1}
@@ -35,22 +35,22 @@ def add_streams(calls: CallService, metrics: Metrics, gate: Gate) -> None:
 @dataclass(slots=True)
 class _Frame:
     message: pb.RunStreamRequest
-    payload: Payload
-    arrived: float  # by `perf_counter`
+    contents: list[Buffer]
+    arrived: float
     parse_seconds: float
     skipped: int  # by the caller, before this frame and those in `dropped`
     dropped: list[int] = field(default_factory=list)
 
     def age(self) -> float:
         held = self.message.held_seconds
-        return perf_counter() - self.arrived + (held if 0 < held < _LONGEST_HOLD else 0)
+        return monotonic() - self.arrived + (held if 0 < held < _LONGEST_HOLD else 0)
 
     def envelope(self) -> pb.RunStreamResponse:
         return pb.RunStreamResponse(id=self.message.id, dropped=self.dropped)
 
 
 class _Stream:
-    def __init__(self, calls: CallService, metrics: Metrics, deadline: float | None) -> None:
+    def __init__(self, calls: CallService, metrics: Metrics, deadline: float) -> None:
         self._calls = calls
         self._metrics = metrics
         self._deadline = deadline
@@ -98,10 +98,11 @@ class _Stream:
         return bool(waiting and (self._keep == "all" or len(waiting.dropped) >= _MOST_DROPPED))
 
     def _accept(self, data: bytes) -> None:
-        began = perf_counter()
+        began = monotonic()
         message, payload = payloads.parse_request(pb.RunStreamRequest, data, STREAM_REQUEST_PLACES)
         self._keep = self._keep or KEEPS.word("keep", message.keep, "all")
-        frame = _Frame(message, payload, began, perf_counter() - began, message.skipped)
+        contents = take_contents(message.run, payload)
+        frame = _Frame(message, contents, began, monotonic() - began, message.skipped)
         if self._waiting is not None:
             frame.skipped += self._waiting.skipped
             frame.dropped = self._waiting.dropped
@@ -136,11 +137,10 @@ class _Stream:
         return response.SerializeToString()
 
     async def _run(self, frame: _Frame) -> bytes | Error:
-        arrived = perf_counter() - frame.parse_seconds
+        arrived = monotonic() - frame.parse_seconds
         try:
-            request = decode_request(frame.message.run)
             return await self._calls.answer(
-                request, frame.payload, arrived, self._deadline, frame.envelope()
+                frame.message.run, frame.contents, arrived, self._deadline, frame.envelope()
             )
         except Exception as error:
             return as_error(error).with_traceback(None)

@@ -2,13 +2,14 @@
 
 import asyncio
 from collections.abc import Mapping
-from time import monotonic, perf_counter
+from time import monotonic
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from convserve.catalog.catalog import Version
 from convserve.checks import Array
 from convserve.errors import DeadlineExceeded, Error, InvalidArgument, shown
+from convserve.scheduling.queue.job import Terms
 from convserve.server.core import Core
 from convserve.server.rpc.calls import deadline_of
 from convserve.server.rpc.gate import Context, Gate
@@ -17,6 +18,7 @@ from convserve.server.rpc.open_inference.description import Description
 from convserve.server.rpc.open_inference.parameters import Parameters, read_parameters
 from convserve.server.rpc.open_inference.regions import Regions, Window
 from convserve.server.rpc.open_inference.statistics import Statistics
+from convserve.server.runner import Target
 from convserve.wire import inference
 from convserve.wire.calls import Span
 from convserve.wire.payloads import Payload
@@ -49,12 +51,12 @@ class Models:
     async def answer(
         self, request: Any, payload: Payload, arrived: float, context: Context, streamed: bool
     ) -> bytes:
-        """`arrived` is when decoding began, by `perf_counter`."""
+        """`arrived` is when decoding began, on the monotonic clock."""
         layer = await self.find(request.model_name, request.model_version)
         try:
             return await self._answer(layer, request, payload, arrived, context, streamed)
         except Error:
-            self.statistics(layer).failed(perf_counter() - arrived)
+            self.statistics(layer).failed(monotonic() - arrived)
             raise
 
     async def _answer(
@@ -75,15 +77,13 @@ class Models:
                 inputs = inference.decode_inputs(request, payload, {})
             else:  # copying, and reading typed values one by one, would hold up the loop
                 inputs = await asyncio.to_thread(_read_inputs, request, payload, sources)
-        self._core.metrics.phase("decode", perf_counter() - arrived)
-        result = await self._core.runner.run(
-            layer.name,
-            inputs,
-            version="" if request.model_version in ("", "1") else request.model_version,
-            deadline=deadline,
-            **parameters.options,
-        )
-        finished = perf_counter()
+        version = "" if request.model_version == "1" else request.model_version
+        options = dict(parameters.options)
+        device, algorithm = options.pop("device", "auto"), options.pop("algorithm", None)
+        target = Target(layer.name, version, device, algorithm, options)
+        terms = Terms(arrived, deadline, streamed=streamed)
+        result = await self._core.runner.run(target, inputs, terms)
+        finished = monotonic()
         wanted = inference.requested_outputs(request, list(result.outputs))
         outputs = {name: result.outputs[name] for name in wanted}
         for name, count in parameters.classes.items():
@@ -92,8 +92,8 @@ class Models:
         if destinations:
             await _write_outputs(outputs, destinations, deadline)
         data = inference.encode_response(request, result.version, outputs, destinations, streamed)
-        self._core.metrics.phase("encode", perf_counter() - finished)
-        self.statistics(layer).succeeded(result, perf_counter() - arrived)
+        self._core.metrics.encoded(monotonic() - finished)
+        self.statistics(layer).succeeded(result, monotonic() - arrived)
         return data
 
     def _windows(self, spans: Mapping[str, Span], context: Context) -> dict[str, Window]:
@@ -103,9 +103,9 @@ class Models:
         }
 
 
-def _deadline(context: Context, parameters: Parameters) -> float | None:
+def _deadline(context: Context, parameters: Parameters) -> float:
     ends = deadline_of(context), parameters.timeout and monotonic() + parameters.timeout
-    return min(filter(None, ends), default=None)
+    return min(filter(None, ends))
 
 
 def _read_inputs(request: Any, payload: Payload, sources: Mapping[str, Window]) -> dict[str, Array]:
@@ -113,7 +113,7 @@ def _read_inputs(request: Any, payload: Payload, sources: Mapping[str, Window]) 
 
 
 async def _write_outputs(
-    outputs: Mapping[str, Array], destinations: Mapping[str, Window], deadline: float | None
+    outputs: Mapping[str, Array], destinations: Mapping[str, Window], deadline: float
 ) -> None:
     arrays = {name: inference.raw_contents(outputs[name]) for name in destinations}
     for name, array in arrays.items():
@@ -126,7 +126,7 @@ async def _write_outputs(
     def write() -> None:
         for name, array in arrays.items():
             # A caller whose call has ended may be using its memory for the next.
-            if given_up or (deadline is not None and monotonic() >= deadline):
+            if given_up or monotonic() >= deadline:
                 raise DeadlineExceeded("the deadline passed before the outputs were written.")
             destinations[name].write(array)
 

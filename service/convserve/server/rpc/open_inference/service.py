@@ -1,7 +1,7 @@
 """The protocol's RPCs."""
 
 from collections.abc import AsyncIterator
-from time import perf_counter
+from time import monotonic
 from typing import Any
 
 from convserve.errors import DataLoss, FailedPrecondition, InvalidArgument, NotFound
@@ -114,13 +114,13 @@ class InferenceService:
         return message("SystemSharedMemoryStatusResponse", regions=regions)
 
     async def _infer(self, data: bytes, context: Context) -> bytes:
-        arrived = perf_counter()
+        arrived = monotonic()
         request, payload = inference.parse_request(data)
         return await self._models.answer(request, payload, arrived, context, streamed=False)
 
     async def _stream(self, requests: AsyncIterator[bytes], context: Context) -> AsyncIterator[Any]:
         async for data in requests:
-            arrived = perf_counter()
+            arrived = monotonic()
             request, payload = inference.parse_request(data)
             try:
                 yield await self._models.answer(request, payload, arrived, context, streamed=True)

@@ -24,13 +24,13 @@ class Statistics:
         self._inferences += len(first) if first.ndim > 1 else 1
         self._executions += 1 / result.batch_size
         self._last = time.time()
-        upload, compute, download = result.timings[:3]
+        phases = result.phases
         self._add(
             success=seconds,
-            queue=result.queue,
-            compute_input=upload,
-            compute_infer=compute,
-            compute_output=download,
+            queue=phases.queue + phases.cores,
+            compute_input=phases.upload,
+            compute_infer=phases.compute,
+            compute_output=phases.download,
         )
 
     def failed(self, seconds: float) -> None:
