@@ -8,13 +8,16 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 from unittest import mock
 
+import convserve as cs
 from convserve.engine.cpu.device import CpuDevice
 from convserve.model.options import LayerOptions
 from convserve.model.pipeline import as_pipeline
 from convserve.scheduling.queue.job import Terms
+from convserve.server.app import Server
 from convserve.server.core import Core
 from convserve.server.runner import Target
 from convserve.server.settings import Settings
+from tests.support.filters import small_layer
 from tests.support.server import PATIENCE
 
 
@@ -153,3 +156,16 @@ async def rig(folder, **settings):
         yield Rig(core, cpu)
     finally:
         await core.close()
+
+
+@asynccontextmanager
+async def serving(folder, **settings):
+    places = {"listen": ("127.0.0.1:0",), "metrics_listen": "127.0.0.1:0", "devices": ("cpu",)}
+    server, cpu = on_puppet_cpu(Server, folder, **places, **settings)
+    try:
+        await server.start()
+        async with cs.AsyncClient(server.addresses[0]) as client:
+            await client.register("edges", small_layer(), policy="prefer-gpu")
+            yield server, Rig(server.core, cpu), client
+    finally:
+        await server.close()

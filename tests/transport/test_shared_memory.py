@@ -217,3 +217,16 @@ def _if_up(client, x, y):
         return [client.run("identity", x, out=y)]
     except errors.Unavailable:
         return None
+
+
+def test_a_destination_that_was_taken_back_refuses_a_call_still_on_its_way(server, caller):
+    file = caller.memfd()
+    region = caller.attach(file).region
+    os.pwrite(file, X.tobytes(), 0)
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as asking:
+        asking.connect(caller.path)
+        asking.send(Span(region=region, offset=64, length=16, epoch=1).SerializeToString())
+        assert Attachment.FromString(asking.recv(4096)).region == region
+    assert "taken back" in caller.run((region, 0, 16), (region, 72, 16)).message
+    assert os.pread(file, 32, 64) == bytes(32)
+    assert caller.run((region, 0, 16), (region, 80, 16)).outputs

@@ -54,7 +54,7 @@ def test_repeats_of_a_call_differ_only_in_their_contents(length):
     descriptions = []
     for value, name in enumerate("abab"):
         x = np.full(length, value, np.uint8)
-        message, payload = decode(Exchange(x, Options(name, bias=[value])).encode())
+        message, payload = decode(Exchange(x, Options(name, bias=[value + 0.0])).encode())
         assert calls.take_contents(message, payload) == [x.tobytes(), np.float32(value).tobytes()]
         descriptions.append(message.SerializeToString())
     assert descriptions[:2] == descriptions[2:] and descriptions[0] != descriptions[1]

@@ -7,7 +7,6 @@ in place of the server's status whenever that arrives during a write.
 import asyncio
 import functools
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Coroutine, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from queue import SimpleQueue
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
@@ -15,9 +14,17 @@ import grpc
 
 from convserve.client import calls, layers
 from convserve.client.exchange import Inputs
-from convserve.client.session import Deadline, Rpc, Session, Steps, replies_of
-from convserve.client.streams import Conversation, Frame, FrameResult, converse, draw_on_a_thread
-from convserve.errors import Cancelled, Error
+from convserve.client.session import Session, replies_of
+from convserve.client.steps import Deadline, Rpc, Step, Steps, Wait
+from convserve.client.streams import (
+    Conversation,
+    Frame,
+    FrameResult,
+    converse,
+    draw_on_a_thread,
+    read_on_a_thread,
+)
+from convserve.errors import Cancelled
 from convserve.wire.failures import error_of
 
 P = ParamSpec("P")
@@ -65,26 +72,29 @@ class AsyncClient(Session):
         call = self._start(grpc, "RunStream", iter(outgoing.get, None), deadline.left())
         if isinstance(frames, AsyncIterable):
             room = asyncio.Semaphore(conversation.window - 1)
-            drawing = asyncio.create_task(_draw(frames, conversation, room))
+            drawing = asyncio.create_task(self._draw(frames, conversation, room))
             make_room: Callable[[], None] = room.release
         else:  # it may wait for a camera, which would stop the loop
             drawing, make_room = None, draw_on_a_thread(frames, conversation)
-        # A thread of its own, since idle streams would use up the loop's.
-        loop, reader = asyncio.get_running_loop(), ThreadPoolExecutor(1)
-        replies = replies_of(call, self._hint)
+        replies: asyncio.Queue[bytes | Exception | None] = asyncio.Queue()
+        post = asyncio.get_running_loop().call_soon_threadsafe
+        read_on_a_thread(replies_of(call, self._hint), lambda it: post(replies.put_nowait, it))
         try:
-            while (reply := await loop.run_in_executor(reader, next, replies, None)) is not None:
+            while isinstance(reply := await replies.get(), bytes):
                 result = conversation.decode(reply)
-                make_room()
+                for _ in range(conversation.room_made):
+                    make_room()
                 yield result
+            if reply is not None:
+                raise reply
         finally:
-            conversation.over = True
             call.cancel()
-            make_room()
             if drawing is not None:
                 drawing.cancel()
-            outgoing.put(None)
-            reader.shutdown(wait=False)
+            try:
+                await self._drive(conversation.end())
+            finally:
+                make_room()
         conversation.finish()
 
     async def close(self) -> None:
@@ -99,13 +109,24 @@ class AsyncClient(Session):
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
+    async def _draw(
+        self,
+        frames: AsyncIterable[Inputs | Frame],
+        conversation: Conversation,
+        room: asyncio.Semaphore,
+    ) -> None:
+        with conversation.drawing():
+            async for frame in frames:
+                await self._drive(conversation.offer(frame))
+                await (room.acquire() if conversation.keeps_all else asyncio.sleep(0))
+
     async def _drive(self, steps: Steps[T]) -> T:
         try:
             step = next(steps)
             while True:
                 try:
                     result = await self._perform(step)
-                except Error as error:
+                except (Exception, asyncio.CancelledError) as error:
                     step = steps.throw(error)
                 else:
                     step = steps.send(result)
@@ -113,8 +134,13 @@ class AsyncClient(Session):
             value: T = finished.value
             return value
 
-    async def _perform(self, step: Rpc | float) -> object:
-        if isinstance(step, float):
+    async def _perform(self, step: Step) -> object:
+        if isinstance(step, Wait):
+            try:
+                return await asyncio.wait_for(asyncio.wrap_future(step.future), step.timeout)
+            except TimeoutError:
+                raise step.too_late() from None
+        if not isinstance(step, Rpc):
             await asyncio.sleep(step)
             return None
         uploads = not isinstance(step.request, bytes)
@@ -136,12 +162,3 @@ class AsyncClient(Session):
         finally:
             call.cancel()
         return None
-
-
-async def _draw(
-    frames: AsyncIterable[Inputs | Frame], conversation: Conversation, room: asyncio.Semaphore
-) -> None:
-    with conversation.drawing():
-        async for frame in frames:
-            conversation.offer(frame)
-            await (room.acquire() if conversation.keeps_all else asyncio.sleep(0))

@@ -1,7 +1,6 @@
 """The client whose methods wait for their result."""
 
 import functools
-import time
 from collections.abc import Callable, Iterable, Iterator
 from queue import SimpleQueue
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
@@ -10,9 +9,15 @@ import grpc
 
 from convserve.client import calls, layers
 from convserve.client.exchange import Inputs
-from convserve.client.session import Deadline, Rpc, Session, Steps, replies_of
-from convserve.client.streams import Frame, FrameResult, converse, draw_on_a_thread
-from convserve.errors import Error
+from convserve.client.session import Session, replies_of
+from convserve.client.steps import Deadline, Rpc, Steps, drive
+from convserve.client.streams import (
+    Frame,
+    FrameResult,
+    converse,
+    draw_on_a_thread,
+    read_on_a_thread,
+)
 from convserve.wire.failures import error_of
 
 P = ParamSpec("P")
@@ -23,7 +28,7 @@ def _blocking(
     operation: Callable[Concatenate[Session, P], Steps[T]],
 ) -> Callable[Concatenate["Client", P], T]:
     def method(self: "Client", /, *arguments: P.args, **options: P.kwargs) -> T:
-        return self._drive(operation(self, *arguments, **options))
+        return drive(operation(self, *arguments, **options), self._call)
 
     functools.update_wrapper(method, operation)
     return method
@@ -57,19 +62,27 @@ class Client(Session):
         """
         deadline = Deadline(timeout)
         outgoing: SimpleQueue[bytes | None] = SimpleQueue()
-        conversation = self._drive(converse(self, name, keep, options, outgoing.put, deadline))
+        conversation = drive(
+            converse(self, name, keep, options, outgoing.put, deadline), self._call
+        )
         call = self._start(grpc, "RunStream", iter(outgoing.get, None), deadline.left())
         make_room = draw_on_a_thread(frames, conversation)
+        replies: SimpleQueue[bytes | Exception | None] = SimpleQueue()
+        read_on_a_thread(replies_of(call, self._hint), replies.put)
         try:
-            for reply in replies_of(call, self._hint):
+            while isinstance(reply := replies.get(), bytes):
                 result = conversation.decode(reply)
-                make_room()
+                for _ in range(conversation.room_made):
+                    make_room()
                 yield result
+            if reply is not None:
+                raise reply
         finally:
-            conversation.over = True
             call.cancel()
-            make_room()
-            outgoing.put(None)
+            try:
+                drive(conversation.end())
+            finally:
+                make_room()
         conversation.finish()
 
     def close(self) -> None:
@@ -82,24 +95,7 @@ class Client(Session):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _drive(self, steps: Steps[T]) -> T:
-        try:
-            step = next(steps)
-            while True:
-                try:
-                    result = self._perform(step)
-                except Error as error:
-                    step = steps.throw(error)
-                else:
-                    step = steps.send(result)
-        except StopIteration as finished:
-            value: T = finished.value
-            return value
-
-    def _perform(self, step: Rpc | float) -> object:
-        if isinstance(step, float):
-            time.sleep(step)
-            return None
+    def _call(self, step: Rpc) -> object:
         method, request, timeout, on_reply = step
         try:
             started = self._start(grpc, method, request, timeout)

@@ -1,5 +1,6 @@
 """The client's methods that run a layer once."""
 
+from asyncio import CancelledError
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -13,7 +14,8 @@ from convserve.client import records
 from convserve.client.exchange import Crop, Exchange, Inputs, Options, Out, Width, output_view
 from convserve.client.records import Reply
 from convserve.client.regions import Regions
-from convserve.client.session import Deadline, Rpc, Session, Steps, ask, retrying
+from convserve.client.session import Session, ask, retrying
+from convserve.client.steps import Deadline, Rpc, Steps
 from convserve.errors import FailedPrecondition, InvalidArgument, Unavailable
 from convserve.v1 import service_pb2 as pb
 from convserve.wire import payloads, tensors
@@ -22,6 +24,8 @@ from convserve.wire.failures import DestinationTooSmall
 
 Result = tuple[pb.RunResponse, dict[str, Array]]
 
+# Whatever ends a call early. Catching BaseException would also catch a generator's closing.
+_ENDINGS = (Exception, KeyboardInterrupt, SystemExit, CancelledError)
 _MOST_DESCRIPTIONS = 256
 _FIRST_ROOM = 1 << 20  # for outputs in scratch, until the server says what they need
 
@@ -93,7 +97,7 @@ def reachable_regions(session: Session, deadline: Deadline) -> Steps[Regions | N
 
 def _call(session: Session, x: Inputs, options: Options, deadline: Deadline) -> Steps[Result]:
     if session._regions is None:
-        return retrying(lambda: _send(Exchange(x, options), deadline), deadline)
+        return retrying(lambda: _send(session, Exchange(x, options), deadline), deadline)
     return _call_shared(session, x, options, deadline)
 
 
@@ -119,6 +123,7 @@ def _send_plain(session: Session, x: Array, options: Options, deadline: Deadline
     before = _described(session, key, lambda: Exchange(x, options).encode()[: -x.nbytes])
     request = b"".join((before, x.data))
     data = yield Rpc("Run", request, deadline.left())
+    session._exchanged(len(request) + len(data))
     response, payload = payloads.parse_response(pb.RunResponse, data, RESPONSE_PLACES)
     outputs = {it.name: output_view(it, payload(it.data)).copy() for it in response.outputs}
     return records.lone_or_named(outputs)
@@ -136,19 +141,34 @@ def _run_in_place(
         exchange.share_in_place(regions)
         return exchange.encode()
 
-    with suppress(Unavailable, DestinationTooSmall):
-        spans = regions.span_of(x), regions.span_of(out)
-        if all(spans) and out.flags.writeable:
+    source, target = regions.region_of(x), regions.region_of(out)
+    if source is not None and target is not None and out.flags.writeable:
+        with suppress(Unavailable, DestinationTooSmall):
+            yield from regions.attach((source, target), deadline)
+            spans = source.span_of(x), target.span_of(out)
             key = options._replace(out=None), x.shape, x.dtype, out.dtype, spans
-            data = yield Rpc("Run", _described(session, key, describe), deadline.left())
+            request = _described(session, key, describe)
+            try:
+                data = yield Rpc("Run", request, deadline.left())
+            except _ENDINGS:
+                yield from regions.recall([(target, spans[1])])
+                raise
             outputs = pb.RunResponse.FromString(data).outputs
-            if len(outputs) == 1 and tuple(outputs[0].shape) == out.shape:
+            fitting = [(out.shape, tensors.DTYPE_NUMBERS[out.dtype])]
+            if [(tuple(it.shape), it.dtype) for it in outputs] == fitting:
                 return out
     return (yield from _only_outputs(_call_shared(session, x, options, deadline)))
 
 
-def _send(exchange: Exchange, deadline: Deadline) -> Steps[Result]:
-    data = yield Rpc("Run", exchange.encode(), deadline.left())
+def _send(session: Session, exchange: Exchange, deadline: Deadline) -> Steps[Result]:
+    request = exchange.encode()
+    try:
+        data = yield Rpc("Run", request, deadline.left())
+    except _ENDINGS:
+        if session._regions is not None:
+            yield from session._regions.recall(exchange.in_place.values())
+        raise
+    session._exchanged(len(request) + len(data))
     response, payload = payloads.parse_response(pb.RunResponse, data, RESPONSE_PLACES)
     return response, exchange.outputs(response, payload)
 
@@ -159,20 +179,27 @@ def _call_shared(
     regions = yield from reachable_regions(session, deadline)
     assert regions is not None
 
+    def send(exchange: Exchange, room: int) -> Steps[Result]:
+        if not (needed := exchange.scratch_bytes(room)):
+            return (yield from _send(session, exchange, deadline))
+        scratch, result = (yield from regions.borrow(needed, deadline)), None
+        try:
+            exchange.share_the_rest(scratch)
+            result = yield from _send(session, exchange, deadline)
+        finally:
+            regions.give_back(None if result is None else scratch)
+        return result
+
     def attempt(room: int = _FIRST_ROOM) -> Steps[Result]:
         exchange = Exchange(x, options)
+        yield from regions.attach(exchange.regions_in_use(regions), deadline)
         exchange.share_in_place(regions)
-        scratch = exchange.share_the_rest(regions, room)
         try:
-            result = yield from _send(exchange, deadline)
+            return (yield from send(exchange, room))
         except DestinationTooSmall as error:
             if exchange.writes_in_place or error.required_bytes <= room:
                 raise InvalidArgument(f"out is too small: {error}") from None
             room = error.required_bytes
-        else:
-            if scratch is not None:
-                regions.give_back(scratch)
-            return result
         return (yield from attempt(room))
 
     return (yield from retrying(attempt, deadline))

@@ -8,7 +8,8 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from convserve import checks
 from convserve.checks import Array
-from convserve.client.regions import Region, Regions
+from convserve.client.region import Region
+from convserve.client.regions import Regions
 from convserve.client.session import text
 from convserve.errors import InvalidArgument, invalid, shown
 from convserve.model.options import checked_layer_name
@@ -53,7 +54,8 @@ class Exchange:
             kernel_times=bool(options.kernel_times),
         )
         self._tensors = _described(x, options)
-        self._in_place: set[str] = set()  # the names in `out` that the server writes to itself
+        # By their names in `out`, the arrays that the server writes to itself.
+        self.in_place: dict[str, tuple[Region, calls.Span]] = {}
         self._scratch: Region | None = None
 
     def encode(self, envelope: pb.RunStreamRequest | None = None) -> bytes:
@@ -67,34 +69,41 @@ class Exchange:
         payloads.check_length(at)
         return calls.join(pieces, envelope)
 
+    def regions_in_use(self, regions: Regions) -> list[Region]:
+        """To attach before `share_in_place`."""
+        arrays = (*(array for _, _, array in self._tensors), *self._out.values())
+        return [it for it in map(regions.region_of, arrays) if it is not None]
+
     def share_in_place(self, regions: Regions) -> None:
         """Refers to the arrays that already lie in shared memory."""
         for _, tensor, array in self._tensors:
-            if span := regions.span_of(array):
-                tensor.shared.CopyFrom(span.encode())
+            if (region := regions.region_of(array)) is not None:
+                tensor.shared.CopyFrom(region.span_of(array).encode())
         for name, array in self._out.items():
-            if span := regions.span_of(array):
+            if (region := regions.region_of(array)) is not None:
+                self.in_place[name] = region, (span := region.span_of(array))
                 self._request.destinations.add(name=name, span=span.encode())
-                self._in_place.add(name)
 
-    def share_the_rest(self, regions: Regions, room: int) -> Region | None:
-        """Copies the other inputs to scratch, with at least `room` bytes left for outputs."""
-        rest = [(tensor, a) for _, tensor, a in self._tensors if not tensor.HasField("shared")]
-        if not rest and self.writes_in_place:
-            return None
+    def scratch_bytes(self, room: int) -> int:
+        """For the other inputs and `room` bytes of outputs; 0 if all arrays are in place."""
+        sizes = [array.nbytes for _, array in self._unshared()]
+        return calls.packed_offsets(sizes)[1] + room if sizes or not self.writes_in_place else 0
+
+    def share_the_rest(self, scratch: Region) -> None:
+        self._scratch, rest = scratch, self._unshared()
         offsets, end = calls.packed_offsets(array.nbytes for _, array in rest)
-        self._scratch = scratch = regions.borrow(end + room)
         for (tensor, array), offset in zip(rest, offsets, strict=True):
             np.copyto(np.ndarray(array.shape, array.dtype, scratch, offset), array)
-            tensor.shared.CopyFrom(regions.span(scratch, offset, array.nbytes).encode())
+            tensor.shared.CopyFrom(scratch.span(offset, array.nbytes).encode())
         if not self.writes_in_place:
-            rest_of_it = regions.span(scratch, end, len(scratch) - end)
-            self._request.destinations.add(span=rest_of_it.encode())
-        return scratch
+            self._request.destinations.add(span=scratch.span(end, len(scratch) - end).encode())
+
+    def _unshared(self) -> list[tuple[Tensor, Array]]:
+        return [(tensor, it) for _, tensor, it in self._tensors if not tensor.HasField("shared")]
 
     @property
     def writes_in_place(self) -> bool:
-        return bool(self._out) and len(self._in_place) == len(self._out)
+        return bool(self._out) and len(self.in_place) == len(self._out)
 
     def outputs(self, response: pb.RunResponse, payload: Payload) -> dict[str, Array]:
         """Arrays that the caller owns: a message is read-only, and scratch is used again."""
@@ -109,7 +118,9 @@ class Exchange:
             array = self._out[key]
             if array.shape != tuple(tensor.shape):
                 raise invalid("out.shape", array.shape, str(list(tensor.shape)))
-            if key not in self._in_place:
+            if array.dtype != (dtype := tensors.call_dtype("output.dtype", tensor.dtype)):
+                raise invalid("out.dtype", str(array.dtype), str(dtype))
+            if key not in self.in_place:
                 np.copyto(array, self._view(tensor, payload))
         return {name: self._out[key] for name, key in zip(names, keys, strict=True)}
 
@@ -189,10 +200,11 @@ def _checked_out(out: Out) -> Mapping[str, Array]:
 
 
 def _output_dtype(dtype: DTypeLike | None, out: Mapping[str, Array]) -> np.dtype[Any]:
-    if dtype is None:
-        dtype = next((array.dtype for array in out.values()), np.float32)
-    wanted = tensors.checked_dtype("dtype", dtype)
-    for array in out.values():
-        if array.dtype != wanted:
-            raise invalid("out.dtype", str(array.dtype), str(wanted))
+    """Of the outputs that hold real numbers. The others have their own."""
+    real = [array.dtype for array in out.values() if array.dtype.name not in tensors.EXACT_DTYPES]
+    given = next(iter(real), np.float32) if dtype is None else dtype
+    wanted = tensors.checked_dtype("dtype", given, tensors.REAL_DTYPES)
+    for other in real:
+        if other != wanted:
+            raise invalid("out.dtype", str(other), str(wanted))
     return wanted

@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 from convserve import checks
 from convserve.client import records
 from convserve.client.records import Devices, LayerDetails, LayerInfo, PlanInfo, TuneProgress
-from convserve.client.session import Rpc, Session, Steps, ask, retrying, text
+from convserve.client.session import Session, ask, retrying, text
+from convserve.client.steps import Rpc, Steps
 from convserve.model.options import (
     MAX_TUNE_SHAPES,
     CallShape,

@@ -6,15 +6,13 @@ their results. The two clients differ only in how they carry those out.
 
 import os
 import threading
-import time
-from collections.abc import Callable, Generator, Iterator, Sequence
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
 
 import grpc
 from google.protobuf.message import Message
 from numpy.typing import DTypeLike
 
-from convserve import checks
 from convserve.checks import Array
 from convserve.client.endpoint import (
     FilePath,
@@ -25,6 +23,7 @@ from convserve.client.endpoint import (
     token_metadata,
 )
 from convserve.client.regions import Regions
+from convserve.client.steps import Deadline, Rpc, Steps
 from convserve.errors import (
     DeadlineExceeded,
     FailedPrecondition,
@@ -35,7 +34,7 @@ from convserve.errors import (
 )
 from convserve.v1 import service_pb2 as pb
 from convserve.wire.failures import error_of
-from convserve.wire.heap import keep_freed_memory
+from convserve.wire.heap import keep_freed_memory_for
 
 T = TypeVar("T")
 M = TypeVar("M", bound=Message)
@@ -45,28 +44,6 @@ _SERVICE = pb.DESCRIPTOR.services_by_name["ConvService"]
 _RETRY_PAUSES = (0.0, 0.02, 0.15, 0.5)
 # A draining replica stays in the rotation, so with many callers any try may go to it again.
 _MOST_TRIES_AT_STOPPING_SERVERS = 40
-_LONGEST_TIMEOUT = 1e8  # gRPC takes an overflowing deadline for a past one
-
-
-class Rpc(NamedTuple):
-    method: str
-    request: bytes | Iterator[bytes]
-    timeout: float | None
-    on_reply: Callable[[bytes], None] | None = None  # for a method that streams its replies
-
-
-Steps: TypeAlias = Generator[Rpc | float, Any, T]
-
-
-class Deadline:
-    def __init__(self, timeout: float | None) -> None:
-        self._end = None
-        if timeout is not None:
-            seconds = checks.real("timeout", timeout, finite=False)
-            self._end = time.monotonic() + min(max(seconds, 0), _LONGEST_TIMEOUT)
-
-    def left(self) -> float | None:
-        return None if self._end is None else max(0.0, self._end - time.monotonic())
 
 
 class Session:
@@ -83,6 +60,7 @@ class Session:
         server_name: str | None = None,
         shared_memory: bool | FilePath = False,
         allow_cleartext_tokens: bool = False,
+        keep_freed_memory: bool = True,
     ) -> None:
         """`address` is HOST:PORT, unix:PATH, or a list of replicas that take calls in turn.
 
@@ -90,6 +68,7 @@ class Session:
         `tls`; `server_name` is the name to expect in the server's certificate. `shared_memory`
         is True, or the path of the server's socket for it where that is mounted elsewhere.
         A token leaves the box without TLS only with `allow_cleartext_tokens`.
+        With `keep_freed_memory`, large messages make this process's malloc hold on to some memory.
         """
         secure = tls or ca_file or cert_file or key_file
         credentials = tls_credentials(ca_file, cert_file, key_file) if secure else None
@@ -108,7 +87,7 @@ class Session:
         self._methods: dict[str, Any] = {}
         self._closed = False
         self._descriptions: dict[tuple[object, ...], bytes] = {}
-        keep_freed_memory()
+        self._keeps_freed_memory = keep_freed_memory
         self._lock = threading.Lock()
 
     def empty(self, shape: int | Sequence[int], dtype: DTypeLike = "float32") -> Array:
@@ -127,6 +106,11 @@ class Session:
         except ValueError:  # gRPC's word for a channel that another thread has just closed
             self._check_open()
             raise
+
+    def _exchanged(self, nbytes: int) -> None:
+        """Told the size of each call's messages."""
+        if self._keeps_freed_memory:
+            keep_freed_memory_for(nbytes)
 
     def _check_open(self) -> None:
         if self._closed:

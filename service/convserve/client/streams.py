@@ -4,7 +4,7 @@ import itertools
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -14,8 +14,8 @@ from convserve.client import records
 from convserve.client.calls import reachable_regions
 from convserve.client.exchange import Crop, Exchange, Inputs, Options, Out
 from convserve.client.records import Reply
-from convserve.client.regions import Regions
-from convserve.client.session import Deadline, Session, Steps
+from convserve.client.session import Session
+from convserve.client.steps import Deadline, Steps, drive
 from convserve.errors import Error, InvalidArgument
 from convserve.model.options import checked_layer_name
 from convserve.v1 import service_pb2 as pb
@@ -27,7 +27,8 @@ from convserve.wire.failures import decode_failure
 Send = Callable[[bytes | None], None]  # None ends the requests
 
 # Frames sent and unread. A second one would wait a whole turn in the server, growing old.
-_WINDOWS = {"all": 8, "newest": 1}
+_FIRST_WINDOWS = {"all": 2, "newest": 1}
+_WIDEST_WINDOW, _MOST_UNREAD_BYTES = 8, 32 << 20  # for "all", once the results' size is known
 
 
 class Frame(NamedTuple):
@@ -71,13 +72,17 @@ class Conversation:
     a few frames are ever sent and unread, and one more is held.
     """
 
-    def __init__(self, options: Options, keep: str, regions: Regions | None, send: Send) -> None:
+    def __init__(
+        self, session: Session, options: Options, keep: str, send: Send, deadline: Deadline
+    ) -> None:
         self._keep = KEEPS.number("keep", keep)
         self.keeps_all = keep == "all"
-        self.window = _WINDOWS[keep]
+        self.window = _FIRST_WINDOWS[keep]
+        self.room_made = 0  # how many more frames the last result lets in
         self.over = False
         self._options = options
-        self._regions = regions
+        self._session, self._regions = session, session._regions
+        self._deadline = deadline
         self._send = send
         self._count = itertools.count()
         self._lock = threading.Lock()
@@ -98,11 +103,13 @@ class Conversation:
                 self._exhausted = True
                 self._flush()
 
-    def offer(self, item: Inputs | Frame) -> None:
+    def offer(self, item: Inputs | Frame) -> Steps[None]:
         drawn = perf_counter()
         frame, position = item if isinstance(item, Frame) else Frame(item), next(self._count)
         id = position if frame.id is None else checks.whole("id", frame.id, 0, 2**64 - 1)
-        exchange, message = self._encode(frame, pb.RunStreamRequest(id=id, keep=self._keep))
+        envelope = pb.RunStreamRequest(id=id, keep=self._keep)
+        exchange, message = yield from self._encode(frame, envelope)
+        self._session._exchanged(len(message))
         with self._lock:
             dropped = []
             if self._held is not None:
@@ -115,7 +122,9 @@ class Conversation:
         response, payload = payloads.parse_response(
             pb.RunStreamResponse, data, STREAM_RESPONSE_PLACES
         )
+        self._session._exchanged(len(data))
         with self._lock:
+            self._resize_window(len(data))
             *skipped, sent = (self._unread.popleft() for _ in range(len(response.dropped) + 1))
             self._flush()
         dropped = (*(id for it in skipped for id in (*it.dropped, it.id)), *sent.dropped)
@@ -129,24 +138,42 @@ class Conversation:
             return FrameResult(response.id, None, error, dropped)
         return FrameResult(response.id, reply, None, dropped)
 
+    def end(self) -> Steps[None]:
+        """After the RPC has ended or been cancelled: no unread frame may write to its `out`."""
+        with self._lock:
+            self.over = True
+            unread = [it.exchange for it in self._unread if isinstance(it.exchange, Exchange)]
+        self._send(None)
+        if self._regions is not None:
+            yield from self._regions.recall(out for it in unread for out in it.in_place.values())
+
     def finish(self) -> None:
         if self._failure is not None:
             raise self._failure
 
     def _encode(
         self, frame: Frame, envelope: pb.RunStreamRequest
-    ) -> tuple[Exchange | Error, bytes]:
+    ) -> Steps[tuple[Exchange | Error, bytes]]:
         crop = self._options.crop if frame.crop is None else frame.crop
         try:
             exchange = Exchange(frame.x, self._options._replace(crop=crop, out=frame.out))
             if self._regions is not None:
+                in_use = exchange.regions_in_use(self._regions)
+                yield from self._regions.attach(in_use, self._deadline)
                 exchange.share_in_place(self._regions)
             return exchange, exchange.encode(envelope)
         except Error as error:
             return error, envelope.SerializeToString()  # an empty frame keeps its place
 
+    def _resize_window(self, result_bytes: int) -> None:
+        before = self.window
+        if self.keeps_all:
+            fitting = min(_WIDEST_WINDOW, _MOST_UNREAD_BYTES // max(result_bytes, 1))
+            self.window = max(fitting, before - 1, _FIRST_WINDOWS["all"])
+        self.room_made = 1 + self.window - before
+
     def _flush(self) -> None:
-        if self._held is not None and len(self._unread) < self.window:
+        if self._held is not None and not self.over and len(self._unread) < self.window:
             (frame, message), self._held = self._held, None
             self._unread.append(frame)
             if not self.keeps_all:  # serialised messages merge when joined
@@ -161,13 +188,13 @@ class Conversation:
 def draw_on_a_thread(
     frames: Iterable[Inputs | Frame], conversation: Conversation
 ) -> Callable[[], None]:
-    """Returns what to call as each result is read, and once more when the stream is over."""
+    """Returns what to call to let in one more frame, and once more when the stream is over."""
     room = threading.Semaphore(conversation.window - 1)
 
     def draw() -> None:
         with conversation.drawing():
             for frame in frames:
-                conversation.offer(frame)
+                drive(conversation.offer(frame))
                 if conversation.keeps_all and not conversation.over:
                     room.acquire()
                 if conversation.over:
@@ -177,10 +204,29 @@ def draw_on_a_thread(
     return room.release
 
 
+def read_on_a_thread(
+    replies: Iterator[bytes], put: Callable[[bytes | Exception | None], object]
+) -> None:
+    """As soon as each comes, so that a reader who stops holds no memory in the server."""
+
+    def read() -> None:
+        with suppress(RuntimeError):  # the loop that `put` reports to has closed
+            try:
+                for reply in replies:
+                    put(reply)
+                    del reply
+                put(None)
+            except Error as error:
+                put(error)
+
+    threading.Thread(target=read, daemon=True).start()
+
+
 def converse(
     session: Session, name: str, keep: str, options: dict[str, Any], send: Send, deadline: Deadline
 ) -> Steps[Conversation]:
     if "out" in options:
         raise InvalidArgument("frames in flight cannot share one out; give each Frame its own.")
     given = Options(checked_layer_name(name), **options)
-    return Conversation(given, keep, (yield from reachable_regions(session, deadline)), send)
+    yield from reachable_regions(session, deadline)
+    return Conversation(session, given, keep, send, deadline)

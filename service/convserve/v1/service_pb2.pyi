@@ -550,7 +550,7 @@ class RunRequest(_message.Message):
     name: _builtins.str
     """The layer."""
     output_dtype: _tensor_pb2.DataType.ValueType
-    """Of every output: FLOAT32, FLOAT16, UINT8 or UINT16."""
+    """Of every output that holds real numbers: FLOAT32, FLOAT16, UINT8 or UINT16."""
     device: _builtins.str
     """"cpu", "opencl" or "opencl:N". Empty or "auto" follows the layer's policy."""
     version: _builtins.str
@@ -602,7 +602,7 @@ Global___RunRequest: _TypeAlias = RunRequest  # noqa: Y015
 @_typing.final
 class Destination(_message.Message):
     """Shared memory for outputs. It overlaps no input and no other destination.
-    If the call is cancelled or times out, the server may still write to it.
+    If the call is cancelled or times out, take it back (see Span) before reusing it.
     """
 
     DESCRIPTOR: _descriptor.Descriptor

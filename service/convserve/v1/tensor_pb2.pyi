@@ -281,7 +281,17 @@ class Span(_message.Message):
      3. Read one packet, a serialised Attachment.
 
     The region lasts until that socket closes, at either end: after a restart of
-    the server, share the memfd again. One socket carries one region.
+    the server, share the memfd again. One socket carries one region. The server
+    closes its end only once none of its calls can write to the region.
+
+    To take a destination back after a call to it was cancelled or timed out:
+
+     1. Add one to the region's epoch.
+     2. Connect another socket to the same path, and send the destination's
+        serialised Span, with the new epoch, as one packet with no descriptor.
+     3. Read one packet. If it is an Attachment with `region`, no call of an earlier
+        epoch will write there. If not, shut down the sending side of the region's
+        own socket, and wait for the server to close it.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -289,22 +299,26 @@ class Span(_message.Message):
     REGION_FIELD_NUMBER: _builtins.int
     OFFSET_FIELD_NUMBER: _builtins.int
     LENGTH_FIELD_NUMBER: _builtins.int
+    EPOCH_FIELD_NUMBER: _builtins.int
     region: _builtins.str
     """From Attachment. It cannot be guessed, and whoever knows it can use the
     region, so treat it as a secret.
     """
     offset: _builtins.int
     length: _builtins.int
+    epoch: _builtins.int
+    """How many destinations in the region the caller has taken back so far."""
     def __init__(
         self,
         *,
         region: _builtins.str = ...,
         offset: _builtins.int = ...,
         length: _builtins.int = ...,
+        epoch: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["length", b"length", "offset", b"offset", "region", b"region"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["epoch", b"epoch", "length", b"length", "offset", b"offset", "region", b"region"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -40,13 +40,14 @@ class Span(NamedTuple):
     region: str
     offset: int
     length: int
+    epoch: int = 0
 
     @classmethod
     def decode(cls, message: tensor_pb2.Span) -> "Span":
-        return cls(message.region, message.offset, message.length)
+        return cls(message.region, message.offset, message.length, message.epoch)
 
     def encode(self) -> tensor_pb2.Span:
-        return tensor_pb2.Span(region=self.region, offset=self.offset, length=self.length)
+        return tensor_pb2.Span(**self._asdict())
 
 
 # From a field's name, its span and the size of one value to the bytes.

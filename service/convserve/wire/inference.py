@@ -39,7 +39,9 @@ _DATATYPES: dict[str, tuple[np.dtype[Any], str | None]] = {
     "INT32": (np.dtype("int32"), "int_contents"),
     "INT64": (np.dtype("int64"), "int64_contents"),
 }
-_OUTPUT_DTYPES = {name: it for name, (it, _) in _DATATYPES.items() if it in tensors.DTYPE_NUMBERS}
+_OUTPUT_DTYPES = {
+    name: it for name, (it, _) in _DATATYPES.items() if str(it) in tensors.REAL_DTYPES
+}
 DATATYPE_NAMES = {it: name for name, (it, _) in _DATATYPES.items()} | {np.dtype(object): "BYTES"}
 FINAL = {"triton_final_response": {"bool_param": True}}  # a streamed response's parameters
 _PLACES: Places = {5: {5: {}}, 7: None}  # inputs.contents, raw_input_contents

@@ -16,7 +16,9 @@ from convserve.wire import payloads
 from convserve.wire.enums import DTYPES
 from convserve.wire.payloads import HEADER_BYTES, Buffer, Places
 
-CALL_DTYPES = ("float32", "float16", "uint8", "uint16")
+REAL_DTYPES = ("float32", "float16", "uint8", "uint16")  # how real numbers may travel
+EXACT_DTYPES = ("int32", "int64", "bool")  # of indices, counts and masks
+CALL_DTYPES = (*REAL_DTYPES, *EXACT_DTYPES)
 DTYPE_NUMBERS = {np.dtype(name): DTYPES.number("dtype", name) for name in CALL_DTYPES}
 PLACES: Places = {Tensor.DATA_FIELD_NUMBER: None}
 
@@ -35,17 +37,21 @@ def sendable(field: str, value: ArrayLike) -> Array:
     """The array itself if it can travel as it lies; other number types become float32."""
     if travels_as_it_is(value):
         return value
-    array = checks.numbers(field, value)
+    array = checks.numbers(field, value, "fiub")
     native = array.dtype.newbyteorder("=")
+    if native in (np.uint32, np.uint64) and array.max(initial=0) < 2**63:  # they may be indices
+        native = np.dtype(np.int64)
     with np.errstate(over="ignore"):
         return np.asarray(array, native if native in DTYPE_NUMBERS else np.float32, order="C")
 
 
-def checked_dtype(field: str, dtype: DTypeLike) -> np.dtype[Any]:
+def checked_dtype(
+    field: str, dtype: DTypeLike, allowed: Sequence[str] = CALL_DTYPES
+) -> np.dtype[Any]:
     with suppress(TypeError, ValueError):
-        if (kind := np.dtype(dtype)) in DTYPE_NUMBERS:
+        if (kind := np.dtype(dtype)) in DTYPE_NUMBERS and kind.name in allowed:
             return kind
-    raise invalid(field, dtype, "one of " + ", ".join(CALL_DTYPES))
+    raise invalid(field, dtype, "one of " + ", ".join(allowed))
 
 
 def call_dtype(field: str, number: int) -> np.dtype[Any]:
@@ -67,7 +73,10 @@ def view(field: str, data: Buffer, shape: Shape, dtype: np.dtype[Any]) -> Array:
         raise InvalidArgument(
             f"{field} has {len(data)} bytes; expected {size} for {dtype} of shape {list(shape)}."
         )
-    return np.ndarray(shape, dtype, data)
+    array: Array = np.ndarray(shape, dtype, data)
+    if dtype.kind == "b" and (largest := array.view(np.uint8).max()) > 1:
+        raise invalid(f"a value of {field}", int(largest), "0 or 1 for bool")
+    return array
 
 
 def before_data(field: int, tensor: Tensor, nbytes: int, at: int) -> bytes:

@@ -1,34 +1,18 @@
 """What callers and probes see while a worker is held: a server in this process, over gRPC."""
 
 import asyncio
-from contextlib import asynccontextmanager
 
 import grpc
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-import convserve as cs
 from convserve import errors
-from convserve.server.app import Server
 from tests.support.filters import assert_result, small_input, small_layer
-from tests.support.puppets import Hold, Rig, on_loop, on_puppet_cpu, until
+from tests.support.puppets import Hold, on_loop, serving, until
 from tests.support.server import PATIENCE, Samples, http_get
 
 X = small_input()
 Health = health_pb2.HealthCheckResponse
-
-
-@asynccontextmanager
-async def serving(folder, **settings):
-    places = {"listen": ("127.0.0.1:0",), "metrics_listen": "127.0.0.1:0", "devices": ("cpu",)}
-    server, cpu = on_puppet_cpu(Server, folder, **places, **settings)
-    try:
-        await server.start()
-        async with cs.AsyncClient(server.addresses[0]) as client:
-            await client.register("edges", small_layer(), policy="prefer-gpu")
-            yield server, Rig(server.core, cpu), client
-    finally:
-        await server.close()
 
 
 async def health(server):

@@ -14,7 +14,7 @@ from convserve.cli.commands.bench_load import Load, drive
 from convserve.client import Client
 from convserve.client.records import LayerDetails, Phases
 from convserve.errors import InvalidArgument
-from convserve.wire.tensors import checked_dtype, sendable
+from convserve.wire.tensors import REAL_DTYPES, checked_dtype, sendable
 
 _WARM_UP_SHARE = 0.2
 
@@ -112,7 +112,7 @@ def random_inputs(
     for given, lengths in (shapes or _own_shapes(layer, layout, bool(frames))).items():
         name, shape = given or layer.inputs[0].name, checks.wholes("--shape", lengths, 1)
         checks.whole("the number of values in --shape", math.prod(shape), 1)
-        kind = checked_dtype("--dtype", "uint8" if name in frames else dtype)
+        kind = checked_dtype("--dtype", "uint8" if name in frames else dtype, REAL_DTYPES)
         if kind.kind == "f":
             inputs[name] = random.standard_normal(shape, np.float32).astype(kind, copy=False)
         else:

@@ -8,6 +8,7 @@ import numpy as np
 from convserve.checks import Array
 from convserve.errors import FailedPrecondition, InvalidArgument, invalid, shown
 from convserve.ir.tensors import Tensor
+from convserve.server.rpc.region import Region
 from convserve.server.rpc.shared_memory import SharedMemory
 from convserve.wire.calls import Span, packed_offsets
 from convserve.wire.failures import DestinationTooSmall
@@ -27,6 +28,7 @@ class CallMemory:
         self._memory = memory
         self._destinations = destinations
         self._uses: list[_Use] = []
+        self._writes: list[tuple[Region, Span]] = []
 
     def read(self, field: str, span: Span, itemsize: int) -> memoryview:
         return self._use(field, span, itemsize, written=False).toreadonly()
@@ -37,6 +39,11 @@ class CallMemory:
             np.ndarray(tensor.stored_shape, tensor.form.dtype, placed.get(name))
             for name, tensor in outputs.items()
         ]
+
+    def end_writes(self) -> None:
+        """Once nothing can write to the outputs any more."""
+        for region, span in self._writes:
+            region.end_write(span)
 
     def check_still_attached(self) -> None:
         """The mapping outlives a release, so the call was safe; but its owner gave it up."""
@@ -66,7 +73,12 @@ class CallMemory:
         return placed
 
     def _fill(self, field: str, span: Span, outputs: dict[str, Tensor]) -> dict[str, memoryview]:
-        view = self._use(field, span, next(iter(outputs.values())).form.itemsize, written=True)
+        view = self._use(
+            field, span, max(it.form.itemsize for it in outputs.values()), written=True
+        )
+        region = self._memory.find(field, span.region)
+        region.begin_write(field, span)
+        self._writes.append((region, span))
         sizes = [tensor.nbytes for tensor in outputs.values()]
         offsets, _ = packed_offsets(sizes)
         if (needed := offsets[-1] + sizes[-1]) > len(view):
@@ -83,7 +95,7 @@ class CallMemory:
         """By file, since one memfd may have been attached twice."""
         furthest: dict[tuple[int, bool], _Use] = {}
         for use in sorted(self._uses, key=lambda it: it.start):
-            file = self._memory.file_of(use.field, use.region)
+            file = self._memory.find(use.field, use.region).file
             for written in (True, False) if use.written else (True,):
                 other = furthest.get((file, written))
                 if other is not None and other.end > use.start:

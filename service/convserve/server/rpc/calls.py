@@ -17,7 +17,7 @@ from convserve.server.runner import Result, Runner, Target
 from convserve.v1 import service_pb2 as pb
 from convserve.wire import calls, payloads
 from convserve.wire.calls import Request
-from convserve.wire.heap import keep_freed_memory
+from convserve.wire.heap import keep_freed_memory_for
 from convserve.wire.payloads import Buffer
 from convserve.wire.responses import Outline, encode_mapping
 
@@ -46,7 +46,7 @@ class CallService:
         self._gate = gate
         self._count = itertools.count()
         self._last_busy = -_QUIET_SECONDS
-        keep_freed_memory()
+        keep_freed_memory_for(1 << 30)
         gate.add(SERVICE, {"Run": self._run}, raw=True)
         gate.add(SERVICE, {"GetServerInfo": self._describe})
 
@@ -70,13 +70,16 @@ class CallService:
             own = {name: it.array(next(given), memory.read) for name, it in request.weights.items()}
             target = target._replace(options={**target.options, **own})
         shared, streamed = bool(request.destinations), envelope is not None
-        result = await self._runner.run(
-            target,
-            inputs[""] if len(inputs) == 1 and "" in inputs else inputs,
-            Terms(arrived, deadline, request.timed, alone, shared, streamed),
-            memory.allocate,
-            repeat,
-        )
+        try:
+            result = await self._runner.run(
+                target,
+                inputs[""] if len(inputs) == 1 and "" in inputs else inputs,
+                Terms(arrived, deadline, request.timed, alone, shared, streamed),
+                memory.allocate,
+                repeat,
+            )
+        finally:
+            memory.end_writes()
         memory.check_still_attached()
         data = _response(note, result, memory, envelope)
         self._metrics.encoded(monotonic() - arrived - result.phases.total)

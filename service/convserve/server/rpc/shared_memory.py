@@ -9,12 +9,15 @@ import secrets
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import NamedTuple
+
+from google.protobuf.message import DecodeError
 
 from convserve.errors import Error, FailedPrecondition, InvalidArgument, ResourceExhausted, shown
 from convserve.scheduling.tasks import Tasks
 from convserve.server.rpc.listeners import claim_socket
+from convserve.server.rpc.region import Region
 from convserve.server.settings import Settings
+from convserve.v1 import tensor_pb2
 from convserve.v1.tensor_pb2 import Attachment
 from convserve.wire.calls import Span
 from convserve.wire.failures import encode_failure
@@ -22,11 +25,8 @@ from convserve.wire.failures import encode_failure
 log = logging.getLogger(__name__)
 
 _HANDSHAKE_SECONDS = 10.0
-
-
-class _Region(NamedTuple):
-    memory: memoryview  # unmapped when the last call's view of it has gone
-    file: int
+_MOST_HANDSHAKES = 256
+_LONGEST_PACKET = 256
 
 
 class SharedMemory:
@@ -35,24 +35,24 @@ class SharedMemory:
     def __init__(self, settings: Settings) -> None:
         self.path = settings.shared_memory_socket and settings.shared_memory_socket.absolute()
         self._settings = settings
-        self._regions: dict[str, _Region] = {}
-        self._links = self._bytes = 0
+        self._regions: dict[str, Region] = {}
+        self._links = self.nbytes = 0
         self._tasks = Tasks()
 
     def __contains__(self, region: str) -> bool:
         return region in self._regions
 
+    def __len__(self) -> int:
+        return len(self._regions)
+
     def view(self, field: str, span: Span) -> memoryview:
-        memory = self._find(field, span.region).memory
+        memory = self.find(field, span.region).memory
         if span.offset + span.length > len(memory):
             raise InvalidArgument(
                 f"{field} is {span.length} bytes at offset {span.offset}; "
                 f"its region has only {len(memory)}."
             )
         return memory[span.offset : span.offset + span.length]
-
-    def file_of(self, field: str, region: str) -> int:
-        return self._find(field, region).file
 
     @contextmanager
     def listening(self) -> Iterator[None]:
@@ -72,7 +72,7 @@ class SharedMemory:
             finally:
                 self._tasks.cancel()
 
-    def _find(self, field: str, region: str) -> _Region:
+    def find(self, field: str, region: str) -> Region:
         if region in self._regions:
             return self._regions[region]
         if self.path is None:
@@ -104,39 +104,54 @@ class SharedMemory:
             self._links -= 1
 
     async def _serve(self, link: socket.socket) -> None:
-        if self._links > (most := self._settings.shared_memory_max_regions):
-            raise _full(f"{most} regions are attached", "regions")
+        most = self._settings.shared_memory_max_regions
+        if self._links > most + _MOST_HANDSHAKES:
+            raise _full(f"{self._links} sockets are open", "regions")
         async with asyncio.timeout(_HANDSHAKE_SECONDS):
             await _readable(link)
-        region, name = self._receive(link), secrets.token_urlsafe(16)
+        packet, files, _, _ = socket.recv_fds(link, _LONGEST_PACKET, 1)
+        if not files:
+            return await self._recall(link, packet)
+        try:
+            if len(self._regions) >= most:
+                raise _full(f"{most} regions are attached", "regions")
+            region = self._map(files[0])
+        finally:
+            os.close(files[0])
+        return await self._keep_attached(link, region)
+
+    async def _keep_attached(self, link: socket.socket, region: Region) -> None:
+        name = secrets.token_urlsafe(16)
         self._regions[name] = region
-        self._bytes += len(region.memory)
+        self.nbytes += len(region.memory)
         try:
             link.send(Attachment(region=name).SerializeToString())
             await _readable(link)
         finally:
             del self._regions[name]
-            self._bytes -= len(region.memory)
+            self.nbytes -= len(region.memory)
+            await region.until_unwritten()
 
-    def _receive(self, link: socket.socket) -> _Region:
-        _, files, _, _ = socket.recv_fds(link, 1, 1)
-        if not files:
-            raise InvalidArgument("the packet has no descriptor; expected a memfd as SCM_RIGHTS.")
+    async def _recall(self, link: socket.socket, packet: bytes) -> None:
         try:
-            return self._map(files[0])
-        finally:
-            os.close(files[0])
+            span = Span.decode(tensor_pb2.Span.FromString(packet))
+        except DecodeError:
+            raise InvalidArgument(
+                "the packet has no descriptor; expected a memfd as SCM_RIGHTS, or a Span."
+            ) from None
+        await self.find("the span", span.region).recall(span)
+        link.send(Attachment(region=span.region).SerializeToString())
 
-    def _map(self, file: int) -> _Region:
+    def _map(self, file: int) -> Region:
         status, most = _checked_memfd(file), self._settings.shared_memory_max_bytes
         if status.st_size > most:
             raise ResourceExhausted(
                 f"the region has {status.st_size} bytes; --shared-memory-max-bytes allows {most}."
             )
-        if self._bytes + status.st_size > most:
-            raise _full(f"{self._bytes} of {most} bytes are attached", "bytes")
+        if self.nbytes + status.st_size > most:
+            raise _full(f"{self.nbytes} of {most} bytes are attached", "bytes")
         try:
-            return _Region(memoryview(mmap.mmap(file, status.st_size)), status.st_ino)
+            return Region(memoryview(mmap.mmap(file, status.st_size)), status.st_ino)
         except OSError as error:
             raise InvalidArgument(
                 f"the memfd cannot be mapped for reading and writing: {error.strerror}."
