@@ -1,10 +1,11 @@
 #!/usr/bin/env bash
 # The OpenCL kernels on the runtimes that `make test` does not use.
 #
-#   scripts/test-opencl.sh [intel] [oclgrind]
+#   scripts/test-opencl.sh [intel] [oclgrind] [rusticl]
 #
 # intel     subgroups and half arithmetic, on Intel's CPU runtime (x86-64 only)
 # oclgrind  out-of-bounds accesses and races, on tiny shapes
+# rusticl   the runtime of mainline Mali boards, on Mesa's CPU driver (as root)
 set -euo pipefail
 cd "$(dirname "$0")/.."
 python=$PWD/.venv/bin/python
@@ -43,7 +44,26 @@ test_oclgrind() {
   "$python" -m pytest --quiet tests/engine/opencl/under_oclgrind.py
 }
 
-[[ $# -gt 0 ]] || set -- intel oclgrind
+test_rusticl() {
+  local root=$PWD/build/rusticl
+  if [[ ! -e $root/complete ]]; then
+    rm -rf "$root"
+    scripts/rusticl-root.sh "$root"
+    touch "$root/complete"
+  fi
+  only_runtime rusticl libRusticlOpenCL.so.1
+  export RUSTICL_ENABLE=llvmpipe RUSTICL_FEATURES=fp16 CONVSERVE_CACHE_DIR=$work/rusticl-cache
+  # It finds its own libraries by absolute paths, so they are laid over /usr for one command.
+  # shellcheck disable=SC2016
+  with_mesa() {
+    unshare --mount sh -c 'mount -t overlay overlay -o "lowerdir=$0/usr:/usr" /usr && exec "$@"' "$root" "$@"
+  }
+  with_mesa "$python" -m convserve devices | grep "rusticl.*fp16"
+  with_mesa "$python" -m convserve selftest --device opencl --report "$work/report.json" | tail -n 1
+  with_mesa "$python" -m pytest --quiet tests/engine/opencl/test_{job_limits,execution}.py -k 'not intel and not nvidia'
+}
+
+[[ $# -gt 0 ]] || set -- intel oclgrind rusticl
 for runtime; do
   echo "== $runtime"
   ("test_$runtime")

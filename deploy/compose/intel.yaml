@@ -4,6 +4,7 @@ services:
     image: convserve:intel
     build:
       args:
+        DEBIAN: bookworm # Debian 13 has no intel-opencl-icd
         GPU_PACKAGES: intel-opencl-icd
     devices:
       - /dev/dri:/dev/dri

@@ -6,7 +6,9 @@ services:
     build:
       args:
         # What the usual builds of libmali link against.
-        GPU_PACKAGES: libdrm2 libwayland-client0 libwayland-server0 libx11-xcb1 libxcb-dri2-0
+        GPU_PACKAGES: >-
+          libdrm2 libwayland-client0 libwayland-server0 libx11-xcb1 libxcb-dri2-0 libxcb-dri3-0
+          libxcb-present0 libxcb-sync1 libxcb-xfixes0
     devices:
       - /dev/mali0:/dev/mali0
     group_add:

@@ -5,7 +5,7 @@ services:
     image: convserve:rusticl
     build:
       args:
-        DEBIAN: trixie # bookworm's Mesa predates Panthor
+        DEBIAN: trixie # Debian 12's Mesa has no Rusticl, even in backports
         GPU_PACKAGES: mesa-opencl-icd
     devices:
       - /dev/dri:/dev/dri
@@ -13,4 +13,5 @@ services:
       - ${RENDER_GID:?set it to the group number of /dev/dri/renderD128}
     environment:
       RUSTICL_ENABLE: panfrost
+      RUSTICL_FEATURES: fp16
       CONVSERVE_REQUIRE_DEVICE: gpu

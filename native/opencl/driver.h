@@ -1,9 +1,10 @@
-// The few OpenCL calls that replay needs, with no headers and no loader.
+// The few OpenCL calls that replay needs.
 //
-// Under cl_khr_icd every handle begins with a pointer to its driver's table of functions, whose
-// order the extension fixes. So this works with whichever loader made the handles.
+// They are found by name in the ICD loader that pyopencl uses, which made the handles. So a build
+// needs neither OpenCL's headers nor a loader to link against.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -12,9 +13,7 @@
 
 namespace convserve::opencl {
 
-struct Object {
-  void* const* functions;
-};
+struct Object;
 using Handle = Object*;
 
 constexpr uint64_t kMemReadWrite = 1 << 0, kMemReadOnly = 1 << 2, kMemUseHostPtr = 1 << 3;
@@ -22,52 +21,58 @@ constexpr uint64_t kMapRead = 1 << 0;
 constexpr uint32_t kEventStatus = 0x11D3, kProfilingStart = 0x1282, kProfilingEnd = 0x1283;
 
 struct DriverError : std::runtime_error {
-  DriverError(const std::string& what, int32_t code)
-      : std::runtime_error(what + " failed with OpenCL error " + std::to_string(code)) {}
+  using std::runtime_error::runtime_error;
 };
 
 inline void check(int32_t code, const char* what) {
-  if (code < 0) throw DriverError(what, code);
+  if (code < 0)
+    throw DriverError(std::string(what) + " failed with OpenCL error " + std::to_string(code));
 }
 
-template <int Position, class Result, class... Parameters>
+// `library` is the path of a loaded library that links against the loader.
+void use_loader_of(const char* library);
+void* loader_function(const char* name);
+
+template <class Result, class... Parameters>
 struct Function {
-  Result operator()(Handle object, Parameters... arguments) const {
-    using Pointer = Result (*)(Handle, Parameters...);
-    return reinterpret_cast<Pointer>(object->functions[Position])(object, arguments...);
+  const char* name;
+  std::atomic<void*> address{nullptr};
+
+  Result operator()(Parameters... arguments) {
+    if (!address) address = loader_function(name);
+    return reinterpret_cast<Result (*)(Parameters...)>(address.load())(arguments...);
   }
 };
 
-// An enqueue ends with a list of events to wait for, and the event that it makes.
-template <int Position, class... Parameters>
-using Enqueue = Function<Position, int32_t, Parameters..., uint32_t, const Handle*, Handle*>;
-template <int Position>
-using GetInfo = Function<Position, int32_t, uint32_t, size_t, void*, size_t*>;
+// An enqueue begins with its queue, and ends with the events to wait for and the one it makes.
+template <class... Parameters>
+using Enqueue = Function<int32_t, Handle, Parameters..., uint32_t, const Handle*, Handle*>;
+using GetInfo = Function<int32_t, Handle, uint32_t, size_t, void*, size_t*>;
 
-inline constexpr Function<14, Handle, uint64_t, size_t, void*, int32_t*> clCreateBuffer;
-inline constexpr Function<18, int32_t> clReleaseMemObject;
-inline constexpr Function<38, int32_t, uint32_t, size_t, const void*> clSetKernelArg;
-inline constexpr GetInfo<42> clGetEventInfo;
-inline constexpr Function<44, int32_t> clReleaseEvent;
-inline constexpr GetInfo<45> clGetEventProfilingInfo;
-inline constexpr Function<46, int32_t> clFlush;
-inline constexpr Function<47, int32_t> clFinish;
-inline constexpr Enqueue<48, Handle, uint32_t, size_t, size_t, void*> clEnqueueReadBuffer;
-inline constexpr Enqueue<49, Handle, uint32_t, size_t, size_t, const void*> clEnqueueWriteBuffer;
-inline constexpr Function<56, void*, Handle, uint32_t, uint64_t, size_t, size_t, uint32_t,
-                          const Handle*, Handle*, int32_t*>
-    clEnqueueMapBuffer;
-inline constexpr Enqueue<58, Handle, void*> clEnqueueUnmapMemObject;
-inline constexpr Enqueue<59, Handle, uint32_t, const size_t*, const size_t*, const size_t*>
-    clEnqueueNDRangeKernel;
-inline constexpr Function<107, void*, const char*> clGetExtensionFunctionAddressForPlatform;
+#define DECLARE(name, ...) \
+  inline __VA_ARGS__ name { #name }
+DECLARE(clCreateBuffer, Function<Handle, Handle, uint64_t, size_t, void*, int32_t*>);
+DECLARE(clReleaseMemObject, Function<int32_t, Handle>);
+DECLARE(clSetKernelArg, Function<int32_t, Handle, uint32_t, size_t, const void*>);
+DECLARE(clWaitForEvents, Function<int32_t, uint32_t, const Handle*>);
+DECLARE(clGetEventInfo, GetInfo);
+DECLARE(clGetEventProfilingInfo, GetInfo);
+DECLARE(clRetainEvent, Function<int32_t, Handle>);
+DECLARE(clReleaseEvent, Function<int32_t, Handle>);
+DECLARE(clFlush, Function<int32_t, Handle>);
+DECLARE(clFinish, Function<int32_t, Handle>);
+DECLARE(clEnqueueReadBuffer, Enqueue<Handle, uint32_t, size_t, size_t, void*>);
+DECLARE(clEnqueueWriteBuffer, Enqueue<Handle, uint32_t, size_t, size_t, const void*>);
+DECLARE(clEnqueueMapBuffer, Function<void*, Handle, Handle, uint32_t, uint64_t, size_t, size_t,
+                                     uint32_t, const Handle*, Handle*, int32_t*>);
+DECLARE(clEnqueueUnmapMemObject, Enqueue<Handle, void*>);
+DECLARE(clEnqueueNDRangeKernel,
+        Enqueue<Handle, uint32_t, const size_t*, const size_t*, const size_t*>);
+DECLARE(clGetExtensionFunctionAddressForPlatform, Function<void*, Handle, const char*>);
+#undef DECLARE
 
 // clImportMemoryARM: context, flags, properties, memory, size and the error code.
 using ImportMemory = Handle (*)(Handle, uint64_t, const intptr_t*, void*, size_t, int32_t*);
-
-inline int32_t clWaitForEvent(Handle event) {
-  return reinterpret_cast<int32_t (*)(uint32_t, const Handle*)>(event->functions[41])(1, &event);
-}
 
 template <auto& release>
 struct Release {

@@ -34,7 +34,9 @@ std::vector<Bytes> as_bytes(const std::vector<Input>& inputs, const std::vector<
 
 NB_MODULE(_replay, module) {
   nb::set_leak_warnings(false);  // a daemon worker may still hold an Execution at exit
-  nb::exception<DriverError>(module, "DriverError");
+  const nb::exception<DriverError> driver_error(module, "DriverError");
+  nb::exception<Overrun>(module, "Overrun", driver_error);
+  use_loader_of(nb::str(nb::module_::import_("pyopencl._cl").attr("__file__")).c_str());
 
   module.def("extension_function", [](uintptr_t platform, const char* name) {
     return reinterpret_cast<uintptr_t>(
@@ -43,15 +45,23 @@ NB_MODULE(_replay, module) {
 
   module.def("converts_halves", converts_halves);
 
+  nb::enum_<Timer>(module, "Timer")
+      .value("NONE", Timer::kNone)
+      .value("DEVICE", Timer::kDevice)
+      .value("HOST", Timer::kHost);
+
   nb::class_<Launch>(module, "Launch")
-      .def("__init__",
-           [](Launch* self, uintptr_t kernel, std::string name, Sizes grid, Sizes local) {
-             new (self) Launch{handle(kernel), std::move(name), grid, local};
-           });
+      .def("__init__", [](Launch* self, uintptr_t kernel, std::string name, Sizes offset,
+                          Sizes grid, Sizes local, double seconds, size_t position) {
+        new (self) Launch{handle(kernel), std::move(name), offset, grid, local, seconds, position};
+      });
 
   nb::class_<Port>(module, "Port")
       .def("__init__", [](Port* self, uintptr_t buffer, size_t size, bool halved, uintptr_t pinned,
-                          size_t borrow_alignment, uintptr_t importer, decltype(Port::uses) uses) {
+                          size_t borrow_alignment, uintptr_t importer,
+                          const std::vector<std::pair<uintptr_t, uint32_t>>& given) {
+        decltype(Port::uses) uses;
+        for (const auto& [kernel, argument] : given) uses.emplace_back(handle(kernel), argument);
         new (self) Port{handle(buffer),   size,
                         halved,           reinterpret_cast<std::byte*>(pinned),
                         borrow_alignment, reinterpret_cast<ImportMemory>(importer),
@@ -61,19 +71,21 @@ NB_MODULE(_replay, module) {
   nb::class_<Replay>(module, "Replay")
       .def("__init__",
            [](Replay* self, uintptr_t context, bool driver_spins, size_t copy_threads,
-              std::vector<Launch> launches, std::vector<Port> ports, size_t input_count) {
-             new (self) Replay(handle(context), driver_spins, copy_threads, std::move(launches),
-                               std::move(ports), input_count);
+              double slice_seconds, double job_limit, std::vector<Launch> launches,
+              std::vector<Port> ports, size_t input_count) {
+             new (self)
+                 Replay(handle(context), driver_spins, copy_threads, {slice_seconds, job_limit},
+                        std::move(launches), std::move(ports), input_count);
            })
       .def(
           "run",
           [](Replay& self, uintptr_t queue, const std::vector<Input>& inputs,
-             const std::vector<Output>& outputs, bool timed) {
-            Timings it = self.run(handle(queue), as_bytes(inputs, outputs), timed);
+             const std::vector<Output>& outputs, Timer timer) {
+            Timings it = self.run(handle(queue), as_bytes(inputs, outputs), timer);
             return std::tuple(it.upload, it.compute, it.download, std::move(it.kernels));
           },
           nb::arg("queue"), nb::arg("inputs").noconvert(), nb::arg("outputs").noconvert(),
-          nb::arg("timed"), nb::call_guard<nb::gil_scoped_release>())
+          nb::arg("timer"), nb::call_guard<nb::gil_scoped_release>())
       .def(
           "repeat",
           [](Replay& self, uintptr_t queue, const std::vector<Input>& inputs,

@@ -48,20 +48,6 @@ class Replay::Call {
     }
   }
 
-  // Events cost time, so only the launches from `first_event` on get one.
-  std::vector<Event> launch(size_t first_event) {
-    std::vector<Event> events;
-    for (size_t index = 0; index < replay_.launches_.size(); ++index) {
-      const Launch& it = replay_.launches_[index];
-      Handle event = nullptr;
-      check(clEnqueueNDRangeKernel(queue_, it.kernel, 3, nullptr, it.grid.data(), it.local.data(),
-                                   0, nullptr, index >= first_event ? &event : nullptr),
-            it.name.c_str());
-      if (event) events.emplace_back(event);
-    }
-    return events;
-  }
-
   void start_download() {
     for (size_t index = replay_.input_count_; index < arrays_.size(); ++index) {
       const Port& port = replay_.ports_[index];
@@ -138,9 +124,8 @@ class Replay::Call {
     Handle buffer = borrowed_[index] ? borrowed_[index].get() : port.buffer;
     if (borrowed_[index]) replay_.displaced_[index] = true;
     if (!replay_.displaced_[index]) return;
-    for (const auto& [launch, argument] : port.uses) {
-      check(clSetKernelArg(replay_.launches_.at(launch).kernel, argument, sizeof buffer, &buffer),
-            "clSetKernelArg");
+    for (const auto& [kernel, argument] : port.uses) {
+      check(clSetKernelArg(kernel, argument, sizeof buffer, &buffer), "clSetKernelArg");
     }
     replay_.displaced_[index] = buffer != port.buffer;
   }
@@ -176,36 +161,50 @@ class Replay::Call {
   std::vector<Event> pieces_arrived_, arrays_arrived_;
 };
 
-Replay::Replay(Handle context, bool driver_spins, size_t copy_threads, std::vector<Launch> launches,
-               std::vector<Port> ports, size_t input_count)
+Replay::Replay(Handle context, bool driver_spins, size_t copy_threads, Pacing pacing,
+               std::vector<Launch> launches, std::vector<Port> ports, size_t input_count)
     : context_(context),
       driver_spins_(driver_spins),
       copy_threads_(copy_threads),
+      pacing_(pacing),
       launches_(std::move(launches)),
       ports_(std::move(ports)),
       input_count_(input_count),
       displaced_(ports_.size()),
+      slice_waiter_(driver_spins),
       compute_waiter_(driver_spins),
       copy_waiter_(driver_spins) {
   if (launches_.empty()) throw std::invalid_argument("the plan launches nothing");
 }
 
-Timings Replay::run(Handle queue, std::span<const Bytes> arrays, bool timed) {
+Timings Replay::run(Handle queue, std::span<const Bytes> arrays, Timer timer) {
   Timings timings{};
   auto since = Clock::now();
   Call call(*this, queue, arrays);
   call.upload();
   timings.upload = lap(since);
-  const std::vector<Event> events = call.launch(timed ? 0 : launches_.size() - 1);
+  Feeder feeder(queue, pacing_, slice_waiter_);
+  std::vector<Event> events;  // if the device times them, one for each launch
+  if (timer != Timer::kNone) timings.kernels.resize(launches_.back().position + 1);
+  if (timer == Timer::kHost) check(clFinish(queue), "clFinish");
+  for (const Launch& it : launches_) {
+    const bool is_last = &it == &launches_.back();
+    if (timer == Timer::kHost) {
+      auto began = Clock::now();
+      feeder.enqueue(it, true);
+      feeder.finish(slice_waiter_);
+      timings.kernels[it.position] += lap(began);
+    } else {
+      feeder.enqueue(it, is_last, timer == Timer::kDevice ? &events.emplace_back() : nullptr);
+    }
+  }
   call.start_download();
-  call.flush();
-  compute_waiter_.wait(events.back().get());
+  feeder.finish(compute_waiter_);
   timings.compute = lap(since);
   call.finish_download();
   timings.download = lap(since);
-  if (timed) {
-    for (const Event& event : events) timings.kernels.push_back(profiled_seconds(event.get()));
-  }
+  for (size_t index = 0; index < events.size(); ++index)
+    timings.kernels[launches_[index].position] += profiled_seconds(events[index].get());
   return timings;
 }
 
@@ -217,10 +216,12 @@ double Replay::repeat(Handle queue, std::span<const Bytes> arrays, size_t count,
     check(clFinish(queue), "clFinish");
   }
   auto since = Clock::now();
-  while (--count) call.launch(launches_.size());
-  const std::vector<Event> last = call.launch(launches_.size() - 1);
-  call.flush();
-  Waiter(driver_spins_).wait(last.back().get());
+  Feeder feeder(queue, pacing_, slice_waiter_);
+  while (count--) {
+    for (const Launch& it : launches_) feeder.enqueue(it, count == 0 && &it == &launches_.back());
+  }
+  Waiter waiter(driver_spins_);
+  feeder.finish(waiter);
   return lap(since);
 }
 

@@ -1,24 +1,17 @@
 // A Plan's launches on one queue: upload, enqueue, download. Python owns every handle given here.
 #pragma once
 
-#include <array>
 #include <span>
-#include <string>
 #include <utility>
 #include <vector>
 
 #include "driver.h"
+#include "feeder.h"
 #include "waiter.h"
 
 namespace convserve::opencl {
 
 using Bytes = std::span<std::byte>;
-
-struct Launch {
-  Handle kernel;  // with its arguments set
-  std::string name;
-  std::array<size_t, 3> grid, local;
-};
 
 // One of the call's inputs or outputs.
 struct Port {
@@ -28,7 +21,7 @@ struct Port {
   std::byte* pinned;  // host memory to copy through; null where the device shares the host's
   size_t borrow_alignment;  // an array aligned to this is used in place; 0 for never
   ImportMemory importer;    // how Mali takes an array in place; null on other devices
-  std::vector<std::pair<size_t, uint32_t>> uses;  // launch and argument
+  std::vector<std::pair<Handle, uint32_t>> uses;  // kernel and argument
 
   size_t array_size() const { return halved ? 2 * size : size; }
 };
@@ -38,13 +31,16 @@ struct Timings {
   std::vector<double> kernels;
 };
 
+// Whose clock times each kernel. The device's needs a queue that profiles.
+enum class Timer { kNone, kDevice, kHost };
+
 class Replay {
  public:
-  Replay(Handle context, bool driver_spins, size_t copy_threads, std::vector<Launch> launches,
-         std::vector<Port> ports, size_t input_count);
+  Replay(Handle context, bool driver_spins, size_t copy_threads, Pacing pacing,
+         std::vector<Launch> launches, std::vector<Port> ports, size_t input_count);
 
-  // `arrays` has one for each port, inputs first. `timed` needs a queue that profiles.
-  Timings run(Handle queue, std::span<const Bytes> arrays, bool timed);
+  // `arrays` has one for each port, inputs first.
+  Timings run(Handle queue, std::span<const Bytes> arrays, Timer timer);
 
   // Seconds for `count` rounds of launches. With `refill` it first uploads the inputs again.
   double repeat(Handle queue, std::span<const Bytes> arrays, size_t count, bool refill);
@@ -55,11 +51,12 @@ class Replay {
   Handle context_;
   bool driver_spins_;
   size_t copy_threads_;
+  Pacing pacing_;
   std::vector<Launch> launches_;
   std::vector<Port> ports_;
   size_t input_count_;
   std::vector<bool> displaced_;  // ports whose kernel arguments name a borrowed array
-  Waiter compute_waiter_, copy_waiter_;
+  Waiter slice_waiter_, compute_waiter_, copy_waiter_;
 };
 
 }  // namespace convserve::opencl

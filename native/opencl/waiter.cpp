@@ -20,7 +20,7 @@ bool finished(Handle event) {
 }  // namespace
 
 void Waiter::wait(Handle event) {
-  if (!driver_spins_) return check(clWaitForEvent(event), "a command on the device");
+  if (!driver_spins_) return check(clWaitForEvents(1, &event), "a command on the device");
   const auto start = Clock::now();
   Seconds unfinished{0};
   while (!finished(event)) {

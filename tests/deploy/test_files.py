@@ -120,6 +120,7 @@ def test_the_systemd_unit_verifies(tmp_path):
     # A misspelt key is only a warning.
     report = tool("systemd-analyze", "verify", tmp_path / "convserve.service").stderr
     assert "convserve.service" not in report
+    assert "ExecStartPre=-+/usr/bin/nvidia-modprobe -u" in unit  # its sandbox disarms setuid
 
 
 def test_prometheus_accepts_its_configuration():

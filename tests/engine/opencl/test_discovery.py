@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pyopencl as cl
 import pytest
 
-from convserve.engine.opencl.diagnosis import explain_missing_gpu
+from convserve.engine.opencl.diagnosis import explain_broken_drivers, explain_missing_gpu
 from convserve.engine.opencl.traits import Target, read_traits
 from tests.support.tools import missing
 
@@ -38,11 +38,44 @@ def test_no_driver(tmp_path):
     assert f"{tmp_path} has no .icd file" in notes
 
 
-def test_a_driver_whose_library_is_missing(tmp_path):
-    (tmp_path / "mali.icd").write_text("libmali-absent.so\n")
+def test_the_linker_names_what_a_driver_lacks(tmp_path):
+    driver, needed = tmp_path / "libdriver.so", tmp_path / "libxcb-absent.so"
+    compiler = [os.environ.get("CXX", "c++"), "-shared", "-Wl,--no-as-needed", f"-L{tmp_path}"]
+    subprocess.run([*compiler, "-xc++", os.devnull, "-o", needed], check=True)
+    subprocess.run([*compiler, "-lxcb-absent", "-xc++", os.devnull, "-o", driver], check=True)
+    (tmp_path / "a.icd").write_text(f"{driver}\n")
+    (tmp_path / "b.icd").write_text(f"{needed}\n")
     devices, notes = discovered(tmp_path)
     assert not devices
-    assert "the library named in mali.icd" in notes
+    assert "a.icd does not load: libxcb-absent.so: cannot open shared object file" in notes
+    assert "b.icd was built without ICD support" in notes
+
+
+def test_the_images_icd_files_are_blamed_only_where_their_gpu_is(tmp_path, monkeypatch):
+    monkeypatch.setenv("OCL_ICD_VENDORS", str(tmp_path))
+    for name in "mali", "nvidia":
+        (tmp_path / f"{name}.icd").write_text(f"lib{name}-absent.so\n")
+    notes = " ".join(explain_broken_drivers(tmp_path) + explain_missing_gpu([], tmp_path))
+    assert "mali.icd" not in notes and "nvidia.icd" not in notes
+    (tmp_path / "mali0").touch()
+    (note,) = explain_broken_drivers(tmp_path)
+    assert "mali.icd does not load: libmali-absent.so" in note
+
+
+def test_nvidia_needs_its_memory_module(tmp_path, monkeypatch):
+    monkeypatch.setenv("OCL_ICD_VENDORS", str(tmp_path))
+    (tmp_path / "nvidia0").touch()
+    assert "nvidia-modprobe -u" in explain_broken_drivers(tmp_path)[0]
+    (tmp_path / "nvidia-uvm").touch()
+    assert not explain_broken_drivers(tmp_path)
+
+
+@pytest.mark.parametrize(("driver", "package"), [("panthor", "mesa-opencl"), ("i915", "intel-")])
+def test_the_kernels_driver_says_which_package_is_missing(tmp_path, driver, package):
+    for folder in "dri/renderD128", "class/drm/renderD128/device":
+        (tmp_path / folder).mkdir(parents=True)
+    (tmp_path / folder / "driver").symlink_to(f"../drivers/{driver}")
+    assert package in explain_missing_gpu([], tmp_path, tmp_path)[-1]
 
 
 def test_a_cpu_runtime_named_twice_is_one_device_and_no_gpu(tmp_path):

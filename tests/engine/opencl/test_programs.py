@@ -7,9 +7,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from convserve.engine.backend.disk_cache import DiskCache
 from convserve.engine.opencl.discovery import discover
 from convserve.engine.opencl.runtime import programs, sources
-from convserve.engine.opencl.runtime.binaries import BinaryCache
 from convserve.engine.opencl.runtime.launch import Launch
 from convserve.errors import DeviceFault
 from tests.support.opencl import open_opencl
@@ -48,9 +48,8 @@ def test_a_damaged_binary_is_built_again_and_replaced(warm, damage):
     assert [builds(open_opencl(warm)) for _ in range(2)] == [1, 0]
 
 
-def test_a_binary_that_the_driver_refuses_is_built_again(warm):
-    (file,) = (warm / "programs").iterdir()
-    BinaryCache(file.parent).store(file.name, b"from another driver" * 10)
+def test_a_binary_that_the_driver_refuses_is_built_again(warm, monkeypatch):
+    monkeypatch.setattr(DiskCache, "load", lambda *_: b"from another driver" * 10)
     assert builds(open_opencl(warm)) == 1
 
 
@@ -64,7 +63,7 @@ def test_a_new_driver_builds_and_tunes_again(warm):
 def test_an_unwritable_cache_costs_only_a_warning(tmp_path, caplog):
     (tmp_path / "file").touch()
     assert builds(open_opencl(tmp_path / "file")) == 1
-    assert "will be built again after a restart" in caplog.text
+    assert "cache_write_failed" in caplog.text
 
 
 def test_threads_that_want_one_program_build_it_once():

@@ -1,15 +1,30 @@
 from collections.abc import Sequence
+from enum import Enum
 
 from convserve.checks import Array
 
 class DriverError(Exception): ...
+class Overrun(DriverError): ...
+
+class Timer(Enum):
+    NONE = 0
+    DEVICE = 1
+    HOST = 2
 
 def extension_function(platform: int, name: str, /) -> int: ...
 def converts_halves() -> bool: ...
 
 class Launch:
     def __init__(
-        self, kernel: int, name: str, grid: Sequence[int], local: Sequence[int], /
+        self,
+        kernel: int,
+        name: str,
+        offset: Sequence[int],
+        grid: Sequence[int],
+        local: Sequence[int],
+        seconds: float,
+        position: int,
+        /,
     ) -> None: ...
 
 class Port:
@@ -31,13 +46,15 @@ class Replay:
         context: int,
         driver_spins: bool,
         copy_threads: int,
+        slice_seconds: float,
+        job_limit: float,
         launches: Sequence[Launch],
         ports: Sequence[Port],
         input_count: int,
         /,
     ) -> None: ...
     def run(
-        self, queue: int, inputs: Sequence[Array], outputs: Sequence[Array], timed: bool
+        self, queue: int, inputs: Sequence[Array], outputs: Sequence[Array], timer: Timer
     ) -> tuple[float, float, float, list[float]]: ...
     def repeat(
         self,

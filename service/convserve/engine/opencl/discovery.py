@@ -9,7 +9,7 @@ import pyopencl as cl
 from convserve.engine.backend.device import DeviceInfo
 from convserve.engine.backend.resource import Budget
 from convserve.engine.opencl.device import OpenClDevice
-from convserve.engine.opencl.diagnosis import explain_missing_gpu
+from convserve.engine.opencl.diagnosis import explain_broken_drivers, explain_missing_gpu
 from convserve.engine.opencl.traits import Traits, read_traits
 
 
@@ -65,7 +65,7 @@ def _describe(name: str, device: cl.Device, traits: Traits) -> DeviceInfo:
 
 def discover() -> Discovery:
     usable: list[tuple[cl.Device, Traits]] = []
-    notes = []
+    notes = explain_broken_drivers()
     platforms = _platforms()
     for platform in platforms:
         try:
@@ -81,6 +81,8 @@ def discover() -> Discovery:
         Found(_describe(f"opencl:{index}", device, traits), traits, device)
         for index, (device, traits) in enumerate(usable)
     )
+    if any(it.handle.platform.name == "rusticl" and not it.traits.half_arithmetic for it in found):
+        notes.append("Rusticl multiplies in half precision only with RUSTICL_FEATURES=fp16.")
     if not any(it.info.is_gpu for it in found):
         notes += explain_missing_gpu([it.name for it in platforms])
     return Discovery(found, tuple(notes))

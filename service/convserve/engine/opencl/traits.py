@@ -1,6 +1,7 @@
 """What algorithms may know of a device: its extensions, its limits and a rough speed."""
 
 import math
+import re
 from dataclasses import dataclass
 from typing import Literal
 
@@ -26,6 +27,7 @@ class Traits:
     local_bytes: int
     shares_host_memory: bool
     compute_capability: tuple[int, int]  # NVIDIA's; (0, 0) elsewhere
+    job_limit: float = math.inf  # seconds after which Linux kills a job, and no error need follow
 
     @property
     def half_arithmetic(self) -> bool:
@@ -115,6 +117,14 @@ def _shares_host_memory(device: cl.Device) -> bool:
         return False
 
 
+def _job_limit(name: str) -> float:
+    """JOB_TIMEOUT_MS of the kernel's driver. Mesa adds "(Panfrost)" to a Mali's name under both."""
+    if "panfrost" not in name.lower():
+        return math.inf
+    # Panthor drives the GPUs from the G310 on, whose names have three digits or begin "G1-".
+    return 5.0 if re.search(r"G(\d{3}|1-)", name) else 0.5
+
+
 def read_traits(device: cl.Device) -> Traits:
     vendor, extensions = _vendor(device), frozenset(device.extensions.split())
     megahertz = device.max_clock_frequency  # Adreno reports 1, and Rusticl 0
@@ -131,4 +141,5 @@ def read_traits(device: cl.Device) -> Traits:
         local_bytes=device.local_mem_size,
         shares_host_memory=vendor == "cpu" or _shares_host_memory(device),
         compute_capability=capability,
+        job_limit=_job_limit(device.name),
     )

@@ -3,6 +3,7 @@
 import math
 import struct
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import cast
 
 import pyopencl as cl
@@ -13,6 +14,7 @@ from convserve.engine.opencl.runtime.arena import Arena
 from convserve.engine.opencl.runtime.driver import DriverDevice
 from convserve.engine.opencl.runtime.launch import Launch, Slot
 from convserve.engine.opencl.runtime.layout import Layout
+from convserve.engine.opencl.runtime.slices import slices
 from convserve.engine.opencl.traits import Traits
 from convserve.errors import ResourceExhausted
 from convserve.ir.tensors import round_up
@@ -60,11 +62,14 @@ class Binding:
         }
         self._kernels: list[cl.Kernel] = []
         self._uses: dict[ArenaRef, list[tuple[int, int]]] = defaultdict(list)
-        launches = [self._bind(step, it) for step in plan.steps for it in step.launches]
+        self._slice_seconds = device.slice_seconds
+        launches = [launch for step in plan.steps for launch in self._bind_step(step)]
         self.replay = _replay.Replay(
             device.context.int_ptr,
             device.traits.vendor in ("nvidia", "intel"),  # their drivers spin while they wait
             device.copy_threads,
+            self._slice_seconds,
+            device.traits.job_limit,
             launches,
             [self._port(region, at in plan.halved) for at, region in enumerate(self._ports)],
             len(plan.inputs),
@@ -82,8 +87,29 @@ class Binding:
             self._uses[region],
         )
 
-    def _bind(self, step: Step, launch: Launch) -> _replay.Launch:
+    def _bind_step(self, step: Step) -> Iterator[_replay.Launch]:
+        candidate = step.candidate
+        seconds = candidate.algorithm.cost(step.problem, candidate.variant, self._device)
+        operations = sum(it.operations for it in step.launches) or 1
+        for launch in step.launches:
+            # The model prices whole steps, and a launch with little arithmetic can be the slow one.
+            share = max(launch.operations / operations, 1 / len(step.launches))
+            yield from self._sliced(self._kernel(step, launch), launch, share * seconds)
+
+    def _sliced(self, kernel: cl.Kernel, launch: Launch, seconds: float) -> list[_replay.Launch]:
+        local = self._local_size(kernel, launch)
+        grid = [round_up(*pair) for pair in zip((*launch.grid, 1, 1), local, strict=False)]
+        most = max(1, math.prod(grid) // self._device.fewest_slice_items)
+        wanted = min(most, int(seconds / self._slice_seconds) + 1)
+        name, position = f"launching {launch.kernel}", len(self._kernels) - 1
+        return [
+            _replay.Launch(kernel.int_ptr, name, offset, size, local, share * seconds, position)
+            for offset, size, share in slices(grid, local, wanted)
+        ]
+
+    def _kernel(self, step: Step, launch: Launch) -> cl.Kernel:
         kernel = self._device.programs.kernel(launch)
+        self._kernels.append(kernel)
         for position, argument in enumerate(launch.arguments):
             if isinstance(argument, Slot):
                 kernel.set_arg(position, self._buffer(step, argument, position))
@@ -92,10 +118,7 @@ class Binding:
             else:
                 code = "f" if isinstance(argument, float) else "i"
                 kernel.set_arg(position, struct.pack(code, argument))
-        self._kernels.append(kernel)
-        local = self._local_size(kernel, launch)
-        grid = [round_up(*pair) for pair in zip((*launch.grid, 1, 1), local, strict=False)]
-        return _replay.Launch(kernel.int_ptr, f"launching {launch.kernel}", grid, local)
+        return kernel
 
     def _local_size(self, kernel: cl.Kernel, launch: Launch) -> list[int]:
         local = [*launch.local, 1, 1][:3]
@@ -119,7 +142,7 @@ class Binding:
         if not isinstance(ref, ArenaRef):
             first = 0 if isinstance(ref, InputRef) else len(self._plan.inputs)
             ref = self._ports[first + ref.position]
-            self._uses[ref].append((len(self._kernels), argument))
+            self._uses[ref].append((self._kernels[-1].int_ptr, argument))
         return self._region(ref)
 
     def _region(self, ref: ArenaRef) -> cl.Buffer:

@@ -9,19 +9,23 @@ import pyopencl as cl
 
 from convserve.checks import Array
 from convserve.engine.backend.device import Device, DeviceInfo
+from convserve.engine.backend.disk_cache import DiskCache
 from convserve.engine.backend.resource import Budget, Unlimited
 from convserve.engine.opencl._replay import extension_function
-from convserve.engine.opencl.runtime.binaries import BinaryCache
 from convserve.engine.opencl.runtime.faults import driver_errors
 from convserve.engine.opencl.runtime.launch import Launch
 from convserve.engine.opencl.runtime.programs import Programs
+from convserve.engine.opencl.runtime.slices import SLICE_SECONDS
 from convserve.engine.opencl.traits import Traits
 from convserve.errors import ResourceExhausted
 
 _MOST_COPY_THREADS = 4
+_MOST_PROGRAM_BYTES = 256 << 20
 
 
 class DriverDevice(Device):
+    fewest_slice_items: int  # a slice of a launch has at least about this many work items
+
     def __init__(
         self,
         handle: cl.Device,
@@ -40,17 +44,18 @@ class DriverDevice(Device):
         )
         with driver_errors(info.name):
             self.context = cl.Context([handle])
-            workshop = cl.Context([handle]) if serving and traits.vendor == "nvidia" else None
+            build_context = cl.Context([handle]) if serving and traits.vendor == "nvidia" else None
             self.alignment = max(handle.mem_base_addr_align // 8, 64)
             self._largest_buffer = handle.max_mem_alloc_size
             self.identity = repr(
                 (info.description, info.driver, handle.version, handle.platform.version)
             )
+        self.slice_seconds = SLICE_SECONDS
         self.import_function = 0
         if traits.imports_host_memory:
             self.import_function = extension_function(handle.platform.int_ptr, "clImportMemoryARM")
-        binaries = BinaryCache(None if cache_dir is None else cache_dir / "programs")
-        self.programs = Programs(self.context, self.identity, binaries, workshop)
+        binaries = DiskCache(cache_dir and cache_dir / "programs", _MOST_PROGRAM_BYTES)
+        self.programs = Programs(self.context, self.identity, binaries, build_context)
 
     def check_size(self, nbytes: int, what: str) -> None:
         """Past the driver's limit the request is at fault, and the device is not."""

@@ -2,22 +2,26 @@
 
 import operator
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from itertools import zip_longest
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import pyopencl as cl
 
 from convserve.checks import Array
 from convserve.engine.backend.device import Execution, Timings, WorkerContext
 from convserve.engine.backend.plan import Plan
-from convserve.engine.opencl._replay import Replay
+from convserve.engine.opencl._replay import Overrun, Replay, Timer
 from convserve.engine.opencl.runtime.arena import Arena
 from convserve.engine.opencl.runtime.binding import Binding, check_indices
 from convserve.engine.opencl.runtime.driver import DriverDevice
 from convserve.engine.opencl.runtime.faults import driver_errors
 from convserve.engine.opencl.runtime.layout import Layout, layout_of
+from convserve.engine.opencl.runtime.slices import SLICE_SECONDS
 from convserve.errors import FailedPrecondition
+
+T = TypeVar("T")
 
 
 class _Call(NamedTuple):
@@ -36,12 +40,31 @@ class OpenClContext(WorkerContext):
     def __init__(self, device: DriverDevice) -> None:
         self.device = device
         self.queue = cl.CommandQueue(device.context)
-        # A queue that profiles launches more slowly, even when no event is asked for.
-        profiling = cl.command_queue_properties.PROFILING_ENABLE
-        self.timed_queue = cl.CommandQueue(device.context, properties=profiling)
         self.contents: _Call | None = None  # whose inputs the arena holds
         self._arena: Arena | None = None
         self._bindings: weakref.WeakKeyDictionary[Execution, Binding] = weakref.WeakKeyDictionary()
+
+    @cached_property
+    def timed_queue(self) -> tuple[cl.CommandQueue, Timer]:
+        """Apart, since a queue that profiles launches more slowly even when nothing is timed."""
+        profiling = cl.command_queue_properties.PROFILING_ENABLE
+        try:
+            return cl.CommandQueue(self.device.context, properties=profiling), Timer.DEVICE
+        except cl.Error as error:
+            # Rusticl refuses where the kernel's driver has no timestamps, whatever it reports.
+            if error.code != cl.status_code.INVALID_QUEUE_PROPERTIES:
+                raise
+            return self.queue, Timer.HOST
+
+    def attempt(self, execution: Execution, work: Callable[[Replay], T]) -> T:
+        """Work that may have been killed is done again in shorter slices. Twice is a fault."""
+        with driver_errors(self.device.info.name):
+            try:
+                return work(self.replay_of(execution))
+            except Overrun:
+                self.device.slice_seconds = max(self.device.slice_seconds / 4, SLICE_SECONDS / 16)
+                self._bindings.clear()
+                return work(self.replay_of(execution))
 
     def bind(self, plan: Plan) -> "OpenClExecution":
         check_indices(plan)
@@ -96,12 +119,14 @@ class OpenClExecution(Execution):
         self, inputs: Sequence[Array], outputs: Sequence[Array], timed: bool = False
     ) -> Timings:
         worker = self.worker
-        queue = worker.timed_queue if timed else worker.queue
-        with driver_errors(worker.device.info.name):
-            replay = worker.replay_of(self)
-            self.rehearse(inputs, outputs)
+        self.rehearse(inputs, outputs)
+
+        def call(replay: Replay) -> Timings:
+            queue, timer = worker.timed_queue if timed else (worker.queue, Timer.NONE)
             worker.contents = self._last
-            return Timings(*replay.run(queue.int_ptr, inputs, outputs, timed))
+            return Timings(*replay.run(queue.int_ptr, inputs, outputs, timer))
+
+        return worker.attempt(self, call)
 
     def rehearse(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
         self._last = _Call(self.plan.arena_bytes, [weakref.ref(it) for it in (*inputs, *outputs)])
@@ -111,9 +136,11 @@ class OpenClExecution(Execution):
         arrays = [array for ref in self._last.arrays if (array := ref()) is not None]
         if len(arrays) < split + len(self.plan.outputs):
             raise FailedPrecondition("replay needs an earlier run whose arrays are still alive.")
-        with driver_errors(worker.device.info.name):
-            replay = worker.replay_of(self)
+
+        def repeat(replay: Replay) -> float:
             refill, worker.contents = not self._last.same_as(worker.contents), self._last
             return replay.repeat(
                 worker.queue.int_ptr, arrays[:split], arrays[split:], count, refill
             )
+
+        return worker.attempt(self, repeat)

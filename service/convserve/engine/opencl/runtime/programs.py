@@ -1,6 +1,5 @@
 """A device's built programs: from memory, else from disk, else from source."""
 
-import hashlib
 import os
 import threading
 from collections.abc import Iterable
@@ -13,7 +12,7 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 import pyopencl as cl
 from pyopencl import _cl  # cl.Program adds pyopencl's include path, environment and warnings
 
-from convserve.engine.opencl.runtime.binaries import BinaryCache
+from convserve.engine.backend.disk_cache import DiskCache
 from convserve.engine.opencl.runtime.launch import Launch
 from convserve.engine.opencl.runtime.sources import program_source
 from convserve.errors import DeviceFault
@@ -36,22 +35,26 @@ class Programs:
     """Safe to use from several threads. It keeps those of live launches, and the latest few.
 
     NVIDIA's driver holds up a context's launches while it compiles for it, some 70 ms a program.
-    With a `workshop` that happens in another context, and the driver's own cache serves this one.
+    With a `build_context` that happens in another context, and the driver's own cache serves this one.
     """
 
     def __init__(
-        self, context: cl.Context, identity: str, binaries: BinaryCache, workshop: cl.Context | None
+        self,
+        context: cl.Context,
+        identity: str,
+        binaries: DiskCache,
+        build_context: cl.Context | None,
     ) -> None:
-        self._context, self._workshop = context, workshop
+        self._context, self._build_context = context, build_context
         self._device = context.devices[0]
         self._identity = identity
         self._binaries = binaries
         self._entries: WeakValueDictionary[object, _Entry] = WeakValueDictionary()
         self._in_use: WeakKeyDictionary[Launch, _Entry] = WeakKeyDictionary()
         self._latest: dict[object, _Entry] = {}
-        self._books = threading.Lock()  # for those three, and the count
+        self._lock = threading.Lock()  # for those three, and the count
         # Releasing a program holds the GIL, so it must not have to wait for another's build.
-        self._workshop_turn = threading.Lock()
+        self._build_context_turn = threading.Lock()
         self.built = 0  # how many were compiled from source
 
     def prepare(self, launches: Iterable[Launch]) -> None:
@@ -59,7 +62,7 @@ class Programs:
         missing = [launch for entry, launch in entries.values() if entry.program is None]
         if missing:
             threads = min(len(os.sched_getaffinity(0)), _MOST_BUILDS_AT_ONCE)
-            with ThreadPoolExecutor(1 if self._workshop else threads, "opencl-build") as pool:
+            with ThreadPoolExecutor(1 if self._build_context else threads, "opencl-build") as pool:
                 list(pool.map(self._program, missing))
 
     def kernel(self, launch: Launch) -> cl.Kernel:
@@ -68,7 +71,7 @@ class Programs:
 
     def _entry(self, launch: Launch) -> _Entry:
         key = launch.file, frozenset(launch.options.items()), launch.registers
-        with self._books:
+        with self._lock:
             entry = self._in_use[launch] = self._entries.setdefault(key, _Entry())
             self._latest[key] = self._latest.pop(key, entry)
             if len(self._latest) > _KEPT_UNUSED:
@@ -87,15 +90,15 @@ class Programs:
             return entry.program
 
     def _make(self, launch: Launch) -> _cl._Program:
-        if self._workshop is None:
+        if self._build_context is None:
             return self._obtain(self._context, launch)
-        with self._workshop_turn:
-            binary = _binary_of(self._obtain(self._workshop, launch))
+        with self._build_context_turn:
+            binary = _binary_of(self._obtain(self._build_context, launch))
         return self._load(self._context, binary, self._flags(launch))
 
     def _obtain(self, context: cl.Context, launch: Launch) -> _cl._Program:
         source, flags = program_source(launch.file, launch.options), self._flags(launch)
-        key = hashlib.sha256(f"{self._identity}{flags!r}{source}".encode()).hexdigest()
+        key = self._identity, flags, source
         if binary := self._binaries.load(key):
             with suppress(cl.Error):  # a driver that changed without changing its version
                 return self._load(context, binary, flags)
@@ -106,9 +109,10 @@ class Programs:
             log = str(program.get_build_info(self._device, cl.program_build_info.LOG))
             why = f"{launch.file}.cl did not build: {error}\n{log[:_LONGEST_LOG]}"
             raise DeviceFault(why) from error
-        with self._books:
+        with self._lock:
             self.built += 1
-        self._binaries.store(key, _binary_of(program))
+        if binary := _binary_of(program):
+            self._binaries.store(key, binary)
         return program
 
     def _load(self, context: cl.Context, binary: bytes, flags: bytes) -> _cl._Program:

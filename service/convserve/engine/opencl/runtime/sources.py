@@ -37,7 +37,7 @@ def program_source(file: str, options: Options) -> str:
         f"#define {name} {int(value) if isinstance(value, bool) else value}\n"
         for name, value in sorted(options.items())
     )
-    return "".join(defines) + _expanded(file)
+    return "".join(defines) + _expanded("common/slices") + _expanded(file)
 
 
 @cache
