@@ -5,34 +5,18 @@ benchmarks would by themselves. The processes run the usual tuner, and take turn
 """
 
 import argparse
-import multiprocessing
 import os
 import time
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor, as_completed
-from functools import partial, wraps
-from multiprocessing.synchronize import Lock
+from concurrent.futures import as_completed
+from functools import partial
 
 import numpy as np
 
 import convserve as cs
 from benchmarks.gpu_cases import Case, add_selection, our_input, selected
+from benchmarks.gpu_turns import turn_taking_pool
 from benchmarks.shapes import LayerShape
-from convserve.engine.opencl.runtime.execution import OpenClExecution
 from tests.support.networks import resnet50
-
-
-def _take_turns(card: Lock) -> None:
-    def in_turn(method: Callable) -> Callable:
-        @wraps(method)
-        def call(*arguments: object) -> object:
-            with card:
-                return method(*arguments)
-
-        return call
-
-    OpenClExecution.run = in_turn(OpenClExecution.run)
-    OpenClExecution.replay = in_turn(OpenClExecution.replay)
 
 
 def tune_layer(shape: LayerShape, case: Case) -> str:
@@ -58,8 +42,8 @@ def main() -> None:
     cases, shapes = selected(options)
     work = [partial(tune_network, batch) for batch in options.batches]
     work += [partial(tune_layer, shape, case) for case in cases for shape in shapes]
-    spawn, began = multiprocessing.get_context("spawn"), time.monotonic()
-    with ProcessPoolExecutor(options.jobs, spawn, _take_turns, (spawn.Lock(),)) as pool:
+    began = time.monotonic()
+    with turn_taking_pool(options.jobs) as pool:
         for future in as_completed(map(pool.submit, work)):
             print(f"{time.monotonic() - began:4.0f} s  {future.result()}", flush=True)
 
