@@ -1,7 +1,6 @@
 """Seeded layers of the kinds that vision networks hold, for fitting cost models."""
 
 import random
-from dataclasses import replace
 from typing import NamedTuple
 
 from convserve.engine.backend.device import Device
@@ -44,7 +43,8 @@ class Layer(NamedTuple):
         window = {"stride": self.stride, "dilation": self.dilation, "padding": padding}
         sizes = self.shape, self.outputs, self.kernel, self.precision, self.groups
         plain = conv_problem(*sizes, activation="relu", **window)
-        return replace(plain, src=Form(*self.src), dst=Form(*self.dst), residual=self.residual)
+        formed = plain.in_forms(Form(*self.src), Form(*self.dst))
+        return formed.with_residual() if self.residual else formed
 
 
 def random_layer(pick: random.Random, device: Device, precision: str) -> Layer:

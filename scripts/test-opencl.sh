@@ -59,8 +59,13 @@ test_rusticl() {
     unshare --mount sh -c 'mount -t overlay overlay -o "lowerdir=$0/usr:/usr" /usr && exec "$@"' "$root" "$@"
   }
   with_mesa "$python" -m convserve devices | grep "rusticl.*fp16"
-  with_mesa "$python" -m convserve selftest --device opencl --report "$work/report.json" | tail -n 1
-  with_mesa "$python" -m pytest --quiet tests/engine/opencl/test_{job_limits,execution}.py -k 'not intel and not nvidia'
+  # The whole selftest takes minutes here, nearly all for kernels that a Mali does not pick.
+  for algorithm in direct depthwise; do
+    with_mesa "$python" -m convserve selftest --device opencl --algorithm $algorithm \
+      --report "$work/report.json" | tail -n 1
+  done
+  with_mesa "$python" -m pytest --quiet tests/engine/opencl/test_{job_limits,execution}.py \
+    -k 'not intel and not nvidia and not gemm'
 }
 
 [[ $# -gt 0 ]] || set -- intel oclgrind rusticl

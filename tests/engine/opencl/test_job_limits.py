@@ -81,7 +81,7 @@ def test_a_long_layer_is_cut_far_below_panfrosts_limit(launches):
 
 def stall(run, times, monkeypatch):
     """Makes the next attempts take as long as a killed job does."""
-    worker, left = run._worker, iter(range(times))
+    worker, left = run._worker.context, iter(range(times))
     replay_of = worker.replay_of
 
     def stalled(execution):

@@ -35,7 +35,7 @@ class Programs:
     """Safe to use from several threads. It keeps those of live launches, and the latest few.
 
     NVIDIA's driver holds up a context's launches while it compiles for it, some 70 ms a program.
-    With a `build_context` that happens in another context, and the driver's own cache serves this one.
+    With a `build_context` that happens there, and the driver's own cache serves this context.
     """
 
     def __init__(
