@@ -64,7 +64,8 @@ class SizedProgram : public Program {
   SizedProgram(std::vector<Int> sizes, std::size_t inputs)
       : sizes_(std::move(sizes)), inputs_(inputs) {}
 
-  std::pair<double, std::vector<double>> run_on(ThreadPool& pool, nb::tuple arrays, bool timed) {
+  std::pair<double, std::vector<double>> run_on(ThreadPool& pool, const Interrupt& interrupt,
+                                                nb::tuple arrays, bool timed) {
     if (arrays.size() != sizes_.size()) throw std::invalid_argument("wrong number of arrays");
     std::vector<std::byte*> buffers(sizes_.size());
     for (std::size_t i = 0; i < buffers.size(); ++i) {
@@ -74,7 +75,7 @@ class SizedProgram : public Program {
     has_run_ = true;
     std::vector<double> times;
     const nb::gil_scoped_release released;
-    const double seconds = run(pool, 1, timed ? &times : nullptr);
+    const double seconds = run(pool, interrupt, 1, timed ? &times : nullptr);
     return {seconds, std::move(times)};
   }
 
@@ -84,7 +85,7 @@ class SizedProgram : public Program {
     buffers[0] = address_of(arena, sizes_[0], true);
     bind(buffers);
     const nb::gil_scoped_release released;
-    return run(pool, count, nullptr);
+    return run(pool, Interrupt(), count, nullptr);
   }
 
  private:
@@ -105,6 +106,9 @@ NB_MODULE(_native, module) {
   module.def("exports", exports);
   module.def("allocate", allocate);
   nb::class_<ThreadPool>(module, "ThreadPool").def(nb::init<int, std::vector<int>>());
+  nb::class_<Interrupt>(module, "Interrupt")
+      .def(nb::init<>())
+      .def("set", [](Interrupt& it, bool raised) { it.raised = raised; });
   nb::class_<SizedProgram>(module, "Program")
       .def(nb::init<std::vector<Int>, std::size_t>())
       .def("add", &SizedProgram::add)

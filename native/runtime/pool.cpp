@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include <algorithm>
 #include <condition_variable>
 #include <memory>
 #include <mutex>
@@ -73,6 +74,7 @@ class Workers {
 #if defined(__linux__)
           pthread_setname_np(pthread_self(), "convserve-cpu");
 #endif
+          const FlushToZero flushing;
           serve(thread);
         });
       }
@@ -89,6 +91,7 @@ class Workers {
   void take_turn() {
     const auto ticket = tickets_++;
     turn_passed_.wait([&] { return serving_ == ticket; });
+    turn_began_ = Clock::now();
   }
 
   void pass_turn() {
@@ -96,25 +99,48 @@ class Workers {
     turn_passed_.notify();
   }
 
-  bool others_wait() const { return tickets_ - serving_ > 1; }
+  bool is_taken() const { return tickets_ != serving_; }
 
-  void run(const Job& job) {
+  bool turn_is_over() const {
+    const auto queued = tickets_.load(std::memory_order_relaxed) - serving_;
+    return queued > 1 && Clock::now() - turn_began_ >= kTurn;
+  }
+
+  // Each thread's next task and the end of its share.
+  using Progress = std::vector<std::pair<Int, Int>>;
+
+  // Starts the job, or goes on from `progress`. That is left empty once every task is done.
+  void run(const Job& job, const Interrupt& interrupt, Progress& progress) {
     const Int threads = static_cast<Int>(shares_.size());
-    if (threads == 1 || job.tasks == 1) {
-      for (Int task = 0; task < job.tasks; ++task) run_task(job, task, 0);
-      return;
-    }
     job_ = job;
+    interrupt_ = &interrupt;
     for (Int thread = 0; thread < threads; ++thread) {
-      shares_[thread].next.store(job.tasks * thread / threads, std::memory_order_relaxed);
-      shares_[thread].end = job.tasks * (thread + 1) / threads;
+      const auto [next, end] = progress.empty() ? std::pair(job.tasks * thread / threads,
+                                                            job.tasks * (thread + 1) / threads)
+                                                : progress[thread];
+      shares_[thread].next.store(next, std::memory_order_relaxed);
+      shares_[thread].end = end;
     }
-    state_ += kNextJob + kOpen;
-    posted_.notify();
-    work(0);
-    // A helper that has not joined by now is asleep or descheduled, and is not waited for.
-    state_ -= kOpen;
-    left_.wait([&] { return state_ % kOpen == 0; });
+    if (threads == 1) {
+      work(0);
+    } else {
+      state_ += kNextJob + kOpen;
+      posted_.notify();
+      work(0);
+      // A helper that has not joined by now is asleep or descheduled, and is not waited for.
+      state_ -= kOpen;
+      left_.wait([&] { return state_ % kOpen == 0; });
+    }
+    progress.clear();
+    const auto unfinished = [](const Share& share) { return share.next < share.end; };
+    if (std::ranges::any_of(shares_, unfinished)) {
+      for (const Share& share : shares_) progress.emplace_back(share.next, share.end);
+    }
+  }
+
+  static void run_task(const Job& job, Int task, Int thread) {
+    const Int bytes = job.scratch_per_thread;
+    job.function(job.arguments, {task, job.scratch + thread * bytes, bytes});
   }
 
  private:
@@ -127,9 +153,8 @@ class Workers {
     Int end;
   };
 
-  static void run_task(const Job& job, Int task, Int thread) {
-    const Int bytes = job.scratch_per_thread;
-    job.function(job.arguments, {task, job.scratch + thread * bytes, bytes});
+  bool must_pause() const {
+    return interrupt_->raised.load(std::memory_order_relaxed) || turn_is_over();
   }
 
   // Its own share, then what is left of the others', so that slow cores do less.
@@ -138,7 +163,9 @@ class Workers {
       Share& share = shares_[(thread + i) % shares_.size()];
       while (share.next.load(std::memory_order_relaxed) < share.end) {
         const Int task = share.next.fetch_add(1, std::memory_order_relaxed);
-        if (task < share.end) run_task(job_, task, static_cast<Int>(thread));
+        if (task >= share.end) break;
+        run_task(job_, task, static_cast<Int>(thread));
+        if (must_pause()) return;
       }
     }
   }
@@ -170,6 +197,8 @@ class Workers {
   std::atomic<bool> stopping_{false};
   alignas(128) std::atomic<std::uint64_t> state_{0};
   Job job_{};
+  const Interrupt* interrupt_ = nullptr;
+  Clock::time_point turn_began_;
   alignas(128) std::atomic<std::uint64_t> tickets_{0}, serving_{0};
   Signal posted_, left_, turn_passed_;
 };
@@ -189,20 +218,36 @@ Workers& ThreadPool::workers() {
   return workers_.compare_exchange_strong(current, fresh.get()) ? *fresh.release() : *current;
 }
 
-ThreadPool::Turn::Turn(ThreadPool& pool) : workers_(pool.workers()), held_(pool.cores_) {
-  workers_.take_turn();
-  began_ = Clock::now();
+ThreadPool::Turn::Turn(ThreadPool& pool, const Interrupt& interrupt, bool brief)
+    : workers_(pool.workers()), interrupt_(interrupt), held_(pool.cores_) {
+  alone_ = brief && workers_.is_taken();
+  if (!alone_) workers_.take_turn();
 }
 
-ThreadPool::Turn::~Turn() { workers_.pass_turn(); }
+ThreadPool::Turn::~Turn() {
+  if (!alone_) workers_.pass_turn();
+}
 
-void ThreadPool::Turn::run(const Job& job) { workers_.run(job); }
+Clock::duration ThreadPool::Turn::run(const Job& job) {
+  Clock::duration worked{};
+  Workers::Progress progress;
+  do {
+    give_way();
+    const auto start = Clock::now();
+    if (alone_ || job.tasks == 1) {
+      for (Int task = 0; task < job.tasks; ++task) Workers::run_task(job, task, 0);
+    } else {
+      workers_.run(job, interrupt_, progress);
+    }
+    worked += Clock::now() - start;
+  } while (!progress.empty() && !interrupt_.raised);
+  return worked;
+}
 
 void ThreadPool::Turn::give_way() {
-  if (!workers_.others_wait() || Clock::now() - began_ < kTurn) return;
+  if (alone_ || !workers_.turn_is_over()) return;
   workers_.pass_turn();
   workers_.take_turn();
-  began_ = Clock::now();
 }
 
 }  // namespace convserve

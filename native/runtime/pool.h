@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "runtime/affinity.h"
+#include "runtime/float_mode.h"
 #include "runtime/registry.h"
 
 namespace convserve {
@@ -21,32 +22,40 @@ struct Job {
   Int scratch_per_thread;
 };
 
+// Lets another thread end a run between two tasks.
+struct Interrupt {
+  std::atomic<bool> raised{false};
+};
+
 class Workers;
 
 // `threads` counts the caller, who works too. Callers take turns, so that no more than
-// `threads` ever compute at once.
+// `threads` compute at once for longer than a brief run.
 class ThreadPool {
  public:
   ThreadPool(int threads, std::vector<int> cores);
   ~ThreadPool();
 
-  // The right to run jobs, granted in order of arrival.
+  // The right to run jobs, granted in order of arrival. Once it has lasted a while, it is
+  // given up between two tasks to whoever waits, and taken again after them.
   class Turn {
    public:
-    explicit Turn(ThreadPool& pool);
+    // A `brief` caller does not wait for a busy pool, but works alone beside it.
+    Turn(ThreadPool& pool, const Interrupt& interrupt, bool brief);
     ~Turn();
     Turn(const Turn&) = delete;
 
-    // Returns when every task is done.
-    void run(const Job& job);
-
-    // Lets waiting callers go first once this turn has lasted a while.
-    void give_way();
+    // Returns when every task is done or the interrupt is raised, with the time spent working.
+    Clock::duration run(const Job& job);
 
    private:
+    void give_way();
+
     Workers& workers_;
+    const Interrupt& interrupt_;
     HeldToCores held_;
-    Clock::time_point began_;
+    FlushToZero flushing_;
+    bool alone_ = false;
   };
 
  private:

@@ -1,9 +1,13 @@
 #include "runtime/program.h"
 
+#include <algorithm>
 #include <bit>
 #include <stdexcept>
 
 namespace convserve {
+
+// A run this short is over sooner on one thread than a busy pool could give way to it.
+constexpr double kBriefSeconds = 250e-6;
 
 static_assert(sizeof(void*) == sizeof(std::uint64_t), "every kernel argument is eight bytes");
 
@@ -41,20 +45,22 @@ void Program::bind(std::span<std::byte* const> buffers) {
   }
 }
 
-double Program::run(ThreadPool& pool, Int repeats, std::vector<double>* times) {
-  ThreadPool::Turn turn(pool);
+double Program::run(ThreadPool& pool, const Interrupt& interrupt, Int repeats,
+                    std::vector<double>* times) {
+  ThreadPool::Turn turn(pool, interrupt, repeats == 1 && least_seconds_ < kBriefSeconds);
   double total = 0;
   for (Int repeat = 0; repeat < repeats; ++repeat) {
     for (const Launch& launch : launches_) {
-      turn.give_way();
-      const auto start = Clock::now();
-      turn.run({launch.function, words_.data() + launch.first_word, launch.tasks,
-                arena_ + launch.scratch_offset, launch.scratch_per_thread});
-      const double seconds = std::chrono::duration<double>(Clock::now() - start).count();
+      if (interrupt.raised) return total;
+      const auto worked =
+          turn.run({launch.function, words_.data() + launch.first_word, launch.tasks,
+                    arena_ + launch.scratch_offset, launch.scratch_per_thread});
+      const double seconds = std::chrono::duration<double>(worked).count();
       total += seconds;
       if (times) times->push_back(seconds);
     }
   }
+  if (repeats == 1 && !interrupt.raised) least_seconds_ = std::min(least_seconds_, total);
   return total;
 }
 

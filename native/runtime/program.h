@@ -27,8 +27,8 @@ class Program {
   void bind(std::span<std::byte* const> buffers);
 
   // The seconds spent computing, which leave out waits for the pool. Each launch's own time
-  // is appended to `times`, unless that is null.
-  double run(ThreadPool& pool, Int repeats, std::vector<double>* times);
+  // is appended to `times`, unless that is null. An interrupt leaves the outputs unfinished.
+  double run(ThreadPool& pool, const Interrupt& interrupt, Int repeats, std::vector<double>* times);
 
  private:
   struct Launch {
@@ -41,6 +41,7 @@ class Program {
   std::vector<std::uint64_t> words_;  // each launch's arguments, as its kernel's struct
   std::vector<std::pair<std::size_t, Place>> pointers_;  // the words that `bind` fills
   std::byte* arena_ = nullptr;
+  double least_seconds_ = 1;  // of any whole run so far
 };
 
 }  // namespace convserve

@@ -45,7 +45,9 @@ inline float from_half(Half half) {
   const auto bits = static_cast<std::uint32_t>(half), size = bits & 0x7fff;
   const std::uint32_t widened = (bits & 0x8000) << 16 | size << 13;
   if (size >= 0x7c00) return __builtin_bit_cast(float, widened | 0x7f800000);
-  return __builtin_bit_cast(float, widened) * 0x1p112f;  // corrects the exponent's bias
+  // A subnormal half goes by way of an integer, since kernels take subnormal floats as zero.
+  if (size < 0x400) return static_cast<float>(size) * (bits & 0x8000 ? -0x1p-24f : 0x1p-24f);
+  return __builtin_bit_cast(float, widened + (112 << 23));  // corrects the exponent's bias
 }
 
 inline Half to_half(float x) {

@@ -204,3 +204,38 @@ async def test_the_count_of_plans_is_bounded(tmp_path, no_collector):
             await box.run("edges", small_input(size=size))
         assert len(box.core.shapes.entries()) == 3
         await until(lambda: box.supervisor("cpu").executor.executions == 3)
+
+
+@on_loop
+async def test_a_leaner_algorithm_runs_when_the_fastest_no_longer_fits(tmp_path, no_collector):
+    weight, x = np.ones((256, 256, 3, 3), np.float32), np.ones((1, 256, 28, 28), np.float32)
+    async with rig(tmp_path, memory_budget=9 * weight.nbytes) as box:
+        await box.register("conv", cs.Conv2d(weight, padding=1))
+        fastest = await box.run("conv", x)
+        for number in range(5):
+            await box.register(f"other{number}", cs.Conv2d(weight))
+        await box.run("conv", x)
+        lean = await box.run("conv", x)
+        assert "winograd" in fastest.algorithms[0] and lean.algorithms != fastest.algorithms
+        np.testing.assert_allclose(lean.outputs["output"], fastest.outputs["output"], rtol=1e-3)
+
+
+@on_loop
+async def test_a_call_that_can_never_fit_is_refused_for_good(tmp_path):
+    nodes = [cs.Node(f"n{i + 1}", small_layer(channels=16), f"n{i}") for i in range(3)]
+    x = small_input(channels=16, size=128)
+    async with rig(tmp_path, memory_budget=3 * x.nbytes) as box:
+        await box.register("chain", cs.Pipeline("n0", nodes, "n3"))
+        with pytest.raises(ResourceExhausted, match="packed weights and scratch") as caught:
+            await box.run("chain", x)
+        assert not caught.value.retryable
+
+
+@on_loop
+async def test_plans_are_bounded_by_their_bytes_and_not_their_number(tmp_path, no_collector):
+    async with rig(tmp_path, memory_budget=2 << 20) as box:
+        await box.register("edges", small_layer())
+        for size in range(1, 30):
+            await box.run("edges", small_input(size=size))
+        kept = box.core.shapes.entries()
+        assert 5 < len(kept) < 20 and box.core.host.used > sum(it.size for it in kept)

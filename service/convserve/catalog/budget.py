@@ -37,8 +37,12 @@ class MemoryBudget:
             if not self._reclaim(self):
                 raise self._refusal(nbytes, f"{self.used} are in use", retryable=True)
 
+    def room(self) -> int:
+        """The most that waiting and eviction can ever free."""
+        return self.total - self.pinned
+
     def check_possible(self, nbytes: int) -> None:
-        if nbytes > self.total - self.pinned:
+        if nbytes > self.room():
             raise self._refusal(nbytes, f"layers hold {self.pinned}", retryable=False)
 
     def release(self, nbytes: int) -> None:

@@ -35,3 +35,11 @@ class ShapedLayer(Handle):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.batchable = self.algorithm is None and not self.signature.call_weights
+
+    def drop_outgrown_plans(self) -> bool:
+        """Those that can never run again, so that leaner ones are made. Whether there were any."""
+        placements = self.placements.items()
+        outgrown = [it for it, placed in placements if it.has_outgrown(self.graph, placed.plan)]
+        for supervisor in outgrown:
+            del self.placements[supervisor]
+        return bool(outgrown)

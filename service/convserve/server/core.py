@@ -65,7 +65,7 @@ class Core:
         )
         cpu = open_cpu(settings.cpu_threads, settings.cpu_cores, self.host)
         self.dispatcher = Dispatcher(
-            self._supervisor(cpu.info, lambda: cpu, True), settings.batching
+            self._supervisor(cpu.info, lambda: cpu, self.host, True), settings.batching
         )
         self.tuning = Tuning(self.host)
         queue_bytes = settings.queue_bytes or int(_QUEUE_SHARE * total)
@@ -87,7 +87,7 @@ class Core:
         if not info.shares_host_memory:
             budget = MemoryBudget(info.name, int(_GPU_SHARE * info.memory_bytes), self._reclaim)
             self.budgets.append(budget)
-        self.dispatcher.add(self._supervisor(info, partial(opener, budget), in_rotation))
+        self.dispatcher.add(self._supervisor(info, partial(opener, budget), budget, in_rotation))
 
     async def close(self) -> None:
         self._tasks.cancel()
@@ -95,10 +95,19 @@ class Core:
         self.dispatcher.close()
 
     def _supervisor(
-        self, info: DeviceInfo, opener: Callable[[], Device], in_rotation: bool
+        self,
+        info: DeviceInfo,
+        opener: Callable[[], Device],
+        budget: MemoryBudget,
+        in_rotation: bool,
     ) -> DeviceSupervisor:
         return DeviceSupervisor(
-            info, opener, in_rotation, self._supervisor_settings, self._forget_supervisor
+            info,
+            opener,
+            budget.room,
+            in_rotation,
+            self._supervisor_settings,
+            self._forget_supervisor,
         )
 
     def _forget_supervisor(self, supervisor: DeviceSupervisor) -> None:

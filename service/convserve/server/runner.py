@@ -15,7 +15,7 @@ from convserve.engine.backend.plan import Kernel
 from convserve.engine.run.call import Call
 from convserve.engine.run.handle import Lease
 from convserve.engine.run.resolver import Repeat
-from convserve.errors import Error
+from convserve.errors import Error, ResourceExhausted
 from convserve.ir.tensors import Tensor
 from convserve.ops.image import FrameMapping
 from convserve.scheduling.dispatcher import Dispatcher
@@ -95,6 +95,11 @@ class Runner:
         trace = Trace(terms)
         try:
             with await self.resolve(target, inputs, trace, repeat) as lease:
+                try:
+                    return await self.submit(lease, target.device, allocate, trace)
+                except ResourceExhausted:
+                    if not lease.handle.drop_outgrown_plans():
+                        raise
                 return await self.submit(lease, target.device, allocate, trace)
         except asyncio.CancelledError:
             self._observer.abandoned(trace)

@@ -189,3 +189,52 @@ def test_arrays_that_do_not_match_the_plan_are_refused():
         execution.run([x[:, :-1]], [bench.output])
     with pytest.raises(ValueError, match="number of arrays"):
         execution.run([x], [])
+
+
+ONE_LONG_LAUNCH = """
+import os, threading, time, numpy as np, convserve as cs
+layer = cs.Conv2d(np.ones((32, 32, 15, 15)), padding=7)
+run = cs.prepare(layer, threads=2, tune="off", algorithm="gemm")
+x, out = np.ones((1, 320, 320, 32), np.float32), np.zeros((1, 320, 320, 32), np.float32)
+long = threading.Thread(target=run, args=(x,), kwargs={"out": out, "layout": "nhwc"})
+"""
+
+
+def test_one_long_kernel_gives_way_between_its_tasks_and_loses_none():
+    run_script(
+        ONE_LONG_LAUNCH
+        + """
+short = cs.prepare(cs.Conv2d(np.ones((32, 32, 1, 1))), threads=2, tune="off")
+y = short(x[:, :200], layout="nhwc")
+long.start()
+while not out.any():
+    time.sleep(0.001)
+short(x[:, :200], layout="nhwc", out=y)
+assert not out.all()
+long.join()
+assert out.all() and (out[:, 7:-7, 7:-7] == 32 * 15 * 15).all()
+"""
+    )
+
+
+def test_an_interrupt_ends_a_kernel_between_its_tasks():
+    run_script(
+        ONE_LONG_LAUNCH
+        + """
+long.start()
+while not out.any():
+    time.sleep(0.001)
+run._worker.context.interrupt(True)
+long.join()
+assert not out.all()
+"""
+    )
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_kernels_take_subnormals_as_zero_but_neither_halves_nor_the_callers_do(threads):
+    run = cs.prepare(cs.Conv2d(np.full((1, 1, 1, 1), 2.0**20)), threads=threads, tune="off")
+    tiny = np.full((1, 1, 512, 512), 1e-39, np.float32)
+    assert not run(tiny).any()
+    assert (tiny * np.float32(0.5)).view(np.uint32).all()
+    assert (run(np.full(tiny.shape, -(2.0**-24), np.float16)) == -(2.0**-4)).all()

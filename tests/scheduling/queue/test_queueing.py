@@ -132,3 +132,18 @@ async def test_planning_holds_neither_the_loop_nor_a_worker(tmp_path):
         hold.release()
         await asyncio.gather(*fresh)
         assert len(hold.held) == 1
+
+
+@on_loop
+async def test_a_run_is_interrupted_once_its_caller_has_gone_and_the_next_is_whole(tmp_path):
+    async with rig(tmp_path, workers=1) as box:
+        await box.register("edges", small_layer())
+        box.cpu.on_run, out = (hold := Hold()), 0 * X
+        gone = box.start("edges", X, allocate=lambda _: [out])
+        await until(lambda: hold.held)
+        gone.cancel()
+        await asyncio.sleep(0)
+        hold.release()
+        await until(gone.cancelled)
+        assert not out.any()
+        assert_result((await box.run("edges", X)).outputs["output"], small_layer(), X)

@@ -130,7 +130,7 @@ def serve(
     ] = None,
     workers: Annotated[
         int | None,
-        _flag("workers", "N", "Calls in progress on a device.", None, "2 on the CPU, else 3"),
+        _flag("workers", "N", "Calls in progress on a device.", None, "4 on the CPU, else 3"),
     ] = None,
     device_timeout: Annotated[
         float | None, _flag("device_timeout", "SECONDS", "How late a device counts as hung.")

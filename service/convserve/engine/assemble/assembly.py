@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from convserve.engine.assemble.arena import Arena
 from convserve.engine.assemble.selection import Selection
 from convserve.engine.backend.algorithm import Candidate, Choice
+from convserve.engine.backend.cancellation import checkpoint
 from convserve.engine.backend.device import Device
 from convserve.engine.backend.plan import (
     ArenaRef,
@@ -66,6 +67,7 @@ def assemble(
     arena = Arena(device.alignment)
     steps = []
     for position, (task, choice, reads, written) in enumerate(work):
+        checkpoint()
         if written.ref is None:
             written.ref = arena.take(written.nbytes)
         refs = [source.ref for source in reads if source.ref is not None]

@@ -75,6 +75,9 @@ class WorkerContext(ABC):
     @abstractmethod
     def bind(self, plan: Plan) -> Execution: ...
 
+    def interrupt(self, raised: bool) -> None:  # noqa: B027
+        """While raised, a run may return early, with its outputs unfinished. For any thread."""
+
     @abstractmethod
     def poison(self) -> None:
         """Fills all its memory with NaN, so that a kernel that trusts old content shows."""

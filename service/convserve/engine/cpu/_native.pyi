@@ -28,6 +28,9 @@ class Kernel:
 class ThreadPool:
     def __init__(self, threads: int, cores: Sequence[int], /) -> None: ...
 
+class Interrupt:
+    def set(self, raised: bool, /) -> None: ...
+
 class Program:
     def __init__(self, sizes: Sequence[int], inputs: int, /) -> None:
         """`sizes` are the bytes of a run's arrays: the arena, the inputs, then the outputs."""
@@ -42,7 +45,7 @@ class Program:
         /,
     ) -> None: ...
     def run(
-        self, pool: ThreadPool, arrays: tuple[Array, ...], timed: bool, /
+        self, pool: ThreadPool, interrupt: Interrupt, arrays: tuple[Array, ...], timed: bool, /
     ) -> tuple[float, list[float]]:
         """The seconds of all launches and, if timed, of each."""
 

@@ -1,18 +1,22 @@
 """From a Graph to a Plan on one device."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 
 from convserve import checks
 from convserve.engine.assemble.assembly import assemble
 from convserve.engine.assemble.selection import Selection
 from convserve.engine.backend.algorithm import Choice
+from convserve.engine.backend.cancellation import checkpoint
 from convserve.engine.backend.device import Device
 from convserve.engine.backend.plan import Plan
+from convserve.engine.planning import memory
 from convserve.engine.planning.forms import Chooser, FormSearch
 from convserve.engine.planning.fp16_ports import for_arrays_of, with_half_ports
 from convserve.engine.tune.cache import TuningCache
 from convserve.engine.tune.tuner import EFFORTS, Tuner
-from convserve.errors import DeviceFault, Unimplemented, invalid
+from convserve.errors import DeviceFault, ResourceExhausted, Unimplemented, invalid
 from convserve.ir.graph import Graph, Task
 from convserve.ir.problems import Convert, Convolve, Problem
 from convserve.ir.tensors import Form
@@ -50,10 +54,12 @@ class Planner:
         tune: str = "off",
         algorithm: str | None = None,
         progress: Progress | None = None,
+        room: float = math.inf,
     ) -> Plan:
         """`off` uses the cost model. `cached` prefers stored results, and times nothing either.
 
-        `algorithm` runs every convolution that it can.
+        `algorithm` runs every convolution that it can. Packed weights and scratch must fit in
+        `room` bytes, with slower algorithms if need be.
         """
         checks.one_of("tune", tune, ("off", "cached", *EFFORTS))
         given, graph = graph, with_half_ports(graph) if self.device.halves_in_transit else graph
@@ -64,14 +70,43 @@ class Planner:
             selections = self._cached(graph, pins)
         else:
             selections = self._tuned(graph, pins, tune, progress)
-        plan = assemble(self.device, graph, selections, self._copier)
+        plan = self._within(room, graph, pins, selections)
         self.device.compile([launch for step in plan.steps for launch in step.launches])
         return for_arrays_of(given, plan)
 
     def _search(
         self, graph: Graph, choose: Chooser, home: Form | None = None
     ) -> list[Selection] | None:
-        return FormSearch(graph, self.device.forms(graph.precision), choose).cheapest(home)
+        def unless_stopped(task: Task) -> Choice | None:
+            checkpoint()
+            return choose(task)
+
+        return FormSearch(graph, self.device.forms(graph.precision), unless_stopped).cheapest(home)
+
+    def _within(self, room: float, graph: Graph, pins: _Pins, fastest: list[Selection]) -> Plan:
+        leaner = (self._lean(graph, pins, price) for price in memory.BYTE_PRICES)
+        for selections in chain([fastest], leaner):
+            if (needed := memory.packed_bytes(self.device, selections)) <= room:
+                plan = assemble(self.device, graph, selections, self._copier)
+                if (needed := plan.nbytes) <= room:
+                    return plan
+                del plan
+        raise ResourceExhausted(
+            f"these shapes need at least {needed} bytes on {self.device.info.name} for packed "
+            f"weights and scratch; the memory budget has room for {max(room, 0)}."
+        )
+
+    def _lean(self, graph: Graph, pins: _Pins, price: float) -> list[Selection]:
+        def choose(task: Task) -> Choice | None:
+            choices = self.tuner.ranked(task.problem, pins(task))
+            return memory.cheapest(self.device, task, choices, price)
+
+        def unpriced(task: Task, choice: Choice) -> Choice:
+            choices = self.tuner.ranked(task.problem, pins(task))
+            return next(it for it in choices if it.candidate == choice.candidate)
+
+        found = self._search(graph, choose) or self._likeliest(graph, pins)
+        return [Selection(task, choice and unpriced(task, choice)) for task, choice in found]
 
     def _modelled(
         self, graph: Graph, pins: _Pins, home: Form | None = None

@@ -6,13 +6,16 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from functools import partial
 from time import monotonic
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
 import numpy as np
 
+from convserve.engine.backend.cancellation import until_stopped
 from convserve.engine.backend.device import Device, DeviceInfo
+from convserve.engine.backend.plan import Plan
 from convserve.engine.backend.resource import Budget
 from convserve.engine.lower.lowering import lower
 from convserve.engine.lower.signature import Signature
@@ -23,7 +26,7 @@ from convserve.ir.graph import Graph
 from convserve.model.pipeline import as_pipeline
 from convserve.ops.conv import Conv2d
 from convserve.scheduling.devices.watchdog import Watchdog
-from convserve.scheduling.footprint import charge, plan_object_bytes
+from convserve.scheduling.footprint import charge, graph_object_bytes, plan_object_bytes
 from convserve.scheduling.queue.executor import Executor
 from convserve.scheduling.queue.placement import Placement
 from convserve.scheduling.tasks import Tasks
@@ -31,9 +34,9 @@ from convserve.scheduling.tasks import Tasks
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
-# A layer may use all of a device's workers but one. That gives it two on a GPU, which copies one
-# call while it computes another, and one on the CPU, where two would evict each other's caches.
-_CPU_WORKERS, _GPU_WORKERS = 2, 3
+# By default: a device's workers, and how many of them one layer may use. A GPU copies one call
+# while it computes another. On the CPU two calls of a layer would evict each other's caches.
+_CPU_WORKERS, _GPU_WORKERS = (4, 1), (3, 2)
 _PLANNERS = 2  # so that packing one large model does not hold up every new shape
 _COMPILER_TIMEOUTS = 10  # building a network's kernels on a small board takes minutes
 _FIRST_PROBE_SECONDS, _LAST_PROBE_SECONDS = 0.5, 30.0
@@ -56,6 +59,7 @@ class DeviceSupervisor:
         self,
         info: DeviceInfo,
         opener: Callable[[], Device],
+        room: Callable[[], int],
         in_rotation: bool,
         settings: SupervisorSettings,
         on_down: Callable[["DeviceSupervisor"], None],
@@ -70,6 +74,7 @@ class DeviceSupervisor:
         self.watchdog = Watchdog(settings.timeout)
         self._on_down = on_down
         self._opener = opener
+        self._room = room  # the most of its memory that one call can ever get
         self._settings = settings
         self._planner: Planner | None = None
         self._up_since = 0.0
@@ -142,6 +147,10 @@ class DeviceSupervisor:
         placement.tuned = True
         return placement
 
+    def has_outgrown(self, graph: Graph, plan: Plan) -> bool:
+        """Whether layers registered since the Plan was made have left no room to run it."""
+        return plan.nbytes > self._room_for(graph)
+
     def check(self) -> float:
         """Takes a hung device out. Returns how long its driver has been overdue."""
         overdue = 0.0 if self.name == "cpu" else self.watchdog.overdue()
@@ -153,12 +162,18 @@ class DeviceSupervisor:
         self._tasks.cancel()
         self._shut("the server is stopping.")
 
+    def _room_for(self, graph: Graph) -> int:
+        tensors = sum(tensor.nbytes for tensor in (*graph.inputs, *graph.outputs))
+        objects = graph_object_bytes(len(graph.tasks)) + 2 * plan_object_bytes(len(graph.tasks))
+        return self._room() - tensors - (objects if self.info.shares_host_memory else 0)
+
     async def _plan(
         self, graph: Graph, calls: int, tune: str, algorithm: str | None, progress: Progress | None
     ) -> Placement:
         executor, planner = await self.open()
         stop = threading.Event()
-        plan = await self._driver(lambda: planner.plan(graph, tune, algorithm, progress), stop)
+        work = partial(planner.plan, graph, tune, algorithm, progress, self._room_for(graph))
+        plan = await self._driver(partial(until_stopped, stop, work), stop)
         if executor is not self.executor:
             raise DeviceFault(self.outage or f"device {self.name} was reopened after a fault.")
         if plan.arena_bytes > self._settings.max_workspace_bytes:
@@ -184,9 +199,11 @@ class DeviceSupervisor:
         planner = Planner(device, self._settings.tuning_cache)
         if self.outage is not None:
             _probe(planner)
-        workers = self._settings.workers or (_CPU_WORKERS if self.name == "cpu" else _GPU_WORKERS)
+        workers = _CPU_WORKERS if self.name == "cpu" else _GPU_WORKERS
+        if given := self._settings.workers:
+            workers = given, max(1, given - 1)
         return Executor(
-            device, workers, self._settings.timed, self.watchdog, self._take_down
+            device, *workers, self._settings.timed, self.watchdog, self._take_down
         ), planner
 
     def _bring_up(self, executor: Executor, planner: Planner) -> None:

@@ -34,6 +34,7 @@ class Executor:
         self,
         device: Device,
         workers: int,
+        workers_each: int,
         timed: bool,
         watchdog: Watchdog,
         on_fault: Callable[[Error], None],
@@ -47,12 +48,11 @@ class Executor:
         self._on_fault = on_fault
         self._jobs: set[Job] = set()
         self._closed: str | None = None
-        # No flow may take every worker, so that a light layer gets past a heavy one.
-        self._queue = FairQueue(most_running=max(1, workers - 1))
-        self._lock = threading.Lock()  # for the queue, the sleepers and the count of runs
+        self._queue = FairQueue(most_running=workers_each)
+        self._serving: dict[Worker, list[Job]] = {}
+        self._lock = threading.Lock()  # for the queue, the sleepers and the runs in progress
         self._delivering = threading.Lock()  # so that no delivery outlasts `close`
         self._sleepers: list[threading.Lock] = []
-        self._running = 0
         self._workers = [Worker(device) for _ in range(workers)]
         self._inline = Worker(device) if self.name == "cpu" else None
 
@@ -83,7 +83,9 @@ class Executor:
         limit = INLINE_SECONDS_ALONE if job.terms.alone else INLINE_SECONDS
         quick = placement.compute_seconds < limit and placement.settled
         due = job.due <= job.submitted < job.terms.deadline
-        if quick and due and self._inline and not (self._jobs or self.tuning):
+        # Beside other work only the briefest run inline, for they alone never wait for cores.
+        brief = placement.compute_seconds < INLINE_SECONDS and not placement.in_flight
+        if quick and due and self._inline and (brief or not (self._jobs or self.tuning)):
             run = self._inline.submit(
                 placement, job.inputs, job.outputs, self._timed or job.terms.timed
             )
@@ -107,6 +109,8 @@ class Executor:
         """Fails every job with DeviceFault. A worker ends when its driver lets it."""
         with self._delivering, self._lock:
             self._closed = why
+            for worker in self._serving:
+                worker.context.interrupt(True)
             for job in self._queue.jobs():
                 self._queue.remove(job)
             while self._sleepers:
@@ -118,6 +122,9 @@ class Executor:
         with self._lock:
             job.wanted = False
             removed = self._queue.remove(job)
+            for worker, jobs in self._serving.items():
+                if not any(it.wanted for it in jobs):
+                    worker.context.interrupt(True)
         if removed:
             self._end(job, None)
         while job.waiter is not None:
@@ -135,7 +142,8 @@ class Executor:
         settle(waiter, result)
 
     def _completed(self, placement: Placement, jobs: list[Job], run: Run, seconds: float) -> None:
-        placement.observe(seconds, run.timings)
+        if any(job.wanted for job in jobs):  # else it was cut short
+            placement.observe(seconds, run.timings)
         for job in jobs:
             self._end(job, Outcome(placement, run, job is jobs[0]))
 
@@ -169,7 +177,7 @@ class Executor:
                 wait = self._queue.next_due() - now
                 self._sleepers.append(wakeup)
             else:
-                self._running += 1
+                self._serving[worker] = taken[1]
                 if self._queue.next_due() < math.inf:
                     self._wake_one()
         if taken is not None:
@@ -191,13 +199,14 @@ class Executor:
                     self._run(worker, job.placement, [job])
         finally:
             with self._lock:
-                self._running -= 1
+                del self._serving[worker]
+                worker.context.interrupt(False)
                 self._queue.finished(jobs[0].flow)
 
     def _run(self, worker: Worker, placement: Placement, jobs: list[Job]) -> bool:
         """False if a batch found no memory, which its calls may still find one by one."""
         self._watchdog.expect(_HUNG_FACTOR * placement.seconds + self.backlog)
-        overlapping = self._running
+        overlapping = len(self._serving)
         try:
             run = self._submit(worker, placement, jobs)
         except Exception as error:
@@ -206,7 +215,7 @@ class Executor:
             tell(self._loop, self._failed, jobs, error)
         else:
             # Runs that overlap share the device, so each is charged its share.
-            seconds = run.seconds * 2 / (overlapping + self._running)
+            seconds = run.seconds * 2 / (overlapping + len(self._serving))
             tell(self._loop, self._completed, placement, jobs, run, seconds)
         finally:
             self._watchdog.relax()

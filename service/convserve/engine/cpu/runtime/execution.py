@@ -24,6 +24,7 @@ def allocate(nbytes: int) -> Array:
 class CpuContext(WorkerContext):
     def __init__(self, pool: _native.ThreadPool, budget: Budget) -> None:
         self.pool = pool
+        self.flag = _native.Interrupt()
         self._budget = budget
         self._arena = allocate(0)
 
@@ -43,6 +44,9 @@ class CpuContext(WorkerContext):
                 raise
             weakref.finalize(self._arena, self._budget.release, nbytes)
         return self._arena
+
+    def interrupt(self, raised: bool) -> None:
+        self.flag.set(raised)
 
     def poison(self) -> None:
         self._arena.fill(0xFF)  # a NaN as float32 and as float16
@@ -72,7 +76,7 @@ class CpuExecution(Execution):
         self, inputs: Sequence[Array], outputs: Sequence[Array], timed: bool = False
     ) -> Timings:
         arrays = (self.worker.arena(self.plan.arena_bytes), *inputs, *outputs)
-        seconds, kernels = self._program.run(self.worker.pool, arrays, timed)
+        seconds, kernels = self._program.run(self.worker.pool, self.worker.flag, arrays, timed)
         return Timings(0.0, seconds, 0.0, kernels)
 
     def replay(self, count: int) -> float:
