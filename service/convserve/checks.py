@@ -97,7 +97,7 @@ def indexable(name: str, shape: Shape) -> Shape:
 
 def numbers(field: str, value: ArrayLike, kinds: str = "fiu") -> Array:
     try:
-        array = np.asarray(value)
+        array = np.frombuffer(value, np.uint8) if isinstance(value, bytes) else np.asarray(value)
     except (ValueError, TypeError, RuntimeError) as error:
         raise InvalidArgument(f"{field} is not an array of numbers: {error}") from None
     if array.dtype.kind not in kinds:

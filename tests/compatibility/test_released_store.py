@@ -18,11 +18,16 @@ VERSIONS = json.loads((RELEASE / "versions.json").read_text())
 TOLERANCES = {"fp32": 1e-4, "fp32-strict": 1e-5, "tf32": 2e-3, "fp16": 1e-2}
 
 
+def with_the_released_matrix(format, *arguments, stage=cs.ops.Image, **options):
+    return stage(format, *arguments, **options, matrix="bt601" if format == "nv12" else None)
+
+
 @pytest.fixture(scope="module")
 def cases():
     """As a program builds them once it has taken the changelog's upgrade steps."""
     with pytest.MonkeyPatch.context() as upgrade:
         upgrade.setattr(cs, "Conv2d", partial(cs.Conv2d, weight_order="oihw"))
+        upgrade.setattr(cs.ops, "Image", with_the_released_matrix)
         return write.cases()
 
 

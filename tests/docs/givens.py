@@ -77,6 +77,7 @@ GIVENS = {
     "README.md": readme,
     "docs/cli.md": command_line,
     "docs/deploying.md": deploying,
+    "docs/frames.md": models,
     "docs/pipelines.md": models,
     "docs/security.md": security,
     "docs/transport.md": transport,

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 import convserve as cs
 from convserve import ops
-from convserve.model.frames import frame_bytes
+from convserve.engine.run.frames import stage_frame
+from convserve.ops.frame_mapping import Box
 
 W = np.ones((4, 2, 3, 3), np.float32)
 W8 = W.astype(np.int8)
@@ -105,12 +106,14 @@ def test_same_padding_covers_the_input_and_puts_the_odd_pixel_as_named(size, k, 
         (lambda: ops.Binary("add").output_shape((2,), (3,)), "do not broadcast"),
         (lambda: ops.Concat(0).output_shape((2, 3), (2, 4)), "differ on an axis other than 0"),
         (lambda: ops.Softmax(2).output_shape((2, 3)), "axis is 2"),
-        (lambda: ops.Image("rgb", 8, channels="grey"), "channels is 'grey'"),
+        (lambda: ops.Image("rgb", 8, channels="cmyk"), "channels is 'cmyk'"),
+        (lambda: ops.Image("rgb", 8, matrix="bt709"), "for YUV formats"),
+        (lambda: ops.Image("yv12", 8), "format is 'yv12'"),
         (lambda: ops.Image("rgb", 8, mean=(1, 2)), "one for each of 3 channels"),
-        (lambda: ops.Image("rgb", 8).mapping((10, 10), (5, 5, 6, 1)), "inside a frame 10 wide"),
+        (lambda: ops.Image("rgb", 8).mapping((10, 10), Box(5, 5, 6, 1)), "inside a frame 10 wide"),
         (lambda: ops.Image("nv12", 8).frame_size((1, 7, 8)), "NV12"),
-        (lambda: frame_bytes(np.zeros((4, 4, 3)), "rgb"), "frame dtype is 'float64'"),
-        (lambda: frame_bytes(np.zeros((4, 4, 4), np.uint8), "rgb"), "[height, width, 3]"),
+        (lambda: stage_frame(ops.Image("rgb", 8), np.zeros((4, 4, 3))), "frame dtype is 'float64'"),
+        (lambda: stage_frame(ops.Image("rgb", 8), np.zeros((4, 4, 4), "u1")), "[height, width, 3]"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -12,6 +12,7 @@ import convserve as cs
 from convserve import ops
 from convserve.wire import inference
 from tests.support.filters import assert_result, small_input, whole_numbers
+from tests.support.frames import jpeg
 from tests.support.server import PATIENCE
 from tests.support.sharing import LAYER
 
@@ -121,7 +122,7 @@ def test_typed_inputs(channel):
         ({"datatype": "UINT8", "uint_contents": [0, 256]}, "no UINT8"),
         ({"datatype": "FP32", "fp32_contents": [1]}, "fp32_contents of input 'input' is 1"),
         ({"datatype": "FP16"}, "needs raw_input_contents"),
-        ({"datatype": "BYTES"}, "datatype is 'BYTES'"),
+        ({"datatype": "BYTES"}, "must hold one item"),
         ({"datatype": "FP32", "fp32_contents": [1, 2], "raw": [bytes(8)]}, "has both"),
         ({"datatype": "FP32", "raw": [bytes(8)] * 2}, "number of raw_input_contents is 2"),
         ({"datatype": "FP32", "raw": [bytes(7)]}, "has 7 bytes"),
@@ -193,6 +194,29 @@ def test_a_frames_parameters_are_obeyed(foreign, client):
     parameters = {"frame_width": 9, "crop": "1,2,7,3"}
     y = foreign.infer("camera", [tensor(frame, "frame")], parameters=parameters).as_numpy("image")
     assert np.array_equal(y, client.run("camera", frame, frame_width=9, crop=(1, 2, 7, 3)))
+
+
+def test_a_jpeg_is_bytes_or_uint8(foreign, client):
+    client.register("jpeg", ops.Image("jpeg", 2))
+    file = jpeg(np.full((8, 8, 3), 77, np.uint8))
+    for x in np.array([file], object), np.frombuffer(file, np.uint8):
+        parameters = {"crop": "0,0,4,4;4,4,2,2"}
+        y = foreign.infer("jpeg", [tensor(x)], parameters=parameters).as_numpy("output")
+        assert np.array_equal(y, np.full((2, 3, 2, 2), 77))
+
+
+def test_whole_numbers_and_bools_keep_their_types(foreign, client):
+    inputs = [cs.Input(name, (None,), "int64") for name in "ab"]
+    client.register(
+        "less", cs.Pipeline(inputs, [cs.Node("y", ops.Binary("less"), ["a", "b"])], "y")
+    )
+    metadata = foreign.get_model_metadata("less")
+    assert [it.datatype for it in (*metadata.inputs, *metadata.outputs)] == ["INT64"] * 2 + ["BOOL"]
+    a, b = np.int64([[2**60, 2**60 + 1], [2**60 + 1, 2**60]])
+    assert foreign.infer("less", [tensor(a, "a"), tensor(b, "b")]).as_numpy("y").tolist() == [
+        True,
+        False,
+    ]
 
 
 def test_classification(foreign):

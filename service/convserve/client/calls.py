@@ -41,6 +41,7 @@ def run(
     out: Out = None,
     crop: Crop = None,
     frame_width: Width = None,
+    frame_height: Width = None,
     weight: ArrayLike | None = None,
     bias: ArrayLike | None = None,
     version: str | None = None,
@@ -50,15 +51,26 @@ def run(
     """Runs a layer on an array and returns one. Several inputs or outputs are a dict by name.
 
     `layout` is that of input and output. `dtype` is the output's: that of `out`, else float32.
-    For a frame, `crop` is (x, y, width, height), and with `frame_width` the array is
-    [rows, row pitch]. `weight` and `bias` stand in for a Conv2d's own in this call. The call fails
-    if the layer's version is not `version`.
+    For a frame, `crop` is (x, y, width, height) or a list of them. With `frame_width` the array is
+    [rows, row pitch], and `frame_height` leaves out spare rows. `weight` and `bias` stand in for a
+    Conv2d's own in this call. The call fails if the layer's version is not `version`.
     """
     options = Options(
-        name, layout, device, dtype, out, crop, frame_width, weight, bias, version, algorithm
+        name,
+        layout,
+        device,
+        dtype,
+        out,
+        crop,
+        frame_width,
+        weight,
+        bias,
+        version,
+        algorithm,
+        frame_height=frame_height,
     )
     deadline = self._deadline(timeout)
-    plain = crop is None and frame_width is None and weight is None and bias is None
+    plain = crop is None and frame_width is frame_height is None and weight is None and bias is None
     if plain and tensors.travels_as_it_is(x):
         if self._regions is None and out is None:
             return retrying(partial(_send_plain, self, x, options, deadline), deadline)

@@ -13,6 +13,7 @@ from convserve.client.regions import Regions
 from convserve.client.session import text
 from convserve.errors import InvalidArgument, invalid, shown
 from convserve.model.options import checked_layer_name
+from convserve.ops.frame_mapping import Crops, checked_crops
 from convserve.v1 import service_pb2 as pb
 from convserve.v1.tensor_pb2 import Frame, Span, Tensor
 from convserve.wire import calls, payloads, tensors
@@ -21,7 +22,7 @@ from convserve.wire.payloads import Buffer, Payload
 
 Inputs: TypeAlias = ArrayLike | Mapping[str, ArrayLike]
 Out: TypeAlias = Array | Mapping[str, Array] | None
-Crop: TypeAlias = Sequence[int] | Mapping[str, Sequence[int]] | None
+Crop: TypeAlias = Crops | Mapping[str, Crops] | None
 Width: TypeAlias = int | Mapping[str, int] | None
 
 
@@ -40,6 +41,7 @@ class Options(NamedTuple):
     version: str | None = None
     algorithm: str | None = None
     kernel_times: bool = False
+    frame_height: Width = None
 
 
 class Exchange:
@@ -158,13 +160,14 @@ def _described(x: Inputs, options: Options) -> list[tuple[int, Tensor, Array]]:
         raise invalid("x", x, "an array, or arrays by input name")
     crops = _by_name(options.crop, names, "crop")
     widths = _by_name(options.frame_width, names, "frame_width")
+    heights = _by_name(options.frame_height, names, "frame_height")
     layout = LAYOUTS.number("layout", options.layout)
     described = []
     for name, value in zip(names, named.values(), strict=True):
         tensor, array = _tensor(name or "input", value)
         tensor.name, tensor.layout = name, layout
-        if crops or widths:
-            tensor.frame.CopyFrom(_frame(crops.get(name), widths.get(name)))
+        if crops or widths or heights:
+            tensor.frame.CopyFrom(_frame(crops.get(name), widths.get(name), heights.get(name)))
         described.append((pb.RunRequest.INPUTS_FIELD_NUMBER, tensor, array))
     if options.weight is not None:
         described.append((pb.RunRequest.WEIGHT_FIELD_NUMBER, *_tensor("weight", options.weight)))
@@ -179,12 +182,16 @@ def _tensor(field: str, value: ArrayLike) -> tuple[Tensor, Array]:
     return Tensor(shape=shape, dtype=tensors.DTYPE_NUMBERS[array.dtype]), array
 
 
-def _frame(crop: Sequence[int] | None, width: int | None) -> Frame:
-    frame = Frame(width=None if width is None else checks.whole("frame_width", width, 1))
-    if crop is not None:
-        if len(sides := checks.wholes("crop", crop, 0)) != 4:
-            raise invalid("crop", crop, "(x, y, width, height)")
-        frame.crop.CopyFrom(calls.encode_box(sides))
+def _frame(crop: Crops | None, width: int | None, height: int | None) -> Frame:
+    frame = Frame(
+        width=None if width is None else checks.whole("frame_width", width, 1),
+        height=None if height is None else checks.whole("frame_height", height, 1),
+    )
+    boxes = None if crop is None else checked_crops(crop)
+    if isinstance(boxes, list):
+        frame.crops.extend(map(calls.encode_box, boxes))
+    elif boxes is not None:
+        frame.crop.CopyFrom(calls.encode_box(boxes))
     return frame
 
 

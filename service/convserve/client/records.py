@@ -9,11 +9,11 @@ from google.protobuf.message import Message
 from convserve.checks import Array, Shape
 from convserve.model.options import CallShape
 from convserve.model.pipeline import Input
-from convserve.ops.image import Box, FrameMapping
+from convserve.ops.frame_mapping import Mappings
 from convserve.v1 import service_pb2 as pb
-from convserve.wire.calls import decode_box
 from convserve.wire.layers import decode_options, decode_shape
 from convserve.wire.pipelines import decode_arguments, decode_input
+from convserve.wire.responses import decode_mappings
 
 R = TypeVar("R")
 
@@ -120,7 +120,7 @@ class Reply:
     batch_size: int
     phases: Phases
     kernels: tuple[KernelTime, ...]
-    mappings: dict[str, FrameMapping]
+    mappings: Mappings
 
     @property
     def output(self) -> Any:
@@ -178,8 +178,5 @@ def reply(response: pb.RunResponse, outputs: dict[str, Array]) -> Reply:
         algorithms=tuple(response.algorithms),
         phases=_record(Phases, response.phases),
         kernels=tuple(_record(KernelTime, kernel) for kernel in response.kernels),
-        mappings={
-            it.name: FrameMapping(Box(*decode_box(it.source)), Box(*decode_box(it.target)))
-            for it in response.mappings
-        },
+        mappings=decode_mappings(response.mappings),
     )

@@ -36,8 +36,9 @@ def describe(pipeline: Pipeline) -> tuple[dict[str, Any], dict[str, Array]]:
         return value
 
     def arguments(index: int, op: Any) -> dict[str, object]:
-        values = ((field.name, getattr(op, field.name)) for field in fields(op))
-        return {name: plain(v, f"{index}.{name}") for name, v in values if v is not None}
+        values = {field.name: getattr(op, field.name) for field in fields(op)}
+        values |= {name: None for name, it in op.implied(values).items() if values[name] == it}
+        return {name: plain(v, f"{index}.{name}") for name, v in values.items() if v is not None}
 
     description = {
         "inputs": [
@@ -79,8 +80,9 @@ def rebuild(description: Any, arrays: Mapping[str, Array]) -> Pipeline:
     """The inverse of `describe`, for data that may be damaged."""
 
     def node(entry: Any) -> Node:
-        build = OPS[checks.one_of("op", entry["op"], OPS)].from_fields
-        op = build(**{name: _rich(value, arrays) for name, value in entry["arguments"].items()})
+        kind = OPS[checks.one_of("op", entry["op"], OPS)]
+        arguments = {name: _rich(value, arrays) for name, value in entry["arguments"].items()}
+        op = kind.from_fields(**kind.implied(arguments) | arguments)
         return Node(entry["name"], op, entry["inputs"])
 
     try:

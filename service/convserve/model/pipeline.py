@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from types import MappingProxyType
 from typing import Any
 
@@ -149,7 +150,7 @@ class Pipeline:
             return self.nodes[0].op if isinstance(self.nodes[0].op, Conv2d) else None
         return None
 
-    @property
+    @cached_property
     def image_stages(self) -> dict[str, Image]:
         """The inputs that are frames, each with the stage that reads it."""
         return {node.inputs[0]: node.op for node in self.nodes if isinstance(node.op, Image)}

@@ -31,7 +31,8 @@ class Batch(NamedTuple):
 class Op(ABC):
     """An immutable dataclass whose fields are its constructor's arguments, checked.
 
-    A field that is added to a released op must default to None, or stored layers get new versions.
+    A field that is added to a released op must default to None or be `implied`, or stored layers
+    get new versions.
     """
 
     tag: ClassVar[str]  # its name in the store and in the proto
@@ -45,6 +46,11 @@ class Op(ABC):
     def from_fields(cls, **fields: Any) -> Self:
         """From the store, a message or a model file, whose formats leave no argument in doubt."""
         return cls(**fields)
+
+    @classmethod
+    def implied(cls, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """What a stored op means by leaving out a field, where that is not the default."""
+        return {}
 
     @abstractmethod
     def output_shape(self, *inputs: Shape) -> Shape:

@@ -1,39 +1,36 @@
 """The image stage: from a decoder's frame to a network's input."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any
 
 import numpy as np
 
 from convserve import checks
 from convserve.checks import Array, Pair, Shape
-from convserve.errors import invalid
+from convserve.errors import InvalidArgument, invalid
 from convserve.ir.builder import Builder, Operand
-from convserve.ir.problems.frame import MAPPING, PIXEL_BYTES, Frame
+from convserve.ir.pixel_formats import LUMA, PIXEL_FORMATS, Conversion, PixelFormat, conversion
+from convserve.ir.problems.frame import Frame, mapping_words, mappings_tensor
 from convserve.ops.base import PerImage
+from convserve.ops.frame_mapping import Box, FrameMapping, fitted
 
-
-class Box(NamedTuple):
-    x: int
-    y: int
-    width: int
-    height: int
-
-
-@dataclass(frozen=True)
-class FrameMapping:
-    """The frame's `source` box was scaled onto the `target` box of the network's input."""
-
-    source: Box
-    target: Box
-
-    def to_frame(self, x: float, y: float) -> tuple[float, float]:
-        """Where a point of the network's input lies in the frame."""
-        return (
-            self.source.x + (x - self.target.x) * self.source.width / self.target.width,
-            self.source.y + (y - self.target.y) * self.source.height / self.target.height,
-        )
+FORMATS = (*PIXEL_FORMATS, "jpeg")
+# As FFmpeg, V4L2 and GStreamer call them.
+_OTHER_NAMES = {
+    "rgb": "rgb24 rgb3",
+    "bgr": "bgr24 bgr3",
+    "rgba": "rgb0 rgbx ab24 xb24 rgba32 rgbx32",
+    "bgra": "bgr0 bgrx ar24 xr24 abgr32 xbgr32",
+    "grey": "gray gray8",
+    "i420": "yuv420p yuvj420p yuv420 yu12",
+    "yuyv": "yuyv422 yuy2",
+    "uyvy": "uyvy422",
+    "jpeg": "mjpeg mjpg jpg",
+}
+_ALIASES = {other: name for name, others in _OTHER_NAMES.items() for other in others.split()}
+_RANGES = {"limited": "limited", "full": "full", "tv": "limited", "pc": "full"}
+_TALLEST_SD = 576
 
 
 def _per_channel(field: str, value: float | Sequence[float], channels: int) -> tuple[float, ...]:
@@ -43,16 +40,22 @@ def _per_channel(field: str, value: float | Sequence[float], channels: int) -> t
     return tuple(checks.real(field, item) for item in items)
 
 
+def _is_yuv(format: object) -> bool:
+    return isinstance(format, str) and format in PIXEL_FORMATS and PIXEL_FORMATS[format].is_yuv
+
+
 @dataclass(frozen=True, init=False)
 class Image(PerImage):
     """Crops a uint8 frame, resizes it bilinearly to `size` and gives `(pixel - mean) * scale`.
 
-    `format` is the frame's: rgb, bgr, grey or nv12 (BT.601, limited range). `channels` is the
-    network's order, rgb or bgr; a grey frame may also stay grey, its default. `fit` is stretch,
-    letterbox (keep the aspect, centre, and pad with the pixel value `fill`) or cover (keep the
-    aspect and cut the overhang).
+    `format` is the frame's, one of FORMATS. `channels` is the network's: rgb, bgr or grey. `fit` is
+    stretch, letterbox (keep the aspect, centre, and pad with the pixel value `fill`) or cover (keep
+    the aspect and cut the overhang). `antialias` smooths a frame as it shrinks, as Pillow does.
 
-    Its input is the frames' bytes as [batch, rows, row pitch].
+    A YUV format has a `range`, limited or full, and a `matrix`: bt601, bt709, or by default auto,
+    which takes a planar frame of more than 576 rows for bt709.
+
+    Its input is the frames' bytes as [batch, rows, row pitch]; a JPEG's, once it is decoded.
     """
 
     tag = "image"
@@ -64,6 +67,9 @@ class Image(PerImage):
     mean: tuple[float, ...]
     scale: tuple[float, ...]
     fill: int
+    matrix: str | None
+    range: str | None
+    antialias: bool
 
     def __init__(
         self,
@@ -75,11 +81,20 @@ class Image(PerImage):
         mean: float | Sequence[float] = 0.0,
         scale: float | Sequence[float] = 1.0,
         fill: int = 114,
+        matrix: str | None = None,
+        range: str | None = None,
+        antialias: bool = False,
     ) -> None:
-        checks.one_of("format", format, PIXEL_BYTES)
-        orders = ("grey", "rgb", "bgr") if format == "grey" else ("rgb", "bgr")
-        order = checks.one_of("channels", channels or orders[0], orders)
-        count = 1 if order == "grey" else 3
+        name = format.lower() if isinstance(format, str) else ""
+        format = checks.one_of("format", _ALIASES.get(name, name) or format, FORMATS)
+        if _is_yuv(format):
+            matrix = checks.one_of("matrix", matrix or "auto", (*LUMA, "auto"))
+            usual = "full" if name == "yuvj420p" else "limited"
+            range = _RANGES[checks.one_of("range", range or usual, _RANGES)]
+        elif matrix is not None or range is not None:
+            raise InvalidArgument(f"matrix and range are for YUV formats, and {format} is none.")
+        order = channels or ("grey" if format == "grey" else "rgb")
+        count = 1 if checks.one_of("channels", order, ("rgb", "bgr", "grey")) == "grey" else 3
         self._keep(
             format=format,
             size=checks.pair("size", size),
@@ -88,31 +103,67 @@ class Image(PerImage):
             mean=_per_channel("mean", mean, count),
             scale=_per_channel("scale", scale, count),
             fill=checks.whole("fill", fill, 0, 255),
+            matrix=matrix,
+            range=range,
+            antialias=checks.flag("antialias", antialias),
+            _channels_given=channels is not None,
         )
 
-    def frame_size(self, shape: Shape, width: int | None = None) -> Pair:
-        """A frame's (height, width) in pixels. Without `width`, its rows have no padding."""
+    @classmethod
+    def implied(cls, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        colours = {"matrix": "bt601", "range": "limited"} if _is_yuv(arguments["format"]) else {}
+        return {"antialias": False, **colours}
+
+    @property
+    def raw_format(self) -> str:
+        """That of the bytes which the kernels read."""
+        if self.format != "jpeg":
+            return self.format
+        return "grey" if self.channels == "grey" else "rgb"
+
+    @property
+    def pixels(self) -> PixelFormat:
+        return PIXEL_FORMATS[self.raw_format]
+
+    def feeding(self, channels: int | None) -> "Image":
+        """The stage for a network that takes so many, unless its own arguments have decided."""
+        decided = vars(self)["_channels_given"] or len({*self.mean}) + len({*self.scale}) > 2
+        if decided or channels not in (1, 3) or channels == len(self.mean):
+            return self
+        order = "grey" if channels == 1 else "rgb"
+        return replace(self, channels=order, mean=self.mean[0], scale=self.scale[0])  # type: ignore[arg-type]
+
+    def frame_size(self, shape: Shape, width: int | None = None, height: int | None = None) -> Pair:
+        """A frame's (height, width) in pixels: by default, all that its bytes have room for."""
         if len(shape) != 3:
             raise invalid("frame shape", shape, "[batch, rows, row pitch]")
-        _, rows, pitch = shape
-        most = pitch // PIXEL_BYTES[self.format]
+        (_, rows, pitch), pixels, name = shape, self.pixels, self.format.upper()
+        if pixels.is_planar:
+            if rows % 3:
+                expected = "an even height and half as many again, as 1620 for 1080p"
+                raise invalid(f"the number of rows of an {name} frame", rows, expected)
+            rows = rows // 3 * 2
+        most = pitch // pixels.pixel_bytes
         width = checks.whole("frame width", most if width is None else width, 1, most)
-        if self.format != "nv12":
-            return rows, width
-        if rows % 3 or width % 2:
-            expected = "an even width, and rows for an even height and half as many again"
-            raise invalid("NV12 frame's (rows, width)", (rows, width), expected)
-        return rows // 3 * 2, width
+        if pixels.is_yuv and (width % 2 or (pixels.family == "i420" and pitch % 2)):
+            raise invalid(f"the {name} frame's (width, row pitch)", (width, pitch), "even numbers")
+        return checks.whole("frame height", rows if height is None else height, 1, rows), width
 
-    def mapping(self, frame: Pair, crop: Sequence[int] | None = None) -> FrameMapping:
-        """Where a frame of this (height, width), or its (x, y, width, height) crop, lands."""
-        source = Box(0, 0, frame[1], frame[0]) if crop is None else _checked_crop(crop, frame)
-        target = Box(0, 0, self.size[1], self.size[0])
-        if self.fit == "letterbox":
-            target = _centred(source, within=target)
-        elif self.fit == "cover":
-            source = _centred(target, within=source)
-        return FrameMapping(source, target)
+    def mapping(self, frame: Pair, crop: Box | None = None) -> FrameMapping:
+        """Where a frame of this (height, width), or a crop of it, lands."""
+        return fitted(frame, crop, self.size, self.fit)
+
+    def conversion(self, height: int) -> Conversion:
+        """For a YUV frame of this height."""
+        matrix = self.matrix or "bt601"
+        if matrix == "auto":
+            matrix = "bt709" if self.pixels.is_planar and height > _TALLEST_SD else "bt601"
+        return conversion(matrix, self.range or "full")
+
+    def mapping_words(self, mappings: Sequence[FrameMapping]) -> Array:
+        """What the kernels read, with a row for each output image."""
+        colours = self.conversion(mappings[0].frame[0])
+        return np.array([mapping_words(it.source, it.target, colours) for it in mappings], np.int32)
 
     def output_shape(self, *inputs: Shape) -> Shape:
         if len(inputs[0]) != 3:
@@ -121,36 +172,32 @@ class Image(PerImage):
 
     def lower(self, graph: Builder, *inputs: Operand) -> Operand:
         (frames,) = inputs
+        shape = self.output_shape(frames.shape)
         return graph.emit(
             Frame,
-            [frames, graph.extra_input((frames.value, "mapping"), MAPPING)],
-            self.output_shape(frames.shape),
-            format=self.format,
-            reverses_colours=(self.format == "bgr") != (self.channels == "bgr"),
+            [frames, graph.extra_input((frames.value, "mapping"), mappings_tensor(shape[0]))],
+            shape,
+            format=self.raw_format,
+            channels=self.channels,
             mean=self.mean,
             scale=self.scale,
             fill=self.fill,
+            antialias=self.antialias,
         )
 
     def reference(self, *inputs: Array) -> Array:
         """Of whole frames whose rows have no padding."""
-        mapping = self.mapping(self.frame_size(inputs[0].shape))
-        return self._solve(inputs, {(0, "mapping"): np.array([*mapping.source, *mapping.target])})
+        mappings = [self.mapping(self.frame_size(inputs[0].shape))] * len(inputs[0])
+        return self._solve(inputs, {(0, "mapping"): self.mapping_words(mappings)})
 
 
-def _checked_crop(crop: Sequence[int], frame: Pair) -> Box:
-    sides = checks.wholes("crop", crop, 0)
-    if len(sides) == 4:
-        box = Box(*sides)
-        if 0 < box.width <= frame[1] - box.x and 0 < box.height <= frame[0] - box.y:
-            return box
-    inside = f"(x, y, width, height) inside a frame {frame[1]} wide and {frame[0]} high"
-    raise invalid("crop", sides, inside)
+class ManyCrops(Image):
+    """Stands in for a stage in a call that makes a batch out of crops of one frame."""
 
+    count: int
 
-def _centred(box: Box, within: Box) -> Box:
-    """The largest box of the same aspect that fits."""
-    ratio = min(within.width / box.width, within.height / box.height)
-    width, height = max(1, round(box.width * ratio)), max(1, round(box.height * ratio))
-    x, y = within.x + (within.width - width) // 2, within.y + (within.height - height) // 2
-    return Box(x, y, width, height)
+    def __init__(self, stage: Image, count: int) -> None:
+        self._keep(**{it.name: getattr(stage, it.name) for it in fields(stage)}, count=count)
+
+    def output_shape(self, *inputs: Shape) -> Shape:
+        return self.count, *super().output_shape(*inputs)[1:]

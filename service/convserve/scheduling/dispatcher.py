@@ -130,7 +130,7 @@ class Dispatcher:
                 due = now + min(
                     batcher.prepare(shaped, supervisor, lone), (terms.deadline - now) / 2
                 )
-            job = Job(shaped.flow, lone, call.arrays, (*outputs,), terms, now, due, call.mappings)
+            job = Job(shaped.flow, lone, call.arrays, (*outputs,), terms, now, due)
             outcome = await supervisor.executor_for(lone).run(job)
         except (DeviceFault, ResourceExhausted) as error:
             if supervisor is self.cpu or reason in ("requested", "policy"):

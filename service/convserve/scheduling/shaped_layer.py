@@ -34,7 +34,8 @@ class ShapedLayer(Handle):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.batchable = self.algorithm is None and not self.signature.call_weights
+        alone = self.signature.call_weights or self.signature.crops > 1
+        self.batchable = self.algorithm is None and not alone
 
     def drop_outgrown_plans(self) -> bool:
         """Those that can never run again, so that leaner ones are made. Whether there were any."""

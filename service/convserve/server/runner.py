@@ -12,15 +12,18 @@ from numpy.typing import ArrayLike
 from convserve.catalog.catalog import Catalog, Version
 from convserve.checks import Array
 from convserve.engine.backend.plan import Kernel
-from convserve.engine.run.call import Call
+from convserve.engine.run.call import Call, in_input_order
+from convserve.engine.run.frames import stage_frame
 from convserve.engine.run.handle import Lease
+from convserve.engine.run.jpeg import Jpeg
 from convserve.engine.run.resolver import Repeat
 from convserve.errors import Error, ResourceExhausted
 from convserve.ir.tensors import Tensor
-from convserve.ops.image import FrameMapping
+from convserve.ops.frame_mapping import Mappings
 from convserve.scheduling.dispatcher import Dispatcher
 from convserve.scheduling.queue.job import Terms
 from convserve.scheduling.shaped_layer import ShapedLayer
+from convserve.scheduling.tasks import in_thread_to_the_end
 from convserve.server.admission import Admission
 from convserve.server.observe.calls import CallObserver, Trace
 from convserve.server.shapes import Shapes
@@ -29,7 +32,7 @@ from convserve.wire.responses import Phases
 Inputs = ArrayLike | Mapping[str, ArrayLike]
 Allocate = Callable[[Mapping[str, Tensor]], Sequence[Array]]
 
-_BY_INPUT = ("crops", "frame_widths")
+_BY_INPUT = ("crops", "frame_widths", "frame_heights")
 
 
 class Target(NamedTuple):
@@ -52,7 +55,7 @@ class Result(NamedTuple):
     phases: Phases  # the device's are those of the whole batch
     kernels: tuple[Kernel, ...]
     kernel_seconds: Sequence[float]
-    mappings: dict[str, FrameMapping]
+    mappings: Mappings
 
 
 def _fresh_outputs(tensors: Mapping[str, Tensor]) -> list[Array]:
@@ -119,6 +122,8 @@ class Runner:
         try:
             if any(map(options.get, _BY_INPUT)):
                 options = _with_input_names(options, layer)
+            if any(it.format == "jpeg" for it in layer.pipeline.image_stages.values()):
+                inputs = await self._decode_jpegs(layer, inputs, options)
             found = self._shapes.resolve(layer, layer.pipeline, inputs, options, algorithm, repeat)
             trace.decoded = monotonic()
             if isinstance(found, Call):
@@ -156,6 +161,23 @@ class Runner:
             outcome.run.timings.kernels,
             lease.call.mappings,
         )
+
+    async def _decode_jpegs(
+        self, layer: Version, inputs: Inputs, options: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        pipeline = layer.pipeline
+        names = (item.name for item in pipeline.inputs)
+        named = dict(zip(names, in_input_order(pipeline, inputs), strict=True))
+        for name, stage in pipeline.image_stages.items():
+            if stage.format == "jpeg":
+                jpeg = Jpeg(named[name])
+                framing = ((options.get(it) or {}).get(name) for it in _BY_INPUT)
+                self._admission.enter(layer.name, jpeg.most_bytes)
+                try:
+                    named[name] = await in_thread_to_the_end(stage_frame, stage, jpeg, *framing)
+                finally:
+                    self._admission.leave(layer.name, jpeg.most_bytes)
+        return named
 
     async def _lease_new_shape(
         self, layer: Version, call: Call, algorithm: str | None

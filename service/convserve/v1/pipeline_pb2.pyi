@@ -831,7 +831,15 @@ class Image(_message.Message):
         FORMAT_BGR: Image._Format.ValueType  # 2
         FORMAT_GREY: Image._Format.ValueType  # 3
         FORMAT_NV12: Image._Format.ValueType  # 4
-        """BT.601, limited range."""
+        FORMAT_NV21: Image._Format.ValueType  # 5
+        FORMAT_I420: Image._Format.ValueType  # 6
+        FORMAT_YUYV: Image._Format.ValueType  # 7
+        FORMAT_UYVY: Image._Format.ValueType  # 8
+        FORMAT_RGBA: Image._Format.ValueType  # 9
+        """The fourth byte is not used."""
+        FORMAT_BGRA: Image._Format.ValueType  # 10
+        FORMAT_JPEG: Image._Format.ValueType  # 11
+        """A whole file, as a UINT8 tensor of one axis."""
 
     class Format(_Format, metaclass=_FormatEnumTypeWrapper):
         """How a frame's bytes hold its pixels."""
@@ -842,7 +850,61 @@ class Image(_message.Message):
     FORMAT_BGR: Image.Format.ValueType  # 2
     FORMAT_GREY: Image.Format.ValueType  # 3
     FORMAT_NV12: Image.Format.ValueType  # 4
-    """BT.601, limited range."""
+    FORMAT_NV21: Image.Format.ValueType  # 5
+    FORMAT_I420: Image.Format.ValueType  # 6
+    FORMAT_YUYV: Image.Format.ValueType  # 7
+    FORMAT_UYVY: Image.Format.ValueType  # 8
+    FORMAT_RGBA: Image.Format.ValueType  # 9
+    """The fourth byte is not used."""
+    FORMAT_BGRA: Image.Format.ValueType  # 10
+    FORMAT_JPEG: Image.Format.ValueType  # 11
+    """A whole file, as a UINT8 tensor of one axis."""
+
+    class _Matrix:
+        ValueType = _typing.NewType("ValueType", _builtins.int)
+        V: _TypeAlias = ValueType  # noqa: Y015
+
+    class _MatrixEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[Image._Matrix.ValueType], _builtins.type):
+        DESCRIPTOR: _descriptor.EnumDescriptor
+        MATRIX_UNSPECIFIED: Image._Matrix.ValueType  # 0
+        """Stands for AUTO."""
+        MATRIX_AUTO: Image._Matrix.ValueType  # 1
+        """BT709 for NV12, NV21 and I420 frames of more than 576 rows, else BT601."""
+        MATRIX_BT601: Image._Matrix.ValueType  # 2
+        MATRIX_BT709: Image._Matrix.ValueType  # 3
+
+    class Matrix(_Matrix, metaclass=_MatrixEnumTypeWrapper):
+        """How a YUV format becomes RGB."""
+
+    MATRIX_UNSPECIFIED: Image.Matrix.ValueType  # 0
+    """Stands for AUTO."""
+    MATRIX_AUTO: Image.Matrix.ValueType  # 1
+    """BT709 for NV12, NV21 and I420 frames of more than 576 rows, else BT601."""
+    MATRIX_BT601: Image.Matrix.ValueType  # 2
+    MATRIX_BT709: Image.Matrix.ValueType  # 3
+
+    class _Range:
+        ValueType = _typing.NewType("ValueType", _builtins.int)
+        V: _TypeAlias = ValueType  # noqa: Y015
+
+    class _RangeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[Image._Range.ValueType], _builtins.type):
+        DESCRIPTOR: _descriptor.EnumDescriptor
+        RANGE_UNSPECIFIED: Image._Range.ValueType  # 0
+        """Stands for LIMITED."""
+        RANGE_LIMITED: Image._Range.ValueType  # 1
+        """16 and 235."""
+        RANGE_FULL: Image._Range.ValueType  # 2
+        """0 and 255."""
+
+    class Range(_Range, metaclass=_RangeEnumTypeWrapper):
+        """The values that a YUV format's black and white have."""
+
+    RANGE_UNSPECIFIED: Image.Range.ValueType  # 0
+    """Stands for LIMITED."""
+    RANGE_LIMITED: Image.Range.ValueType  # 1
+    """16 and 235."""
+    RANGE_FULL: Image.Range.ValueType  # 2
+    """0 and 255."""
 
     class _Fit:
         ValueType = _typing.NewType("ValueType", _builtins.int)
@@ -880,7 +942,6 @@ class Image(_message.Message):
         CHANNELS_RGB: Image._Channels.ValueType  # 1
         CHANNELS_BGR: Image._Channels.ValueType  # 2
         CHANNELS_GREY: Image._Channels.ValueType  # 3
-        """For a grey frame only."""
 
     class Channels(_Channels, metaclass=_ChannelsEnumTypeWrapper):
         """The channels that the network takes."""
@@ -890,7 +951,6 @@ class Image(_message.Message):
     CHANNELS_RGB: Image.Channels.ValueType  # 1
     CHANNELS_BGR: Image.Channels.ValueType  # 2
     CHANNELS_GREY: Image.Channels.ValueType  # 3
-    """For a grey frame only."""
 
     FORMAT_FIELD_NUMBER: _builtins.int
     SIZE_FIELD_NUMBER: _builtins.int
@@ -899,11 +959,19 @@ class Image(_message.Message):
     MEAN_FIELD_NUMBER: _builtins.int
     SCALE_FIELD_NUMBER: _builtins.int
     FILL_FIELD_NUMBER: _builtins.int
+    ANTIALIAS_FIELD_NUMBER: _builtins.int
+    MATRIX_FIELD_NUMBER: _builtins.int
+    RANGE_FIELD_NUMBER: _builtins.int
     format: Global___Image.Format.ValueType
     fit: Global___Image.Fit.ValueType
     channels: Global___Image.Channels.ValueType
     fill: _builtins.int
     """A pixel value; by default 114."""
+    antialias: _builtins.bool
+    """Smooth a frame as it shrinks, as Pillow's bilinear resize does."""
+    matrix: Global___Image.Matrix.ValueType
+    """For YUV formats only."""
+    range: Global___Image.Range.ValueType
     @_builtins.property
     def size(self) -> Global___Pair:
         """Of the network's input. Required."""
@@ -926,10 +994,13 @@ class Image(_message.Message):
         mean: _abc.Iterable[_builtins.float] | None = ...,
         scale: _abc.Iterable[_builtins.float] | None = ...,
         fill: _builtins.int | None = ...,
+        antialias: _builtins.bool = ...,
+        matrix: Global___Image.Matrix.ValueType = ...,
+        range: Global___Image.Range.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_fill", b"_fill", "fill", b"fill", "size", b"size"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_fill", b"_fill", "channels", b"channels", "fill", b"fill", "fit", b"fit", "format", b"format", "mean", b"mean", "scale", b"scale", "size", b"size"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_fill", b"_fill", "antialias", b"antialias", "channels", b"channels", "fill", b"fill", "fit", b"fit", "format", b"format", "matrix", b"matrix", "mean", b"mean", "range", b"range", "scale", b"scale", "size", b"size"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__fill: _TypeAlias = _typing.Literal["fill"]  # noqa: Y015
     _WhichOneofArgType__fill: _TypeAlias = _typing.Literal["_fill", b"_fill"]  # noqa: Y015

@@ -669,7 +669,7 @@ class RunResponse(_message.Message):
 
     @_builtins.property
     def mappings(self) -> _containers.RepeatedCompositeFieldContainer[Global___FrameMapping]:
-        """One for each input that is a frame."""
+        """One for each input that is a frame, or for each of its `crops`."""
 
     def __init__(
         self,
@@ -786,8 +786,15 @@ class FrameMapping(_message.Message):
     NAME_FIELD_NUMBER: _builtins.int
     SOURCE_FIELD_NUMBER: _builtins.int
     TARGET_FIELD_NUMBER: _builtins.int
+    FRAME_HEIGHT_FIELD_NUMBER: _builtins.int
+    FRAME_WIDTH_FIELD_NUMBER: _builtins.int
+    CROP_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """The input's name."""
+    frame_height: _builtins.int
+    frame_width: _builtins.int
+    crop: _builtins.int
+    """Its place in the request's `crops`, if that had any."""
     @_builtins.property
     def source(self) -> _tensor_pb2.Box: ...
     @_builtins.property
@@ -798,12 +805,17 @@ class FrameMapping(_message.Message):
         name: _builtins.str = ...,
         source: _tensor_pb2.Box | None = ...,
         target: _tensor_pb2.Box | None = ...,
+        frame_height: _builtins.int = ...,
+        frame_width: _builtins.int = ...,
+        crop: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["source", b"source", "target", b"target"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_crop", b"_crop", "crop", b"crop", "source", b"source", "target", b"target"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "source", b"source", "target", b"target"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_crop", b"_crop", "crop", b"crop", "frame_height", b"frame_height", "frame_width", b"frame_width", "name", b"name", "source", b"source", "target", b"target"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__crop: _TypeAlias = _typing.Literal["crop"]  # noqa: Y015
+    _WhichOneofArgType__crop: _TypeAlias = _typing.Literal["_crop", b"_crop"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__crop) -> _WhichOneofReturnType__crop | None: ...
 
 Global___FrameMapping: _TypeAlias = FrameMapping  # noqa: Y015
 

@@ -14,7 +14,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x63onvserve/v1/tensor.proto\x12\x0c\x63onvserve.v1\"\xe8\x01\n\x06Tensor\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05shape\x18\x02 \x03(\x03\x12%\n\x05\x64type\x18\x03 \x01(\x0e\x32\x16.convserve.v1.DataType\x12$\n\x06layout\x18\x04 \x01(\x0e\x32\x14.convserve.v1.Layout\x12\"\n\x05\x66rame\x18\x05 \x01(\x0b\x32\x13.convserve.v1.Frame\x12$\n\x06shared\x18\x06 \x01(\x0b\x32\x12.convserve.v1.SpanH\x00\x12\x0e\n\x04\x64\x61ta\x18\x0f \x01(\x0cH\x00\x12\x0f\n\x07padding\x18\x0e \x01(\x0c\x42\t\n\x07\x63ontent\"F\n\x05\x46rame\x12\x12\n\x05width\x18\x01 \x01(\x03H\x00\x88\x01\x01\x12\x1f\n\x04\x63rop\x18\x02 \x01(\x0b\x32\x11.convserve.v1.BoxB\x08\n\x06_width\":\n\x03\x42ox\x12\t\n\x01x\x18\x01 \x01(\x03\x12\t\n\x01y\x18\x02 \x01(\x03\x12\r\n\x05width\x18\x03 \x01(\x03\x12\x0e\n\x06height\x18\x04 \x01(\x03\"\x86\x01\n\tCallShape\x12-\n\x06inputs\x18\x01 \x03(\x0b\x32\x1d.convserve.v1.CallShape.Input\x12$\n\x06layout\x18\x02 \x01(\x0e\x32\x14.convserve.v1.Layout\x1a$\n\x05Input\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05shape\x18\x02 \x03(\x03\"E\n\x04Span\x12\x0e\n\x06region\x18\x01 \x01(\t\x12\x0e\n\x06offset\x18\x02 \x01(\x04\x12\x0e\n\x06length\x18\x03 \x01(\x04\x12\r\n\x05\x65poch\x18\x04 \x01(\x04\"S\n\nAttachment\x12\x10\n\x06region\x18\x01 \x01(\tH\x00\x12(\n\x07\x66\x61ilure\x18\x02 \x01(\x0b\x32\x15.convserve.v1.FailureH\x00\x42\t\n\x07outcome\"e\n\x07\x46\x61ilure\x12\x0c\n\x04\x63ode\x18\x01 \x01(\x05\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x11\n\tretryable\x18\x03 \x01(\x08\x12\x16\n\x0erequired_bytes\x18\x04 \x01(\x04\x12\x10\n\x08stopping\x18\x05 \x01(\x08*\xd0\x01\n\x08\x44\x61taType\x12\x19\n\x15\x44\x41TA_TYPE_UNSPECIFIED\x10\x00\x12\x15\n\x11\x44\x41TA_TYPE_FLOAT32\x10\x01\x12\x15\n\x11\x44\x41TA_TYPE_FLOAT16\x10\x02\x12\x13\n\x0f\x44\x41TA_TYPE_UINT8\x10\x03\x12\x14\n\x10\x44\x41TA_TYPE_UINT16\x10\x04\x12\x12\n\x0e\x44\x41TA_TYPE_INT8\x10\x05\x12\x13\n\x0f\x44\x41TA_TYPE_INT32\x10\x06\x12\x13\n\x0f\x44\x41TA_TYPE_INT64\x10\x07\x12\x12\n\x0e\x44\x41TA_TYPE_BOOL\x10\x08*B\n\x06Layout\x12\x16\n\x12LAYOUT_UNSPECIFIED\x10\x00\x12\x0f\n\x0bLAYOUT_NCHW\x10\x01\x12\x0f\n\x0bLAYOUT_NHWC\x10\x02\x42#Z!example.com/convserve/convservev1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x63onvserve/v1/tensor.proto\x12\x0c\x63onvserve.v1\"\xe8\x01\n\x06Tensor\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05shape\x18\x02 \x03(\x03\x12%\n\x05\x64type\x18\x03 \x01(\x0e\x32\x16.convserve.v1.DataType\x12$\n\x06layout\x18\x04 \x01(\x0e\x32\x14.convserve.v1.Layout\x12\"\n\x05\x66rame\x18\x05 \x01(\x0b\x32\x13.convserve.v1.Frame\x12$\n\x06shared\x18\x06 \x01(\x0b\x32\x12.convserve.v1.SpanH\x00\x12\x0e\n\x04\x64\x61ta\x18\x0f \x01(\x0cH\x00\x12\x0f\n\x07padding\x18\x0e \x01(\x0c\x42\t\n\x07\x63ontent\"\x88\x01\n\x05\x46rame\x12\x12\n\x05width\x18\x01 \x01(\x03H\x00\x88\x01\x01\x12\x1f\n\x04\x63rop\x18\x02 \x01(\x0b\x32\x11.convserve.v1.Box\x12\x13\n\x06height\x18\x03 \x01(\x03H\x01\x88\x01\x01\x12 \n\x05\x63rops\x18\x04 \x03(\x0b\x32\x11.convserve.v1.BoxB\x08\n\x06_widthB\t\n\x07_height\":\n\x03\x42ox\x12\t\n\x01x\x18\x01 \x01(\x03\x12\t\n\x01y\x18\x02 \x01(\x03\x12\r\n\x05width\x18\x03 \x01(\x03\x12\x0e\n\x06height\x18\x04 \x01(\x03\"\x86\x01\n\tCallShape\x12-\n\x06inputs\x18\x01 \x03(\x0b\x32\x1d.convserve.v1.CallShape.Input\x12$\n\x06layout\x18\x02 \x01(\x0e\x32\x14.convserve.v1.Layout\x1a$\n\x05Input\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05shape\x18\x02 \x03(\x03\"E\n\x04Span\x12\x0e\n\x06region\x18\x01 \x01(\t\x12\x0e\n\x06offset\x18\x02 \x01(\x04\x12\x0e\n\x06length\x18\x03 \x01(\x04\x12\r\n\x05\x65poch\x18\x04 \x01(\x04\"S\n\nAttachment\x12\x10\n\x06region\x18\x01 \x01(\tH\x00\x12(\n\x07\x66\x61ilure\x18\x02 \x01(\x0b\x32\x15.convserve.v1.FailureH\x00\x42\t\n\x07outcome\"e\n\x07\x46\x61ilure\x12\x0c\n\x04\x63ode\x18\x01 \x01(\x05\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x11\n\tretryable\x18\x03 \x01(\x08\x12\x16\n\x0erequired_bytes\x18\x04 \x01(\x04\x12\x10\n\x08stopping\x18\x05 \x01(\x08*\xd0\x01\n\x08\x44\x61taType\x12\x19\n\x15\x44\x41TA_TYPE_UNSPECIFIED\x10\x00\x12\x15\n\x11\x44\x41TA_TYPE_FLOAT32\x10\x01\x12\x15\n\x11\x44\x41TA_TYPE_FLOAT16\x10\x02\x12\x13\n\x0f\x44\x41TA_TYPE_UINT8\x10\x03\x12\x14\n\x10\x44\x41TA_TYPE_UINT16\x10\x04\x12\x12\n\x0e\x44\x41TA_TYPE_INT8\x10\x05\x12\x13\n\x0f\x44\x41TA_TYPE_INT32\x10\x06\x12\x13\n\x0f\x44\x41TA_TYPE_INT64\x10\x07\x12\x12\n\x0e\x44\x41TA_TYPE_BOOL\x10\x08*B\n\x06Layout\x12\x16\n\x12LAYOUT_UNSPECIFIED\x10\x00\x12\x0f\n\x0bLAYOUT_NCHW\x10\x01\x12\x0f\n\x0bLAYOUT_NHWC\x10\x02\x42#Z!example.com/convserve/convservev1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -22,24 +22,24 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'convserve.v1.tensor_pb2', _
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'Z!example.com/convserve/convservev1'
-  _globals['_DATATYPE']._serialized_start=807
-  _globals['_DATATYPE']._serialized_end=1015
-  _globals['_LAYOUT']._serialized_start=1017
-  _globals['_LAYOUT']._serialized_end=1083
+  _globals['_DATATYPE']._serialized_start=874
+  _globals['_DATATYPE']._serialized_end=1082
+  _globals['_LAYOUT']._serialized_start=1084
+  _globals['_LAYOUT']._serialized_end=1150
   _globals['_TENSOR']._serialized_start=44
   _globals['_TENSOR']._serialized_end=276
-  _globals['_FRAME']._serialized_start=278
-  _globals['_FRAME']._serialized_end=348
-  _globals['_BOX']._serialized_start=350
-  _globals['_BOX']._serialized_end=408
-  _globals['_CALLSHAPE']._serialized_start=411
-  _globals['_CALLSHAPE']._serialized_end=545
-  _globals['_CALLSHAPE_INPUT']._serialized_start=509
-  _globals['_CALLSHAPE_INPUT']._serialized_end=545
-  _globals['_SPAN']._serialized_start=547
-  _globals['_SPAN']._serialized_end=616
-  _globals['_ATTACHMENT']._serialized_start=618
-  _globals['_ATTACHMENT']._serialized_end=701
-  _globals['_FAILURE']._serialized_start=703
-  _globals['_FAILURE']._serialized_end=804
+  _globals['_FRAME']._serialized_start=279
+  _globals['_FRAME']._serialized_end=415
+  _globals['_BOX']._serialized_start=417
+  _globals['_BOX']._serialized_end=475
+  _globals['_CALLSHAPE']._serialized_start=478
+  _globals['_CALLSHAPE']._serialized_end=612
+  _globals['_CALLSHAPE_INPUT']._serialized_start=576
+  _globals['_CALLSHAPE_INPUT']._serialized_end=612
+  _globals['_SPAN']._serialized_start=614
+  _globals['_SPAN']._serialized_end=683
+  _globals['_ATTACHMENT']._serialized_start=685
+  _globals['_ATTACHMENT']._serialized_end=768
+  _globals['_FAILURE']._serialized_start=770
+  _globals['_FAILURE']._serialized_end=871
 # @@protoc_insertion_point(module_scope)

@@ -158,33 +158,49 @@ Global___Tensor: _TypeAlias = Tensor  # noqa: Y015
 class Frame(_message.Message):
     """How to read a UINT8 tensor as a camera frame.
 
-    Without `width`, the shape is [height, width, 3] for RGB and BGR,
-    [height, width] for grey and [height * 3 / 2, width] for NV12. With it, the
-    shape is [rows, row pitch in bytes] in any format. A batch axis may come first.
+    Without `width`, the shape is [height, width, bytes in a pixel] for RGB, BGR, RGBA,
+    BGRA, YUYV and UYVY, [height, width] for grey, and [height * 3 / 2, width] for NV12,
+    NV21 and I420. With it, the shape is [rows, row pitch in bytes] in any format. A batch
+    axis may come first. A JPEG is [bytes].
     """
 
     DESCRIPTOR: _descriptor.Descriptor
 
     WIDTH_FIELD_NUMBER: _builtins.int
     CROP_FIELD_NUMBER: _builtins.int
+    HEIGHT_FIELD_NUMBER: _builtins.int
+    CROPS_FIELD_NUMBER: _builtins.int
     width: _builtins.int
     """How many pixels of each row count."""
+    height: _builtins.int
+    """How many rows count, if each plane has spare ones at its end."""
     @_builtins.property
     def crop(self) -> Global___Box:
         """The part of the frame to use; by default all of it."""
+
+    @_builtins.property
+    def crops(self) -> _containers.RepeatedCompositeFieldContainer[Global___Box]:
+        """In place of `crop`: up to 1024 parts of one frame, which run as a batch."""
 
     def __init__(
         self,
         *,
         width: _builtins.int | None = ...,
         crop: Global___Box | None = ...,
+        height: _builtins.int | None = ...,
+        crops: _abc.Iterable[Global___Box] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_width", b"_width", "crop", b"crop", "width", b"width"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_height", b"_height", "_width", b"_width", "crop", b"crop", "height", b"height", "width", b"width"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_width", b"_width", "crop", b"crop", "width", b"width"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_height", b"_height", "_width", b"_width", "crop", b"crop", "crops", b"crops", "height", b"height", "width", b"width"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__height: _TypeAlias = _typing.Literal["height"]  # noqa: Y015
+    _WhichOneofArgType__height: _TypeAlias = _typing.Literal["_height", b"_height"]  # noqa: Y015
     _WhichOneofReturnType__width: _TypeAlias = _typing.Literal["width"]  # noqa: Y015
     _WhichOneofArgType__width: _TypeAlias = _typing.Literal["_width", b"_width"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__height) -> _WhichOneofReturnType__height | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__width) -> _WhichOneofReturnType__width | None: ...
 
 Global___Frame: _TypeAlias = Frame  # noqa: Y015
@@ -227,7 +243,7 @@ class CallShape(_message.Message):
 
     @_typing.final
     class Input(_message.Message):
-        """One input's shape, as in Tensor. A frame's is [batch, rows, row pitch]."""
+        """One input's shape, as in Tensor. A JPEG's is [height, width]."""
 
         DESCRIPTOR: _descriptor.Descriptor
 

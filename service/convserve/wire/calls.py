@@ -9,6 +9,7 @@ import numpy as np
 from convserve import checks
 from convserve.checks import Array, Shape
 from convserve.errors import InvalidArgument, invalid, shown
+from convserve.ops.frame_mapping import MAX_CROPS
 from convserve.v1 import service_pb2 as pb
 from convserve.v1 import tensor_pb2
 from convserve.v1.tensor_pb2 import Box, Tensor
@@ -106,13 +107,20 @@ def _weights(request: pb.RunRequest) -> dict[str, Tensor]:
 def decode_request(request: pb.RunRequest) -> Request:
     checks.whole("the number of inputs", len(request.inputs), 1, MAX_TENSORS)
     checks.whole("the number of destinations", len(request.destinations), 0, MAX_TENSORS)
-    inputs, crops, widths = {}, {}, {}
+    inputs, widths, heights = {}, {}, {}
+    crops: dict[str, object] = {}
     for tensor in request.inputs:
         if (name := tensor.name) in inputs:
             raise InvalidArgument(f"two inputs are named {shown(name)}.")
         inputs[name] = _source(f"input {shown(name)}" if name else "input", tensor)
         if tensor.frame.HasField("crop"):
             crops[name] = decode_box(tensor.frame.crop)
+        if listed := tensor.frame.crops[: MAX_CROPS + 1]:
+            if name in crops:
+                raise InvalidArgument("a frame has both crop and crops; give one.")
+            crops[name] = [decode_box(it) for it in listed]
+        if tensor.frame.HasField("height"):
+            heights[name] = tensor.frame.height
         if tensor.frame.HasField("width"):
             widths[name] = tensor.frame.width
     layouts = {LAYOUTS.word("layout", it.layout) for it in request.inputs if it.layout} or {"nchw"}
@@ -135,6 +143,7 @@ def decode_request(request: pb.RunRequest) -> Request:
             "output_dtype": _DTYPE_NAMES[tensors.call_dtype("output_dtype", request.output_dtype)],
             "crops": crops,
             "frame_widths": widths,
+            "frame_heights": heights,
         },
     )
 

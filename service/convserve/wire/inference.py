@@ -16,6 +16,7 @@ from google.protobuf.message_factory import GetMessages
 from convserve import checks
 from convserve.checks import Array
 from convserve.errors import InvalidArgument, invalid, shown
+from convserve.ir.tensors import REAL_DTYPES
 from convserve.wire import payloads, tensors
 from convserve.wire.payloads import Buffer, Payload, Places
 
@@ -38,10 +39,9 @@ _DATATYPES: dict[str, tuple[np.dtype[Any], str | None]] = {
     "INT16": (np.dtype("int16"), "int_contents"),
     "INT32": (np.dtype("int32"), "int_contents"),
     "INT64": (np.dtype("int64"), "int64_contents"),
+    "BOOL": (np.dtype("bool"), "bool_contents"),
 }
-_OUTPUT_DTYPES = {
-    name: it for name, (it, _) in _DATATYPES.items() if str(it) in tensors.REAL_DTYPES
-}
+_OUTPUT_DTYPES = {name: it for name, (it, _) in _DATATYPES.items() if it.name in REAL_DTYPES}
 DATATYPE_NAMES = {it: name for name, (it, _) in _DATATYPES.items()} | {np.dtype(object): "BYTES"}
 FINAL = {"triton_final_response": {"bool_param": True}}  # a streamed response's parameters
 _PLACES: Places = {5: {5: {}}, 7: None}  # inputs.contents, raw_input_contents
@@ -70,9 +70,13 @@ def decode_inputs(request: Any, payload: Payload, shared: Mapping[str, Buffer]) 
         field = f"input {shown(tensor.name)}"
         if tensor.name in inputs:
             raise InvalidArgument(f"two inputs are named {shown(tensor.name)}.")
-        dtype, typed = _DATATYPES[checks.one_of(f"{field}.datatype", tensor.datatype, _DATATYPES)]
+        checks.one_of(f"{field}.datatype", tensor.datatype, (*_DATATYPES, "BYTES"))
         shape = tensors.checked_shape(field, tensor.shape)
         data = shared[tensor.name] if tensor.name in shared else next(contents, None)
+        if tensor.datatype == "BYTES":
+            inputs[tensor.name] = _one_file(field, tensor, data)
+            continue
+        dtype, typed = _DATATYPES[tensor.datatype]
         if data is None:
             inputs[tensor.name] = _typed_array(field, tensor, dtype, typed)
         elif tensor.contents.ListFields():
@@ -115,6 +119,16 @@ def encode_response(
     pieces.append(response.SerializeToString())
     outer = payloads.header(_STREAMED_RESPONSE, sum(memoryview(it).nbytes for it in pieces))
     return b"".join([outer, *pieces] if streamed else pieces)
+
+
+def _one_file(field: str, tensor: Any, raw: Buffer | None) -> Array:
+    """A BYTES tensor of one item, such as a JPEG, as uint8."""
+    items = list(tensor.contents.bytes_contents[:2])
+    if raw is not None and int.from_bytes(raw[:4], "little") == len(raw) - 4:
+        items.append(raw[4:])
+    if len(items) != 1 or math.prod(tensor.shape) != 1 or not len(items[0]):
+        raise InvalidArgument(f"{field} is BYTES, so it must hold one item: a JPEG.")
+    return np.frombuffer(items[0], np.uint8)
 
 
 def _typed_array(field: str, tensor: Any, dtype: np.dtype[Any], typed: str | None) -> Array:

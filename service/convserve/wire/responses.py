@@ -1,15 +1,15 @@
 """A call's response as pieces to join. Serialised messages merge when they are joined."""
 
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from convserve.checks import Array
-from convserve.ops.image import FrameMapping
+from convserve.ops.frame_mapping import Box, FrameMapping, Mappings
 from convserve.v1 import service_pb2 as pb
 from convserve.v1.tensor_pb2 import Tensor
 from convserve.wire import payloads, tensors
-from convserve.wire.calls import Span, encode_box
+from convserve.wire.calls import Span, decode_box, encode_box
 from convserve.wire.enums import LAYOUTS
 
 
@@ -36,9 +36,30 @@ def encode_phases(phases: Phases) -> bytes:
     return _PHASES_HEADER + _PHASES.pack(9, a, 17, b, 25, c, 33, d, 41, e, 49, f, 57, g, 65, h)
 
 
-def encode_mapping(name: str, mapping: FrameMapping) -> pb.FrameMapping:
-    source, target = encode_box(mapping.source), encode_box(mapping.target)
-    return pb.FrameMapping(name=name, source=source, target=target)
+def encode_mappings(mappings: Mappings) -> Iterator[pb.FrameMapping]:
+    for name, given in mappings.items():
+        listed = isinstance(given, list)
+        for position, it in enumerate(given if listed else [given]):
+            yield pb.FrameMapping(
+                name=name,
+                source=encode_box(it.source),
+                target=encode_box(it.target),
+                frame_height=it.frame[0],
+                frame_width=it.frame[1],
+                crop=position if listed else None,
+            )
+
+
+def decode_mappings(messages: Sequence[pb.FrameMapping]) -> Mappings:
+    mappings: Mappings = {}
+    for it in messages:
+        boxes = Box(*decode_box(it.source)), Box(*decode_box(it.target))
+        mapping = FrameMapping(*boxes, (it.frame_height, it.frame_width))
+        if it.HasField("crop"):
+            mappings.setdefault(it.name, []).append(mapping)
+        else:
+            mappings[it.name] = mapping
+    return mappings
 
 
 class Outline:

@@ -41,7 +41,7 @@ def test_every_layer_flag_arrives(packed):
         ("w.npy --padding full", "padding is 'full'"),
         ("w.npy --mean 3", "--mean needs --image"),
         ("w.npy --image rgb", "needs --size"),
-        ("w.npy --image grey --size 8", "the layer takes 3"),
+        ("w.npy --image grey --channels grey --size 8", "the layer takes 3"),
         ("w.npy --outputs y", "--outputs is for an ONNX model"),
         ("w.npy --tune-shape 1,4,8,8", "the layer takes 3"),
         (f"{FIXTURES}/unet-dynamo-static.onnx --stride 2", "--stride is for weights"),
@@ -51,3 +51,21 @@ def test_flags_that_do_not_fit_are_refused_before_anything_is_written(offline, a
     np.save("w.npy", WEIGHT)
     assert words in offline.error(f"pack layer {arguments}")
     assert not Path("layer.safetensors").exists()
+
+
+@pytest.mark.parametrize(
+    ("flags", "smooths"),
+    [
+        ("--imagenet", True),
+        ("--image rgb --antialias", True),
+        ("--image rgb", False),
+        ("--imagenet --no-antialias", False),
+    ],
+)
+def test_imagenet_smooths_as_it_shrinks(convserve, client, flags, smooths):
+    np.save("one.npy", [[1]])
+    convserve(f"register m one.npy --groups 3 --size 4 --mean 0 --scale 1 {flags}")
+    stripes = np.zeros((20, 20, 3), np.uint8)
+    stripes[:, ::2] = 255
+    assert (np.abs(client.run("m", stripes) - 127.5).max() < 16) == smooths
+    assert ("antialias" in convserve("show m")) == smooths

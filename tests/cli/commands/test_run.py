@@ -31,7 +31,7 @@ def test_channels_that_are_not_colours_become_a_sheet(convserve):
     assert Image.open("out.png").size == (3 * 72 + 8, 2 * 72 + 8)
 
 
-@pytest.mark.parametrize("format", ["rgb", "bgr", "nv12"])
+@pytest.mark.parametrize("format", ["rgb", "bgra", "nv12", "nv21", "i420", "yuyv", "uyvy", "jpeg"])
 def test_a_picture_is_sent_in_the_stages_format(convserve, format):
     blocks = PIXELS[:4, :4].repeat(2, 0).repeat(2, 1)
     Image.fromarray(blocks).save("in.png")
@@ -39,7 +39,9 @@ def test_a_picture_is_sent_in_the_stages_format(convserve, format):
     convserve("register same one.npy --groups 3 --size 4x6 --mean 10 --scale 2 --image", format)
     convserve("run same in.png -o y.npy --crop 2,4,6,4")
     actual = np.load("y.npy")[0].transpose(1, 2, 0) / 2 + 10
-    np.testing.assert_allclose(actual, blocks[4:, 2:], atol=2.5 if format == "nv12" else 1e-3)
+    np.testing.assert_allclose(
+        actual, blocks[4:, 2:], atol=1e-3 if format in ("rgb", "bgra") else 3.5
+    )
 
 
 FIRST, BACK = "Transpose<perm=[0,3,1,2]>", "Transpose<perm=[0,2,3,1]>"

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 import numpy as np
 import onnx
+import pytest
 
 from tests.cli.samples import COMMAND
 from tests.support.onnx_models import normal, parse
@@ -37,3 +38,19 @@ def test_tune_draws_a_bar_on_a_terminal(convserve):
                 screen += chunk
     assert process.returncode == 0
     assert b"cpu at input [1, 3, 7, 7]" in screen and b"1/1" in screen
+
+
+@pytest.mark.parametrize(
+    ("format", "shape"),
+    [("rgb", [48, 64, 3]), ("yuyv", [2, 48, 64, 2]), ("i420", [72, 64]), ("jpeg", [7, 9, 3])],
+)
+def test_a_frames_shape_is_taken_and_printed_as_it_is_sent(convserve, format, shape):
+    np.save("w.npy", normal(2, 3, 3, 3))
+    typed = ",".join(map(str, shape))
+    convserve(f"register framed w.npy --image {format} --size 6 --tune-shape {typed}")
+    assert convserve(f"tune framed --shape {typed}").startswith(
+        f"Tuned framed on cpu at input {shape}"
+    )
+    convserve("bench framed --callers 1 --seconds 0.01")
+    assert [it["shapes"]["input"] for it in convserve.json("show framed")["plans"]] == [shape]
+    assert f"input {format} frames" in convserve("show framed")

@@ -8,9 +8,9 @@ import pytest
 import convserve as cs
 from convserve import ops
 from convserve.engine.backend.device import Timings
+from convserve.model.stacking import stacked_pipeline
 from convserve.scheduling.batching.batcher import Batcher
 from convserve.scheduling.queue.placement import Placement
-from convserve.scheduling.stacking import stacked_pipeline
 from tests.support.filters import assert_result, small_input, small_layer, whole_numbers
 from tests.support.puppets import Hold, on_loop, rig, until
 
@@ -179,15 +179,15 @@ async def test_what_is_never_batched(tmp_path, settings, layer, options):
 
 
 @on_loop
-async def test_frames_share_a_batch_only_with_the_same_crop(tmp_path):
+async def test_frames_share_a_batch_whatever_their_crops(tmp_path):
     async with rig(tmp_path, workers=1) as box:
         pipeline = chain(ops.Image("grey", 4))
         frames = [whole_numbers((8, 8), seed).astype(np.int8).view(np.uint8) for seed in range(3)]
-        corners = [0, 4, 0]
+        corners = [0, 4, 2]
         await box.register("edges", pipeline)
         await warm(box, frames[0])
         results = await crowd(box, frames, lambda i: {"crops": {"": (corners[i], 0, 4, 4)}})
-        assert [it.batch_size for it in results] == [2, 1, 2]
+        assert [it.batch_size for it in results] == [2, 2, 1]
         for result, frame, x in zip(results, frames, corners, strict=True):
             np.testing.assert_allclose(result.outputs["n0"][0, 0], frame[:4, x : x + 4], atol=1e-3)
 

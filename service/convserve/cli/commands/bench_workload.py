@@ -11,6 +11,7 @@ import numpy as np
 from convserve import checks
 from convserve.checks import Array
 from convserve.cli.commands.bench_load import Load, drive
+from convserve.cli.files.frames import sample_jpeg
 from convserve.client import Client
 from convserve.client.records import LayerDetails, Phases
 from convserve.errors import InvalidArgument
@@ -107,13 +108,15 @@ def random_inputs(
     layer: LayerDetails, shapes: Mapping[str, Sequence[int]], dtype: str, layout: str
 ) -> dict[str, Array]:
     """Frames are uint8 whatever `dtype` is."""
-    frames = {node.inputs[0] for node in layer.nodes if node.op == "image"}
+    frames = {it.inputs[0]: it.arguments["format"] for it in layer.nodes if it.op == "image"}
     random, inputs = np.random.default_rng(0), {}
     for given, lengths in (shapes or _own_shapes(layer, layout, bool(frames))).items():
         name, shape = given or layer.inputs[0].name, checks.wholes("--shape", lengths, 1)
         checks.whole("the number of values in --shape", math.prod(shape), 1)
         kind = checked_dtype("--dtype", "uint8" if name in frames else dtype, REAL_DTYPES)
-        if kind.kind == "f":
+        if frames.get(name) == "jpeg":
+            inputs[name] = sample_jpeg(shape)
+        elif kind.kind == "f":
             inputs[name] = random.standard_normal(shape, np.float32).astype(kind, copy=False)
         else:
             inputs[name] = random.integers(0, 256, shape, kind)
@@ -125,10 +128,10 @@ def _own_shapes(layer: LayerDetails, layout: str, has_frames: bool) -> Mapping[s
     known = [(dict(it.inputs), it.layout) for it in layer.tune_shapes]
     known += [(plan.shapes, plan.layout) for plan in layer.plans]
     declared = {it.name: (it.shape[0] or 1, *it.shape[1:]) for it in layer.inputs if it.shape}
-    if len(declared) == len(layer.inputs) and all(map(all, declared.values())):
+    if not has_frames and len(declared) == len(layer.inputs) and all(map(all, declared.values())):
         known.append(({name: tuple(filter(None, it)) for name, it in declared.items()}, "nchw"))
     for shapes, their_layout in known:
-        if their_layout == layout and not has_frames:
+        if their_layout == layout:
             return shapes
     raise InvalidArgument(
         "the input's shape is not known; give a file, or --shape such as 1,3,224,224 "

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from convserve.ops.image import Image
 
 _IMAGENET: dict[str, Any] = {
+    "antialias": True,
     "channels": "rgb",
     "format": "rgb",
     "fit": "cover",
@@ -82,10 +83,15 @@ class LayerFlags:
 @dataclass(frozen=True)
 class ImageFlags:
     image: Annotated[
-        Text, option("FORMAT", "Begin with an image stage for rgb, bgr, grey or nv12 frames.")
+        Text,
+        option(
+            "FORMAT",
+            "Take frames in this format: rgb, bgr, rgba, bgra, grey, nv12, nv21, "
+            "i420, yuyv, uyvy or jpeg.",
+        ),
     ] = None
     imagenet: Annotated[
-        bool, option(None, "An image stage with ImageNet's mean and scale.", "--imagenet")
+        bool, option(None, "Prepare frames as for ImageNet classifiers.", "--imagenet")
     ] = False
     size: Annotated[Text, option("N|H,W", "To resize frames to.  [default: the model's]")] = None
     fit: Annotated[Text, option("FIT", "stretch, letterbox or cover.")] = None
@@ -93,6 +99,19 @@ class ImageFlags:
     mean: Annotated[Text, option("X[,X,X]", "Subtracted from pixels of 0 to 255.")] = None
     scale: Annotated[Text, option("X[,X,X]", "Multiplies them after that.")] = None
     fill: Annotated[int | None, option("N", "A letterbox's pixel value.  [default: 114]")] = None
+    matrix: Annotated[
+        Text, option("MATRIX", "Of YUV frames: bt601 or bt709.  [default: by the frame's height]")
+    ] = None
+    range: Annotated[Text, option("RANGE", "Of YUV frames: limited (default) or full.")] = None
+    antialias: Annotated[
+        bool | None,
+        option(
+            None,
+            "Smooth frames as they shrink, as Pillow does.  [default: with --imagenet]",
+            "--antialias/--no-antialias",
+            show_default=False,
+        ),
+    ] = None
 
     def build(self, model: "Pipeline") -> "Image | None":
         from convserve.ops.image import Image
@@ -128,7 +147,7 @@ def serving_options(
         str, option("POLICY", "fastest, prefer-gpu, or the one device to use.")
     ] = "fastest",
     tune_shape: Annotated[
-        list[str] | None, option("SHAPE", "An input shape to tune for, as 1,3,224,224. Repeats.")
+        list[str] | None, option("SHAPE", "An input shape to tune for, as you send it. Repeats.")
     ] = None,
     layout: Layout = "nchw",
     batch_delay: Annotated[float, option("SECONDS", "How long a lone call may wait.")] = 0.0,
@@ -171,7 +190,7 @@ def load(
     conv = layer.build(file)
     if (stage := frames.build(as_pipeline(conv))) is None:
         return as_pipeline(conv)
-    nodes = Node("image", stage, "input"), Node("conv", conv, "image")
+    nodes = Node("image", stage.feeding(conv.in_channels), "input"), Node("conv", conv, "image")
     pipeline = Pipeline("input", nodes, {"output": "conv"})
     pipeline.shapes({"input": (1, 1, 1)})  # the stage's size and channels must suit the layer
     return pipeline

@@ -9,6 +9,7 @@ from convserve.cli.terminal import (
     print_json,
     print_line,
     print_table,
+    shape_text,
     shapes_text,
     timing_cells,
 )
@@ -26,6 +27,8 @@ _USUAL = {
     "groups": 1,
     "activation": "none",
     "flip": False,
+    "matrix": "auto",
+    "range": "limited",
     "ceil_mode": False,
     "count_padding": False,
     "size": (),
@@ -53,7 +56,12 @@ def show(
     plans = (it for it in layer.plans if device in (None, it.device, it.device.partition(":")[0]))
     plan = next(plans, None)
     print_line(f"{layer.name}: {layer.precision}, policy {layer.policy}, version {layer.version}")
-    print_line(f"inputs:  {shapes_text({item.name: item.shape for item in layer.inputs})}")
+    frames = {it.inputs[0]: it.arguments["format"] for it in layer.nodes if it.op == "image"}
+    inputs = (
+        f"{it.name} {f'{frames[it.name]} frames' if it.name in frames else shape_text(it.shape)}"
+        for it in layer.inputs
+    )
+    print_line(f"inputs:  {', '.join(inputs)}")
     print_line(f"outputs: {', '.join(layer.outputs)}")
     print()
     columns = "node", "op", *(("algorithm", ">ms", ">GFLOP/s") if plan else ()), "reads"

@@ -12,8 +12,8 @@ from convserve.errors import InvalidArgument
 if TYPE_CHECKING:
     from convserve.client.records import LayerDetails, TuneProgress
 
-# Rows and bytes in a row that every format takes. The layers after the stage do not see them.
-_ANY_FRAME = (480, 1920)
+# Rows and bytes in a row that every format takes. The nodes after the stage do not see them.
+_ANY_FRAME = [1080, 1920]
 
 
 @connected
@@ -22,7 +22,11 @@ def tune(
     connection: Connection,
     shape: Annotated[
         list[str] | None,
-        option("SHAPE", "As 1,3,224,224. Repeats.  [default: the layer's own]"),
+        option(
+            "SHAPE",
+            "As you send it: 1,3,224,224, or 1080,1920,3 for a frame. Repeats.  "
+            "[default: the layer's own]",
+        ),
     ] = None,
     layout: Layout = "nchw",
     device: Device = "auto",
@@ -74,8 +78,9 @@ def _own_shapes(layer: "LayerDetails") -> list[dict[str, list[int]]]:
     shapes = {}
     for item in layer.inputs:
         batch, *rest = item.shape or (None, None)
-        wanted = _ANY_FRAME if item.name in frames else rest
-        shapes[item.name] = [batch or 1, *(n for n in wanted if n is not None)]
-        if None in wanted:
+        shapes[item.name] = [batch or 1, *(n for n in rest if n is not None)]
+        if item.name in frames:
+            shapes[item.name] = [batch, *_ANY_FRAME] if batch and batch > 1 else _ANY_FRAME
+        elif None in rest:
             raise InvalidArgument(f"{layer.name} takes any size; pass --shape, as 1,3,224,224.")
     return [shapes]

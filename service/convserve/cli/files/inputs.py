@@ -15,6 +15,7 @@ from convserve.cli.terminal import shape_text
 from convserve.client.records import LayerDetails
 from convserve.errors import InvalidArgument, invalid, shown
 from convserve.model.pipeline import Input
+from convserve.ops.image import Image
 
 
 @dataclass
@@ -41,7 +42,7 @@ def read_inputs(layer: LayerDetails, arguments: Sequence[str], layout: str) -> I
         if path.suffix.lower() in SUFFIXES:
             inputs.arrays[name] = read_array(path)
         elif stage is not None:
-            inputs.arrays[name] = read_frame(path, stage.arguments["format"])
+            inputs.arrays[name] = read_frame(path, Image(**stage.arguments))
         else:
             picture, x = _picture_for(graph, declared[name], path)
             inputs.raw_pictures.append(picture)

@@ -11,6 +11,7 @@ from convserve.ir.builder import Builder
 from convserve.ir.graph import Graph, Port, Value
 from convserve.model.pipeline import Pipeline
 from convserve.model.precision import TOLERANCES
+from convserve.model.stacking import cropping_pipeline
 from convserve.ops import sizes
 
 # In order. Each takes the tasks and the values that must survive.
@@ -20,6 +21,8 @@ _REWRITES = (prune, name_idioms, prune, fuse_epilogues, join_chains)
 def lower(pipeline: Pipeline, signature: Signature, precision: str = "fp32") -> Graph:
     """Raises InvalidArgument for shapes that the pipeline cannot take."""
     checks.one_of("precision", precision, TOLERANCES)
+    if signature.crops > 1:
+        pipeline = cropping_pipeline(pipeline, signature.inputs[0].shape, signature.crops)
     shapes = signature.shapes(pipeline)
     graph = Builder(precision, signature.call_weights)
     names = [item.name for item in pipeline.inputs]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from convserve.checks import Shape
 from convserve.errors import InvalidArgument
 from convserve.ir.tensors import Form, Tensor
+from convserve.model.frames import shape_to_tune
 from convserve.model.pipeline import Pipeline
 
 
@@ -16,15 +17,16 @@ class Signature(NamedTuple):
     layout: str = "nchw"  # of outputs with four axes
     output_dtypes: tuple[str, ...] = ()  # in the pipeline's order, if not each output's own
     call_weights: bool = False
+    crops: int = 1  # of a lone frame, which make up the batch
 
     @classmethod
     def of_shapes(
         cls, pipeline: Pipeline, shapes: Sequence[Shape], layout: str = "nchw"
     ) -> "Signature":
-        """For arrays of each input's own type. A frame's shape is [batch, rows, pitch]."""
+        """For arrays of each input's own type. A frame's shape is as callers send it."""
         frames = pipeline.image_stages
         inputs = (
-            Tensor(shape, Form(dtype="uint8"))
+            Tensor(shape_to_tune(shape, frames[item.name]), Form(dtype="uint8"))
             if item.name in frames
             else stored_tensor(shape, layout, pipeline.types[item.name])
             for item, shape in zip(pipeline.inputs, shapes, strict=True)

@@ -1,6 +1,6 @@
 """A caller's arrays, checked and put in the order that a Plan takes them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,11 +10,11 @@ from numpy.typing import ArrayLike
 from convserve import checks
 from convserve.checks import Array
 from convserve.engine.lower.signature import Signature, stored_tensor
+from convserve.engine.run.frames import StagedFrame, stage_frame
 from convserve.errors import InvalidArgument, invalid, shown
 from convserve.ir.tensors import REAL_DTYPES
-from convserve.model.frames import frame_bytes
 from convserve.model.pipeline import Pipeline
-from convserve.ops.image import FrameMapping
+from convserve.ops.frame_mapping import Crops, Mappings
 
 # Looking a dtype up is several times quicker than asking for its name.
 _WIRE_NAMES = {np.dtype(name): name for name in REAL_DTYPES}
@@ -31,7 +31,7 @@ def _readable(array: Array, exact: str | None) -> Array:
 class Call:
     signature: Signature
     arrays: list[Array]  # the inputs, then each frame's mapping, then the call's weight and bias
-    mappings: dict[str, FrameMapping]
+    mappings: Mappings
 
 
 def in_input_order(pipeline: Pipeline, given: Any) -> list[Any]:
@@ -49,35 +49,41 @@ def make_call(
     *,
     layout: str = "nchw",
     output_dtype: str | Mapping[str, str] = "float32",
-    crops: Mapping[str, Sequence[int]] | None = None,
+    crops: Mapping[str, Crops] | None = None,
     frame_widths: Mapping[str, int] | None = None,
+    frame_heights: Mapping[str, int] | None = None,
     weight: ArrayLike | None = None,
     bias: ArrayLike | None = None,
 ) -> Call:
-    """Checks all but the shapes, which `Signature.shapes` and planning check."""
+    """Checks all but the shapes, which `Signature.shapes` and planning check.
+
+    An input may be a StagedFrame, so that a JPEG can be decoded beforehand.
+    """
     checks.one_of("layout", layout, ("nchw", "nhwc"))
     dtypes = _output_dtypes(pipeline, output_dtype)
-    stages, crops, frame_widths = pipeline.image_stages, crops or {}, frame_widths or {}
-    for name in (*crops, *frame_widths):
-        if name not in stages:
-            raise InvalidArgument(f"input {shown(name)} has no image stage to crop a frame for.")
-    arrays, tensors, mappings = [], [], {}
+    stages = pipeline.image_stages
+    framing: list[Mapping[str, Any]] = [crops or {}, frame_widths or {}, frame_heights or {}]
+    for name in (name for option in framing for name in option if name not in stages):
+        raise InvalidArgument(f"input {shown(name)} has no image stage to crop a frame for.")
+    arrays, tensors, frames = [], [], {}
     for item, given in zip(pipeline.inputs, in_input_order(pipeline, inputs), strict=True):
         name = item.name
-        array = checks.typed(name, given, item.dtype) if item.dtype else checks.numbers(name, given)
         if name in stages:
-            array, width = frame_bytes(array, stages[name].format, frame_widths.get(name))
-            size = stages[name].frame_size(array.shape, width)
-            mappings[name] = stages[name].mapping(size, crops.get(name))
+            if not isinstance(given, StagedFrame):
+                given = stage_frame(stages[name], given, *(it.get(name) for it in framing))
+            frames[name], given = given, given.pixels
+        array = checks.typed(name, given, item.dtype) if item.dtype else checks.numbers(name, given)
         arrays.append(_readable(array, item.dtype))
         tensors.append(
             stored_tensor(array.shape, layout, item.dtype or _WIRE_NAMES[arrays[-1].dtype])
         )
-    arrays += [np.array([*it.source, *it.target], np.int32) for it in mappings.values()]
+    arrays += [it.words for it in frames.values()]
     call_weights = weight is not None or bias is not None
     if call_weights:
         arrays += _call_weights(pipeline, weight, bias)
-    return Call(Signature(tuple(tensors), layout, dtypes, call_weights), arrays, mappings)
+    count = max((len(it.words) // len(it.pixels) for it in frames.values()), default=1)
+    signature = Signature(tuple(tensors), layout, dtypes, call_weights, count)
+    return Call(signature, arrays, {name: it.mapping for name, it in frames.items()})
 
 
 def _output_dtypes(pipeline: Pipeline, wanted: str | Mapping[str, str]) -> tuple[str, ...]:

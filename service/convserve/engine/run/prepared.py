@@ -28,7 +28,7 @@ from convserve.errors import FailedPrecondition, InvalidArgument, invalid
 from convserve.model.pipeline import Pipeline, as_pipeline
 from convserve.model.precision import TOLERANCES
 from convserve.ops.conv import Conv2d
-from convserve.ops.image import FrameMapping
+from convserve.ops.frame_mapping import Crops, Mappings
 
 _KEPT_SHAPES = 16
 
@@ -92,7 +92,7 @@ class Prepared:
         self._lock = threading.Lock()
         self._resolver = Resolver[_Planned](_KEPT_SHAPES)
         self._last: tuple[Runnable, list[Array], list[Array]] | None = None
-        self.mappings: dict[str, FrameMapping] = {}  # where the last call's frames landed
+        self.mappings: Mappings = {}  # where the last call's frames landed
 
     def __call__(
         self,
@@ -101,13 +101,14 @@ class Prepared:
         layout: str = "nchw",
         dtype: DTypeLike = "float32",
         out: Array | Mapping[str, Array] | None = None,
-        crop: Sequence[int] | None = None,
+        crop: Crops | None = None,
         frame_width: int | None = None,
+        frame_height: int | None = None,
         weight: ArrayLike | None = None,
         bias: ArrayLike | None = None,
     ) -> Any:
         """One array in and out, or dicts by name. The options are those of `Client.run`."""
-        plain = crop is None and frame_width is None and weight is None and bias is None
+        plain = crop is None and frame_width is frame_height is None and weight is bias is None
         if plain and out is None and type(x) is np.ndarray and type(layout) is type(dtype) is str:
             description = x.shape, x.dtype, layout, dtype
         else:
@@ -115,7 +116,10 @@ class Prepared:
         with self._lock:
             options = self._resolver.recall(description)
             if options is None:
-                options = self._options(layout, dtype, out, crop, frame_width, weight, bias)
+                options = self._options(layout, dtype, out, weight, bias)
+                options |= self._framing(
+                    crops=crop, frame_widths=frame_width, frame_heights=frame_height
+                )
             with self._resolve(x, options, description) as lease:
                 handle, arrays = lease.handle, lease.call.arrays
                 self.mappings, self._last = lease.call.mappings, None
@@ -161,8 +165,6 @@ class Prepared:
         layout: str,
         dtype: DTypeLike,
         out: Array | Mapping[str, Array] | None,
-        crop: Sequence[int] | None,
-        frame_width: int | None,
         weight: ArrayLike | None,
         bias: ArrayLike | None,
     ) -> dict[str, Any]:
@@ -170,15 +172,17 @@ class Prepared:
         dtypes: str | dict[str, str] = _dtype_name(getattr(out, "dtype", dtype))
         if isinstance(out, Mapping):
             dtypes = {name: _dtype_name(getattr(it, "dtype", dtype)) for name, it in out.items()}
-        frames = list(self._pipeline.image_stages) or [self._pipeline.inputs[0].name]
         return {
             "layout": layout,
             "output_dtype": dtypes,
-            "crops": None if crop is None else dict.fromkeys(frames, crop),
-            "frame_widths": None if frame_width is None else dict.fromkeys(frames, frame_width),
             "weight": weight,
             "bias": bias,
         }
+
+    def _framing(self, **given: object) -> dict[str, Any]:
+        """Each option holds for every frame."""
+        frames = list(self._pipeline.image_stages) or [self._pipeline.inputs[0].name]
+        return {name: dict.fromkeys(frames, it) for name, it in given.items() if it is not None}
 
     def _resolve(self, x: Any, options: dict[str, Any], description: Hashable) -> Lease[_Planned]:
         pipeline, algorithm = self._pipeline, self._algorithm

@@ -43,13 +43,15 @@ def declare(graph: Graph, declared: onnx.ValueInfoProto, stage: Image | None) ->
 
 
 def _through(graph: Graph, stage: Image, declared: Input) -> Tensor:
-    shape, made = declared.shape or (), (None, len(stage.mean), *stage.size)
-    for axes in ((0, 1, 2, 3), (0, 2, 3, 1)):
-        if len(shape) == 4 and all(shape[i] in (None, made[axes[i]]) for i in (1, 2, 3)):
+    shape = declared.shape or ()
+    for axes in ((0, 1, 2, 3), (0, 2, 3, 1)) if len(shape) == 4 else ():
+        fed = stage.feeding(shape[axes.index(1)])
+        made = None, len(fed.mean), *fed.size
+        if all(shape[i] in (None, made[axes[i]]) for i in (1, 2, 3)):
             frames = graph.input(Input(declared.name, (shape[0], None, None)))
-            image = graph.add("image", stage, frames, shape=(shape[0], *made[1:]))
+            image = graph.add("image", fed, frames, shape=(shape[0], *made[1:]))
             return image.viewed(axes)
     raise InvalidArgument(
-        f"the image stage gives {described(made)}, "
+        f"the image stage gives {described((None, len(stage.mean), *stage.size))}, "
         f"but input {shown(declared.name)} takes {described(shape)}."
     )

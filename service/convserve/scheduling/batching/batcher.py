@@ -7,10 +7,10 @@ from time import monotonic
 from convserve.engine.lower.lowering import lower
 from convserve.errors import Error
 from convserve.ir.graph import Graph
+from convserve.model.stacking import stacked, stacked_pipeline
 from convserve.scheduling.devices.supervisor import DeviceSupervisor
 from convserve.scheduling.queue.placement import Placement
 from convserve.scheduling.shaped_layer import ShapedLayer
-from convserve.scheduling.stacking import stacked, stacked_pipeline
 from convserve.scheduling.tasks import Tasks
 
 SIZES = (2, 4, 8, 16)

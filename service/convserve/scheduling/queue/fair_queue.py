@@ -92,11 +92,7 @@ def _largest_run(waiting: deque[Job]) -> tuple[Placement, list[Job]]:
     """The first job with as many of its kind as fill a batch. Batches are never padded."""
     head = waiting[0]
     if len(waiting) > 1 and (batches := head.placement.batches):
-        alike = [
-            job
-            for job in waiting
-            if job.placement is head.placement and job.batch_key == head.batch_key
-        ]
+        alike = [job for job in waiting if job.placement is head.placement]
         for batch in batches:
             if batch.calls <= len(alike):
                 return batch, alike[: batch.calls]

@@ -37,7 +37,6 @@ class Job:
     terms: Terms
     submitted: float
     due: float  # until then it may wait for others to share a batch with
-    batch_key: object  # jobs of a placement can share a run only if this is equal
     cost: float = 0.0  # its part of the executor's backlog
     wanted: bool = True  # until its caller goes
     waiter: "asyncio.Future[Outcome] | None" = None  # None once the job has ended

@@ -15,14 +15,8 @@ def run_staged(
 ) -> tuple[Run, list[Array]]:
     """The jobs as one batch, and its outputs for `deliver`."""
     plan = placement.plan
-    columns = zip(plan.inputs, zip(*(job.inputs for job in jobs), strict=True), strict=True)
-    # In a batch, an input of the same shape as a lone call's is a frame's mapping, which all share.
-    inputs = [
-        arrays[0]
-        if len(arrays) == 1 or arrays[0].shape == tensor.stored_shape
-        else np.concatenate(arrays)
-        for tensor, arrays in columns
-    ]
+    columns = zip(*(job.inputs for job in jobs), strict=True)
+    inputs = [arrays[0] if len(arrays) == 1 else np.concatenate(arrays) for arrays in columns]
     outputs = [np.empty(it.stored_shape, it.form.dtype) for it in plan.outputs]
     return worker.submit(placement, inputs, outputs, timed), outputs
 

@@ -19,7 +19,7 @@ from convserve.wire import calls, payloads
 from convserve.wire.calls import Request
 from convserve.wire.heap import keep_freed_memory_for
 from convserve.wire.payloads import Buffer
-from convserve.wire.responses import Outline, encode_mapping
+from convserve.wire.responses import Outline, encode_mappings
 
 SERVICE = pb.DESCRIPTOR.services_by_name["ConvService"]
 
@@ -157,6 +157,5 @@ def _details(result: Result, kernel_times: bool) -> bytes:
                 seconds=seconds,
                 operations=kernel.operations,
             )
-    for name, mapping in result.mappings.items():
-        response.mappings.append(encode_mapping(name, mapping))
+    response.mappings.extend(encode_mappings(result.mappings))
     return response.SerializeToString()

@@ -4,6 +4,7 @@ from itertools import islice
 
 from convserve.engine.backend.plan import Step
 from convserve.ir.problems import Convert
+from convserve.model.frames import sent_shape
 from convserve.model.options import CallShape
 from convserve.scheduling.queue.placement import Placement
 from convserve.scheduling.shaped_layer import ShapedLayer
@@ -15,6 +16,8 @@ from convserve.wire.layers import encode_shape
 def shape_of(shaped: ShapedLayer) -> tensor_pb2.CallShape:
     inputs = zip(shaped.pipeline.inputs, shaped.signature.inputs, strict=True)
     shapes = {item.name: tensor.stored_shape for item, tensor in inputs}
+    for name, stage in shaped.pipeline.image_stages.items():
+        shapes[name] = sent_shape(shapes[name], stage)
     return encode_shape(CallShape(shapes, shaped.signature.layout))
 
 

@@ -5,6 +5,7 @@ from convserve.engine.cpu.ops.base import Op
 from convserve.engine.cpu.runtime.launch import INPUT, OUTPUT, read
 from convserve.engine.cpu.target import Target
 from convserve.ir import problems
+from convserve.ir.pixel_formats import LUMA
 from convserve.ir.tensors import PLAIN, ceil_div
 
 _BAND = 32  # rows in a task: enough to pay for working out the columns' sources
@@ -20,21 +21,27 @@ class Frame(Op[problems.Frame]):
     def plan(self, problem: problems.Frame, variant: None, device: Target) -> Recipe:
         images, channels, height, width = problem.output_shape
         fill, *levels = problem.levels
+        pixels = problem.pixels
+        blue_first = pixels.offsets == (2, 1, 0)  # the kernels keep the frame's own order
+        shares = (1.0, 0.0, 0.0) if pixels.family == "grey" else LUMA["bt601"]
         arguments = {
             "src": INPUT,
             "rows": problem.input_shape[1],
             "pitch": problem.input_shape[2],
-            "boxes": read(1),
+            "frame_step": problem.frame_step,
+            "offsets": pixels.offsets,
+            "mappings": read(1),
             "dst": OUTPUT,
             "channels": channels,
             "height": height,
             "width": width,
             "band": _BAND,
-            "reversed": problem.reverses_colours,
+            "reversed": blue_first != (problem.channels == "bgr"),
+            "antialias": problem.antialias,
             "fill": fill,
             "mean": levels[:3],
             "scale": levels[3:],
+            "shares": shares[::-1] if blue_first else shares,
         }
-        kernel = "triples" if problem.format in ("rgb", "bgr") else problem.format
         tasks = images * ceil_div(height, _BAND)
-        return self._recipe(device, problem, f"frame_{kernel}", arguments, tasks)
+        return self._recipe(device, problem, f"frame_{pixels.family}", arguments, tasks)

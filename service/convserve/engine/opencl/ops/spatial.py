@@ -16,7 +16,6 @@ from convserve.engine.opencl.runtime.launch import (
 )
 from convserve.engine.opencl.traits import Target
 from convserve.ir import problems
-from convserve.ir.problems.frame import PIXEL_BYTES
 from convserve.ir.tensors import Tensor
 
 # Past this, one work item for a whole image would leave the device idle for too long.
@@ -62,12 +61,15 @@ class Frame(Op[problems.Frame]):
     solves = problems.Frame
 
     def plan(self, problem: problems.Frame, variant: None, device: Target) -> Recipe:
-        sides: Arguments = INPUT, *problem.input_shape[1:], read(1), OUTPUT, *problem.output_shape
-        arguments: Arguments = (
-            *sides,
-            PIXEL_BYTES[problem.format],
-            int(problem.format == "nv12"),
-            int(problem.reverses_colours),
-            *problem.levels,
-        )
-        return Recipe((quad_launch("frame", problem, arguments),))
+        pixels = problem.pixels
+        source: Arguments = INPUT, *problem.input_shape[1:], problem.frame_step, read(1)
+        target: Arguments = OUTPUT, *problem.output_shape, int(problem.channels == "bgr")
+        options = {
+            "PIXEL_BYTES": pixels.pixel_bytes,
+            "PLANES": {"nv12": 2, "i420": 3}.get(pixels.family, 1),
+            "IS_YUV": int(pixels.is_yuv),
+            **dict(zip(("FIRST", "SECOND", "THIRD"), pixels.offsets, strict=True)),
+            "ANTIALIAS": int(problem.antialias),
+        }
+        arguments: Arguments = *source, *target, *problem.levels
+        return Recipe((quad_launch("frame", problem, arguments, options),))

@@ -2,11 +2,13 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from convserve.catalog.catalog import Version
 from convserve.checks import Shape
 from convserve.model.pipeline import Pipeline
 from convserve.server.rpc.open_inference.shapes import takes_batches, tensor_shapes
-from convserve.wire.inference import message
+from convserve.wire.inference import DATATYPE_NAMES, message
 
 PLATFORM = "convserve"
 
@@ -27,10 +29,13 @@ class Description:
         frames = pipeline.image_stages
         self.takes_batches = takes_batches(pipeline, inputs, outputs)
         self._inputs = [
-            _Tensor(name, "UINT8" if name in frames else "FP32", shape or ())
+            _Tensor(name, "UINT8" if name in frames else _datatype(pipeline, name), shape or ())
             for name, shape in inputs.items()
         ]
-        self._outputs = [_Tensor(name, "FP32", shape or ()) for name, shape in outputs.items()]
+        self._outputs = [
+            _Tensor(name, _datatype(pipeline, pipeline.outputs[name]), shape or ())
+            for name, shape in outputs.items()
+        ]
 
     def metadata(self, layer: Version) -> Any:
         return message(
@@ -60,3 +65,7 @@ class Description:
             "output": outputs,
         }
         return message("ModelConfigResponse", config=config)
+
+
+def _datatype(pipeline: Pipeline, tensor: str) -> str:
+    return DATATYPE_NAMES[np.dtype(pipeline.types[tensor])]

@@ -10,7 +10,7 @@ from convserve.wire.calls import MAX_TENSORS, Span
 
 _Kinds = Mapping[str, type]
 
-_FRAME: _Kinds = {"crop": str, "frame_width": int}
+_FRAME: _Kinds = {"crop": str, "frame_width": int, "frame_height": int}
 _SHARED: _Kinds = {
     "shared_memory_region": str,
     "shared_memory_offset": int,
@@ -64,6 +64,7 @@ def read_parameters(request: Any) -> Parameters:
         "output_dtype": inference.output_dtype(given.get("output_datatype", "FP32")),
         "crops": {name: _crop(it) for name, it in _each(inputs, "crop").items()},
         "frame_widths": _each(inputs, "frame_width"),
+        "frame_heights": _each(inputs, "frame_height"),
     }
     microseconds = checks.whole("timeout", given.get("timeout", 0), 0, 2**64)
     counts = _each(outputs, "classification").items()
@@ -87,11 +88,12 @@ def _each(tensors: Mapping[str, Mapping[str, Any]], parameter: str) -> dict[str,
     return {name: values[parameter] for name, values in tensors.items() if parameter in values}
 
 
-def _crop(text: str) -> list[int]:
+def _crop(text: str) -> list[int] | list[list[int]]:
     try:
-        return [int(side) for side in text.split(",")]
+        boxes = [[int(side) for side in box.split(",")] for box in text.split(";")]
     except ValueError:
-        raise invalid("crop", text, '"X,Y,WIDTH,HEIGHT"') from None
+        raise invalid("crop", text, '"X,Y,WIDTH,HEIGHT", or several with ";" between') from None
+    return boxes if len(boxes) > 1 else boxes[0]
 
 
 def _spans(tensors: Mapping[str, Mapping[str, Any]]) -> dict[str, Span]:

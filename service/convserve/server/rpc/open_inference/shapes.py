@@ -11,7 +11,6 @@ from itertools import product
 from convserve import checks
 from convserve.checks import Shape
 from convserve.errors import Error
-from convserve.ir.problems.frame import PIXEL_BYTES
 from convserve.model.pipeline import Input, Pipeline
 from convserve.ops.conv import Conv2d
 from convserve.ops.conv_transpose import ConvTranspose2d
@@ -37,7 +36,9 @@ def tensor_shapes(pipeline: Pipeline) -> tuple[Shapes, Shapes]:
     if len(found) == 1:
         inputs |= found[0][0]
     for name, stage in pipeline.image_stages.items():
-        if (pixel := PIXEL_BYTES[stage.format]) > 1:
+        if stage.format == "jpeg":
+            inputs[name] = (ANY,)
+        elif (pixel := stage.pixels.pixel_bytes) > 1:
             inputs[name] = (inputs[name] or (ANY,))[0], ANY, ANY, pixel
     calls = [call for _, calls in found for call in calls]
     # One call alone does not show that its lengths are the only ones.

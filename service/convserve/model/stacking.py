@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 
 from convserve.checks import Shape
-from convserve.errors import Error
+from convserve.errors import Error, InvalidArgument
 from convserve.model.pipeline import Input, Node, Pipeline
 from convserve.ops import sizes
 from convserve.ops.base import Batch
+from convserve.ops.image import Image, ManyCrops
 
 
 def stacked(shape: Shape, calls: int) -> Shape:
@@ -43,3 +44,18 @@ def stacked_pipeline(pipeline: Pipeline, inputs: Sequence[Shape], calls: int) ->
         return together if together.shapes(expected) == expected else None
     except Error:
         return None
+
+
+def cropping_pipeline(pipeline: Pipeline, frame: Shape, crops: int) -> Pipeline:
+    """One that takes a single frame, and runs this many crops of it as a batch."""
+    together = stacked_pipeline(pipeline, [frame], crops) if len(pipeline.inputs) == 1 else None
+    if together is None:
+        raise InvalidArgument(
+            "a list of crops needs a model that has one input and treats each image of a batch "
+            "alone. Send one crop in each call."
+        )
+    nodes = [
+        Node(it.name, ManyCrops(it.op, crops), it.inputs) if isinstance(it.op, Image) else it
+        for it in together.nodes
+    ]
+    return Pipeline(together.inputs, nodes, together.outputs)
