@@ -20,7 +20,7 @@ from tests.support.networks import resnet50
 
 
 def tune_layer(shape: LayerShape, case: Case) -> str:
-    run = cs.prepare(shape.layer(), device="opencl", precision=case.precision)
+    run = cs.prepare(shape.layer(), device="opencl", precision=case.precision, tune="full")
     run(our_input(shape, case), layout=case.layout(shape), dtype=case.dtype)
     return f"{shape.id} {case.name}: {', '.join(run.plan.algorithms)}"
 
@@ -29,7 +29,7 @@ def tune_network(batch: int) -> str:
     """What is tuned depends on the shapes, and not on the weights."""
     shape = batch, 3, 224, 224
     model = cs.from_onnx(resnet50(shape))
-    cs.prepare(model, device="opencl")(np.zeros(shape, np.float32))
+    cs.prepare(model, device="opencl", tune="full")(np.zeros(shape, np.float32))
     return f"ResNet-50 at batch {batch}"
 
 

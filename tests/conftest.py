@@ -7,6 +7,8 @@ from tests.support.devices import device_names, open_test_device
 
 
 def pytest_configure(config):
+    # Servers that tune unasked would take the cores from the other tests.
+    os.environ.setdefault("CONVSERVE_TUNE_SHARE", "0")
     # One cache for the run and its workers, and never the user's own.
     if "CONVSERVE_CACHE_DIR" not in os.environ:
         folder = tempfile.TemporaryDirectory(prefix="convserve-tests-")

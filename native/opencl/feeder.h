@@ -39,6 +39,8 @@ class Feeder {
   // A launch that `finish` follows must be marked as the last. `event`, if given, gets its event.
   void enqueue(const Launch& launch, bool is_last, Event* event = nullptr);
 
+  bool between_slices() const { return !began_; }
+
   // Flushes the queue, and waits for every launch.
   void finish(Waiter& waiter);
 

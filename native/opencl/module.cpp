@@ -50,6 +50,10 @@ NB_MODULE(_replay, module) {
       .value("DEVICE", Timer::kDevice)
       .value("HOST", Timer::kHost);
 
+  nb::class_<Interrupt>(module, "Interrupt")
+      .def(nb::init<>())
+      .def("set", [](Interrupt& it, bool raised) { it.raised = raised; });
+
   nb::class_<Launch>(module, "Launch")
       .def("__init__", [](Launch* self, uintptr_t kernel, std::string name, Sizes offset,
                           Sizes grid, Sizes local, double seconds, size_t position) {
@@ -80,12 +84,12 @@ NB_MODULE(_replay, module) {
       .def(
           "run",
           [](Replay& self, uintptr_t queue, const std::vector<Input>& inputs,
-             const std::vector<Output>& outputs, Timer timer) {
-            Timings it = self.run(handle(queue), as_bytes(inputs, outputs), timer);
+             const std::vector<Output>& outputs, Timer timer, const Interrupt& interrupt) {
+            Timings it = self.run(handle(queue), as_bytes(inputs, outputs), timer, interrupt);
             return std::tuple(it.upload, it.compute, it.download, std::move(it.kernels));
           },
           nb::arg("queue"), nb::arg("inputs").noconvert(), nb::arg("outputs").noconvert(),
-          nb::arg("timer"), nb::call_guard<nb::gil_scoped_release>())
+          nb::arg("timer"), nb::arg("interrupt"), nb::call_guard<nb::gil_scoped_release>())
       .def(
           "repeat",
           [](Replay& self, uintptr_t queue, const std::vector<Input>& inputs,

@@ -177,7 +177,8 @@ Replay::Replay(Handle context, bool driver_spins, size_t copy_threads, Pacing pa
   if (launches_.empty()) throw std::invalid_argument("the plan launches nothing");
 }
 
-Timings Replay::run(Handle queue, std::span<const Bytes> arrays, Timer timer) {
+Timings Replay::run(Handle queue, std::span<const Bytes> arrays, Timer timer,
+                    const Interrupt& interrupt) {
   Timings timings{};
   auto since = Clock::now();
   Call call(*this, queue, arrays);
@@ -188,6 +189,11 @@ Timings Replay::run(Handle queue, std::span<const Bytes> arrays, Timer timer) {
   if (timer != Timer::kNone) timings.kernels.resize(launches_.back().position + 1);
   if (timer == Timer::kHost) check(clFinish(queue), "clFinish");
   for (const Launch& it : launches_) {
+    if (interrupt.raised && feeder.between_slices()) {
+      feeder.finish(slice_waiter_);
+      check(clFinish(queue), "clFinish");
+      return timings;
+    }
     const bool is_last = &it == &launches_.back();
     if (timer == Timer::kHost) {
       auto began = Clock::now();

@@ -1,6 +1,7 @@
 // A Plan's launches on one queue: upload, enqueue, download. Python owns every handle given here.
 #pragma once
 
+#include <atomic>
 #include <span>
 #include <utility>
 #include <vector>
@@ -34,13 +35,18 @@ struct Timings {
 // Whose clock times each kernel. The device's needs a queue that profiles.
 enum class Timer { kNone, kDevice, kHost };
 
+// While it is raised, a run ends after the slices that the device already has.
+struct Interrupt {
+  std::atomic<bool> raised{false};
+};
+
 class Replay {
  public:
   Replay(Handle context, bool driver_spins, size_t copy_threads, Pacing pacing,
          std::vector<Launch> launches, std::vector<Port> ports, size_t input_count);
 
   // `arrays` has one for each port, inputs first.
-  Timings run(Handle queue, std::span<const Bytes> arrays, Timer timer);
+  Timings run(Handle queue, std::span<const Bytes> arrays, Timer timer, const Interrupt& interrupt);
 
   // Seconds for `count` rounds of launches. With `refill` it first uploads the inputs again.
   double repeat(Handle queue, std::span<const Bytes> arrays, size_t count, bool refill);

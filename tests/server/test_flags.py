@@ -17,6 +17,7 @@ DOCS = Path(__file__).parents[2] / "docs"
 @pytest.fixture
 def parse(monkeypatch):
     """The settings that a command line gives, or what it is refused with."""
+    monkeypatch.delenv("CONVSERVE_TUNE_SHARE", raising=False)
 
     monkeypatch.delenv("CONVSERVE_CACHE_DIR")
 

@@ -139,7 +139,7 @@ class Rig:
 
 def on_puppet_cpu(build, folder, **settings):
     """A Core or a Server, and its CPU's strings."""
-    cpu = Strings("cpu")
+    cpu, settings = Strings("cpu"), {"tune_share": 0.0} | settings
     with mock.patch("convserve.server.core.open_cpu", lambda *asked: cpu.open(asked[-1])):
         return build(
             Settings(data_dir=folder / "data", cache_dir=folder / "cache", **settings)

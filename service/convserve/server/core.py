@@ -19,7 +19,7 @@ from convserve.scheduling.devices.supervisor import DeviceSupervisor, Supervisor
 from convserve.scheduling.dispatcher import Dispatcher
 from convserve.scheduling.shaped_layer import ShapedLayer
 from convserve.scheduling.tasks import Tasks
-from convserve.scheduling.tuning import Tuning
+from convserve.scheduling.tuning.service import Tuning
 from convserve.server.admission import Admission
 from convserve.server.limits import Limits
 from convserve.server.observe.calls import CallObserver
@@ -67,7 +67,11 @@ class Core:
         self.dispatcher = Dispatcher(
             self._supervisor(cpu.info, lambda: cpu, self.host, True), settings.batching
         )
-        self.tuning = Tuning(self.host)
+        self.tuning = Tuning(
+            self.dispatcher,
+            self._supervisor_settings.tuning_cache,
+            lambda: self.host.total - self.host.used,
+        )
         queue_bytes = settings.queue_bytes or int(_QUEUE_SHARE * total)
         admission = Admission(settings.queue_calls, queue_bytes, self.host)
         observer = CallObserver(self.metrics, settings.slow_call_seconds)
@@ -75,10 +79,7 @@ class Core:
         self._tasks = Tasks()
         self._preparing: dict[Version, asyncio.Task[None]] = {}
         self._warming = asyncio.Lock()
-        if settings.tune_share:
-            self._tasks.start(
-                self.tuning.tune_in_background(self.shapes.entries, settings.tune_share)
-            )
+        self._tasks.start(self.tuning.tune_in_background(self.shapes.entries, settings.tune_share))
 
     def add_device(
         self, info: DeviceInfo, opener: Callable[[MemoryBudget], Device], in_rotation: bool

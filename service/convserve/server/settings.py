@@ -39,7 +39,7 @@ class Settings:
     workers: int | None = None
     device_timeout: float = 30.0
     batching: bool = True
-    tune_share: float = 0.0
+    tune_share: float = 0.05
 
     memory_budget: int | None = None
     queue_calls: int = 256

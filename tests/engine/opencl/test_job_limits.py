@@ -123,3 +123,12 @@ def test_a_driver_without_timestamps_is_timed_on_the_host(monkeypatch):
     times = run.kernel_times()
     assert len(times) == len(run.plan.kernels) and min(seconds for _, seconds in times) > 0
     np.testing.assert_array_equal(y, 2 * X)
+
+
+def test_an_interrupted_run_ends_between_slices_and_hands_back_no_old_bytes():
+    run = prepare_on(open_opencl(default_cache_dir(), shares_host_memory=False), DOUBLE)
+    run(X)
+    run._worker.context.interrupt(True)
+    assert not run(X, out=np.zeros_like(X)).any()
+    run._worker.context.interrupt(False)
+    np.testing.assert_array_equal(run(X + 1), 2 * X + 2)

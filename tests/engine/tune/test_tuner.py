@@ -14,13 +14,15 @@ import pytest
 
 import convserve as cs
 from convserve.engine.backend.algorithm import Algorithm
-from convserve.engine.check.bench import CandidateBench
 from convserve.engine.cpu.device import CpuDevice
 from convserve.engine.lower.lowering import lower
 from convserve.engine.lower.signature import Signature
 from convserve.engine.planning.planner import Planner
+from convserve.engine.tune import graphs
 from convserve.engine.tune.cache import TuningCache
-from convserve.errors import DeviceFault, ResourceExhausted
+from convserve.engine.tune.effort import Allowance
+from convserve.engine.tune.search import Search
+from convserve.errors import Cancelled, DeviceFault, ResourceExhausted
 from convserve.ir.problems import Convolve
 from convserve.model.pipeline import as_pipeline
 
@@ -103,8 +105,7 @@ def test_a_kill_during_the_only_candidate_does_not_lose_the_pipeline(tmp_path, m
     with monkeypatch.context() as killed:
         killed.setattr(Path, "unlink", lambda *_, **__: None)
         killed.setattr(TuningCache, "write", lambda *_: None)
-        with pytest.raises(DeviceFault):  # its own marks stay, so it bans what it has just timed
-            planner_with(tmp_path).plan(graph, "fast")
+        planner_with(tmp_path).plan(graph, "fast")
     assert list(tmp_path.rglob("*.trying"))
     assert picks(planner_with(tmp_path).plan(graph, "fast")) == ["pool None"]
 
@@ -138,16 +139,81 @@ def test_the_hopeless_still_run_when_the_favourite_is_wrong(tmp_path):
     assert algorithm != "misbehaving" and planner.tuner.stats["wrong"]
 
 
+def tuned_with(planner, monkeypatch, seconds):
+    """`seconds(candidate)` stands for every timing."""
+    monkeypatch.setattr(Search, "_sample", lambda search, candidate: seconds(candidate))
+    return planner.tuner.tuned(GRAPH.tasks[0], None, "full", Allowance(40))
+
+
 def test_on_a_gpu_the_fastest_wins_although_its_first_timing_was_disturbed(tmp_path, monkeypatch):
-    planner, (task,) = planner_with(tmp_path), GRAPH.tasks
+    planner = planner_with(tmp_path)
     planner.device.info = replace(planner.device.info, is_gpu=True)
-    fastest, timings = planner.tuner.ranked(task.problem, None)[-1].candidate, iter([10.0])
+    fastest = planner.tuner.ranked(GRAPH.tasks[0].problem, None)[-1].candidate
+    timings = iter([10.0])
+    tuned = tuned_with(planner, monkeypatch, lambda it: next(timings, 0.5) if it == fastest else 1)
+    assert tuned == (fastest, 0.5)
 
-    def time(bench, candidate, cutoff):
-        return next(timings, 0.5) if candidate == fastest else 1.0
 
-    monkeypatch.setattr(CandidateBench, "time", time)
-    assert planner.tuner.tuned(task, None, "full") == (fastest, 0.5)
+def test_a_lucky_timing_does_not_unseat_the_cost_models_pick(tmp_path, monkeypatch):
+    planner, timings = planner_with(tmp_path), iter([0.1])
+    pick, *_, lucky = planner.tuner.ranked(GRAPH.tasks[0].problem, None)
+
+    def seconds(candidate):
+        return next(timings, 2.0) if candidate == lucky.candidate else 1.0
+
+    assert tuned_with(planner, monkeypatch, seconds).candidate == pick.candidate
+
+
+@pytest.mark.parametrize("faster", [False, True])
+def test_a_tuned_plan_takes_over_only_if_it_is_faster_as_a_whole(tmp_path, monkeypatch, faster):
+    conv = cs.Conv2d(np.ones((16, 16, 3, 3)), padding=1)
+    model = cs.Pipeline(["x"], [cs.Node("a", conv, ["x"]), cs.Node("b", conv, ["a"])], ["b"])
+    graph = lower(model, Signature.of_shapes(model, [(1, 16, 40, 40)]))
+    planner = planner_with(tmp_path)
+    untuned = picks(planner.plan(graph, "off"))
+    monkeypatch.setattr(Search, "_sample", lambda _, it: 2e-4 if str(it) in untuned else 1e-4)
+
+    def stopwatch(execution, *arrays):
+        return lambda: 1.0 if (picks(execution.plan) != untuned) == faster else 2.0
+
+    monkeypatch.setattr(graphs, "Stopwatch", stopwatch)
+    tuned = picks(planner.plan(graph, "fast"))
+    assert (tuned != untuned) == faster
+    assert picks(planner_with(tmp_path).plan(graph, "cached")) == tuned
+    planner.reject_tuning(graph)
+    for level in "cached", "fast":
+        assert picks(planner_with(tmp_path).plan(graph, level)) == untuned
+
+
+def test_it_stops_between_timings_and_blames_no_candidate(tmp_path):
+    planner, marks = planner_with(tmp_path), []
+
+    def progress(*_):
+        marks.extend(tmp_path.rglob("*.trying"))
+        if planner.tuner.stats["timed"] == 2:
+            raise Cancelled("the caller has gone")
+
+    with pytest.raises(Cancelled):
+        planner.plan(GRAPH, "full", progress=progress)
+    assert planner.tuner.stats["timed"] == 2
+    assert not marks and not planner.tuner.cache.has_marks()
+
+
+def test_a_clean_stop_blames_only_a_candidate_that_has_hung(tmp_path, monkeypatch):
+    cache = TuningCache(tmp_path)
+    with cache.attempt("sound"):
+        cache.withdraw_attempts()
+        assert not cache.has_marks()
+    monkeypatch.setattr("convserve.engine.tune.cache._HUNG_SECONDS", -1)
+    with cache.attempt("hung"):
+        cache.withdraw_attempts()
+        assert cache.was_fatal("hung")
+
+
+def test_a_search_out_of_time_keeps_the_cost_models_pick(tmp_path):
+    tuner, (task,) = planner_with(tmp_path).tuner, GRAPH.tasks
+    assert tuner.tuned(task, None, "full", Allowance(0))[0] == tuner.modelled(task.problem)[0]
+    assert tuner.stats == {"timed": 1}
 
 
 def test_a_restart_or_a_twin_box_times_nothing(tmp_path):
@@ -161,8 +227,8 @@ def test_a_restart_or_a_twin_box_times_nothing(tmp_path):
 @pytest.mark.parametrize("change", ["damage", "threads", "effort"])
 def test_a_result_that_no_longer_holds_is_tuned_again(tmp_path, change):
     planner_with(tmp_path).plan(GRAPH, "fast")
-    for file in tmp_path.rglob("*.json") if change == "damage" else ():
-        file.write_bytes(file.read_bytes().replace(b"]", b"1]"))
+    for file in tmp_path.glob("tuning/*") if change == "damage" else ():
+        file.write_bytes(file.read_bytes() + b" ")
     planner = planner_with(tmp_path, threads=2 if change == "threads" else 1)
     planner.plan(GRAPH, "full" if change == "effort" else "fast")
     assert planner.tuner.stats["timed"] > 0
@@ -180,4 +246,5 @@ def test_off_and_cached_time_nothing_and_progress_counts_up(tmp_path):
     assert picks(planner.plan(GRAPH, "off")) == picks(planner.plan(GRAPH, "cached"))
     assert not planner.tuner.stats
     planner.plan(GRAPH, "fast", progress=lambda done, total, _: told.append((done, total)))
-    assert told == [(done, len(told) - 1) for done in range(len(told))]
+    total = told[0][1]
+    assert list(dict.fromkeys(told)) == [(done, total) for done in range(total + 1)]

@@ -139,7 +139,8 @@ def serve(
         bool | None, _flag("batching", None, "Run waiting calls together where that is faster.")
     ] = None,
     tune_share: Annotated[
-        float | None, _flag("tune_share", "SHARE", "Of the time, 0 to 1, for tuning busy shapes.")
+        float | None,
+        _flag("tune_share", "SHARE", "For tuning while calls come, 0 to 1. 0 never tunes unasked."),
     ] = None,
     memory_budget: Annotated[
         int | None,

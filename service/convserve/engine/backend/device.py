@@ -103,6 +103,8 @@ class Device(ABC):
     halves_in_transit = False
     # What is modelled as this many times slower than the favourite is not worth timing.
     model_error = math.inf
+    # Whether its cost model can rank refinements, which are then worth building for each shape.
+    specialises = False
 
     def __init__(self, budget: Budget) -> None:
         self.budget = budget

@@ -2,7 +2,7 @@
 
 import math
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -14,6 +14,9 @@ from convserve.engine.assemble.assembly import make_step
 from convserve.engine.backend.algorithm import Candidate
 from convserve.engine.backend.device import Device, Execution
 from convserve.engine.backend.plan import InputRef, OutputRef, Plan
+from convserve.engine.backend.resource import Budget
+from convserve.engine.check.periodic import Abridged
+from convserve.engine.check.stopwatch import Stopwatch
 from convserve.ir import reference
 from convserve.ir.constants import Constants
 from convserve.ir.graph import Task
@@ -22,18 +25,37 @@ from convserve.ir.problems.convolve import SAMPLE_IMAGES
 from convserve.ir.tensors import Tensor, aligned_bytes
 from convserve.model.precision import TOLERANCES
 
-_TIMED_SECONDS = 2e-3  # of one sample: long enough to hide the wait for a GPU
+_BAND_ROWS = 16  # of a large result, compared at a time
 
 
-def _host_bytes(problem: Problem) -> int:
+def _host_bytes(problem: Problem, checked: Problem) -> int:
     """A bench's arrays, and at the peak about three float64 copies of those that are checked."""
     batch = problem.output_shape[0] if isinstance(problem, Convolve) else 1
-    return problem.moved_bytes + 6 * problem.moved_bytes * min(batch, SAMPLE_IMAGES) // batch
+    return problem.moved_bytes + 6 * checked.moved_bytes * min(batch, SAMPLE_IMAGES) // batch
 
 
 def _sample_constants(problem: Problem) -> Constants | None:
     arrays = problem.sample_constants()
     return Constants.of(object(), *arrays) if arrays else None
+
+
+def _repeated(
+    whole: Array, sample: Array, tensor: Tensor, picks: Sequence[Array] | None
+) -> Iterator[tuple[Array, Array]]:
+    """Each part of an array, with its values: the sample's images in turn, at the picked pixels."""
+    whole, sample = np.atleast_1d(whole, sample)
+    if picks is None:
+        for first in range(0, len(whole), len(sample)):
+            yield whole[first : first + len(sample)], sample[: len(whole) - first]
+        return
+    if tensor.form.layout != "nhwc":  # so that rows and columns are axes 1 and 2
+        whole, sample = (np.moveaxis(it, 1, 3) for it in (whole, sample))
+    rows, columns = picks
+    wide = sample[:, :, columns]
+    for first in range(0, len(rows), _BAND_ROWS):
+        band = wide[:, rows[first : first + _BAND_ROWS]]
+        for image, values in enumerate(whole[:, first : first + _BAND_ROWS]):
+            yield values, band[image % len(band)]
 
 
 class Verdict(NamedTuple):
@@ -54,29 +76,30 @@ class CandidateBench:
         problem: Problem,
         constants: Constants | None = None,
         reads: Sequence[Array] | None = None,
+        host: Budget | None = None,
     ) -> None:
         self.device = device
         self.problem = problem
-        reserved = _host_bytes(problem)
-        device.budget.reserve(reserved)
-        weakref.finalize(self, device.budget.release, reserved)
+        self._abridged = Abridged(problem, whole=reads is not None)
+        host, reserved = host or device.budget, _host_bytes(problem, self._abridged.short)
+        host.reserve(reserved)
+        weakref.finalize(self, host.release, reserved)
         self._task = Task("bench", problem, (), None, constants or _sample_constants(problem))
-        self._reads = problem.sample_reads() if reads is None else reads
+        self._reads = self._abridged.sample_reads() if reads is None else reads
         self._worker = device.open_context()
-        self._inputs = list(map(self._stored, problem.reads, self._reads))
+        self._inputs = list(map(self._stored, range(len(problem.reads))))
         self.output = self._buffer(problem.writes)
         self._latest: tuple[Candidate, Execution] | None = None
 
     def _buffer(self, tensor: Tensor) -> Array:
         return aligned_bytes(tensor.nbytes).view(tensor.form.dtype).reshape(tensor.stored_shape)
 
-    def _stored(self, tensor: Tensor, values: Array) -> Array:
-        buffer, arranged = self._buffer(tensor), tensor.form.arrange(values)
-        if arranged.shape == buffer.shape:
-            buffer[...] = arranged
-        else:  # a long batch repeats a few images, to keep the reference quick
-            for image in range(len(buffer)):
-                buffer[image] = arranged[image % len(arranged)]
+    def _stored(self, position: int) -> Array:
+        tensor = self.problem.reads[position]
+        buffer, arranged = self._buffer(tensor), tensor.form.arrange(self._reads[position])
+        picks = self._abridged.read_picks(position, tensor)
+        for part, values in _repeated(buffer, arranged, tensor, picks):
+            part[...] = values
         return buffer
 
     def bind(self, candidate: Candidate) -> Execution:
@@ -104,17 +127,13 @@ class CandidateBench:
         self.run(candidate)
         return Verdict(self._error(), self._tolerance)
 
-    def time(self, candidate: Candidate, samples: int = 3, cutoff: float = math.inf) -> float:
-        """The best of a few samples, in seconds. It stops early if slower than `cutoff`."""
-        execution = self.bind(candidate)
-        execution.rehearse(self._inputs, [self.output])
-        best = execution.replay(1)
-        count = max(1, min(200, round(_TIMED_SECONDS / max(best, 1e-9))))
-        for _ in range(samples):
-            best = min(best, execution.replay(count) / count)
-            if best > cutoff:
-                break
-        return best
+    def stopwatch(self, candidate: Candidate) -> Stopwatch:
+        return Stopwatch(self.bind(candidate), self._inputs, [self.output])
+
+    def time(self, candidate: Candidate, samples: int = 3) -> float:
+        """The best of a few samples, in seconds."""
+        stopwatch = self.stopwatch(candidate)
+        return min(stopwatch() for _ in range(samples))
 
     @cached_property
     def _constants(self) -> Sequence[Array]:
@@ -125,7 +144,7 @@ class CandidateBench:
         """The reference in the output's layout."""
         pairs = zip(self._reads, self.problem.reads, strict=True)
         reads = [values.astype(tensor.form.dtype, copy=False) for values, tensor in pairs]
-        exact = reference.solve(self.problem, reads, self._constants)
+        exact = reference.solve(self._abridged.short, reads, self._constants)
         if self.output.dtype.kind == "u":
             exact = np.clip(np.nan_to_num(exact), 0, np.iinfo(self.output.dtype).max)
         form = self.problem.dst
@@ -135,15 +154,12 @@ class CandidateBench:
 
     def _error(self) -> float:
         """Beyond what rounding to the output's own type explains."""
-        error, expected = 0.0, np.atleast_1d(self._expected)
-        output = np.atleast_1d(self.output)
+        error, picks = 0.0, self._abridged.result_picks()
+        parts = _repeated(self.output, self._expected, self.problem.writes, picks)
         if not self.problem.writes.is_real:
-            return (
-                0.0 if np.array_equal(output.view(np.uint8), expected.view(np.uint8)) else math.inf
-            )
-        for first in range(0, len(output), len(expected)):
-            got = output[first : first + len(expected)]
-            wanted = expected[: len(got)]
+            same = all(got.tobytes() == wanted.tobytes() for got, wanted in parts)
+            return 0.0 if same else math.inf
+        for got, wanted in parts:
             with np.errstate(invalid="ignore"):
                 gap = np.abs(got - wanted)
                 if got.dtype != np.float32:

@@ -14,6 +14,9 @@ class Timer(Enum):
 def extension_function(platform: int, name: str, /) -> int: ...
 def converts_halves() -> bool: ...
 
+class Interrupt:
+    def set(self, raised: bool, /) -> None: ...
+
 class Launch:
     def __init__(
         self,
@@ -54,7 +57,12 @@ class Replay:
         /,
     ) -> None: ...
     def run(
-        self, queue: int, inputs: Sequence[Array], outputs: Sequence[Array], timer: Timer
+        self,
+        queue: int,
+        inputs: Sequence[Array],
+        outputs: Sequence[Array],
+        timer: Timer,
+        interrupt: Interrupt,
     ) -> tuple[float, float, float, list[float]]: ...
     def repeat(
         self,

@@ -56,6 +56,7 @@ class OpenClDevice(OfflineDevice, DriverDevice):
         self.cold_byte_seconds = self.costs.cold_share / self.bandwidth
         self.halves_in_transit = traits.large and converts_halves()
         self.model_error = self.costs.model_error
+        self.specialises = self.family == "nvidia"  # the one whose model is fitted
         # Slices that leave the device idle in part are slow, but a killed job is worse.
         unit_items = self.costs.lanes if traits.job_limit < math.inf else self.costs.busy_items
         self.fewest_slice_items = int(unit_items * traits.compute_units)

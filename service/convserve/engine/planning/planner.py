@@ -1,7 +1,9 @@
 """From a Graph to a Plan on one device."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import partial
 from itertools import chain
 
 from convserve import checks
@@ -11,18 +13,23 @@ from convserve.engine.backend.algorithm import Choice
 from convserve.engine.backend.cancellation import checkpoint
 from convserve.engine.backend.device import Device
 from convserve.engine.backend.plan import Plan
+from convserve.engine.backend.resource import Budget
 from convserve.engine.planning import memory
 from convserve.engine.planning.forms import Chooser, FormSearch
 from convserve.engine.planning.fp16_ports import for_arrays_of, with_half_ports
+from convserve.engine.planning.specialising import SizeHistory
 from convserve.engine.tune.cache import TuningCache
-from convserve.engine.tune.tuner import EFFORTS, Tuner
+from convserve.engine.tune.effort import EFFORTS, covers
+from convserve.engine.tune.graphs import Progress, plan_loses, tune_problems
+from convserve.engine.tune.tuner import Tuner
+from convserve.engine.tune.verdicts import Verdict, picks_of, read_verdict, write_verdict
 from convserve.errors import DeviceFault, ResourceExhausted, Unimplemented, invalid
 from convserve.ir.graph import Graph, Task
-from convserve.ir.problems import Convert, Convolve, Problem
+from convserve.ir.problems import Convert, Convolve
 from convserve.ir.tensors import Form
 
-# Told how many problems are tuned, how many there are, and the node that comes next.
-Progress = Callable[[int, int, str], None]
+_FAST_DOUBT = 1.2  # how much slower by the model other forms may be, and still be timed
+_FEWEST_RUNS = 40  # that an effort's seconds must allow for other forms to be timed at all
 
 
 class _Pins:
@@ -40,9 +47,10 @@ class _Pins:
 class Planner:
     """Safe to use from several threads."""
 
-    def __init__(self, device: Device, cache: TuningCache) -> None:
+    def __init__(self, device: Device, cache: TuningCache, host: Budget | None = None) -> None:
         self.device = device
-        self.tuner = Tuner(device, cache)
+        self.tuner = Tuner(device, cache, host)
+        self._sizes = SizeHistory()
 
     def algorithms(self, graph: Graph) -> list[str]:
         """The names that `algorithm=` takes: those that can run a convolution of this graph."""
@@ -56,23 +64,65 @@ class Planner:
         progress: Progress | None = None,
         room: float = math.inf,
     ) -> Plan:
-        """`off` uses the cost model. `cached` prefers stored results, and times nothing either.
+        """`off` uses the cost model. `cached` prefers what tuning left, and times nothing either.
 
         `algorithm` runs every convolution that it can. Packed weights and scratch must fit in
         `room` bytes, with slower algorithms if need be.
         """
         checks.one_of("tune", tune, ("off", "cached", *EFFORTS))
-        given, graph = graph, with_half_ports(graph) if self.device.halves_in_transit else graph
+        given, graph = graph, self._as_held(graph)
         pins = self._pins(graph, algorithm)
-        if tune == "off":
-            selections = self._likeliest(graph, pins)
-        elif tune == "cached":
-            selections = self._cached(graph, pins)
+        verdict = None if tune == "off" else read_verdict(self.tuner, graph, algorithm)
+        if tune in EFFORTS and not (verdict and covers(verdict.level, tune)):
+            plan = self._tuned(room, graph, pins, tune, verdict, progress or (lambda *_: None))
         else:
-            selections = self._tuned(graph, pins, tune, progress)
+            plan = self._standing(room, graph, pins, tune, verdict)
+        return for_arrays_of(given, plan)
+
+    def reject_tuning(self, graph: Graph) -> None:
+        """From now on the cost model's picks count as the result of this graph's tuning."""
+        graph = self._as_held(graph)
+        if verdict := read_verdict(self.tuner, graph, None):
+            write_verdict(self.tuner, graph, None, verdict._replace(picks={}))
+
+    def _as_held(self, graph: Graph) -> Graph:
+        return with_half_ports(graph) if self.device.halves_in_transit else graph
+
+    def _built(self, room: float, graph: Graph, pins: _Pins, selections: list[Selection]) -> Plan:
         plan = self._within(room, graph, pins, selections)
         self.device.compile([launch for step in plan.steps for launch in step.launches])
-        return for_arrays_of(given, plan)
+        return plan
+
+    def _standing(
+        self, room: float, graph: Graph, pins: _Pins, tune: str, verdict: Verdict | None
+    ) -> Plan:
+        """What runs without more timing."""
+        if (
+            verdict
+            and verdict.picks
+            and (found := self._search(graph, partial(verdict.choose, self.tuner)))
+        ):
+            return self._built(room, graph, pins, found)
+        return self._untuned(room, graph, pins, tune)
+
+    def _untuned(self, room: float, graph: Graph, pins: _Pins, tune: str) -> Plan:
+        tuner, selections = self.tuner, self._likeliest(graph, pins)
+
+        def rechosen(choose: Chooser) -> list[Selection]:
+            return [
+                Selection(task, choice and (choose(task) or choice)) for task, choice in selections
+            ]
+
+        if tune != "off" and tuner.cache.has_marks():
+            selections = rechosen(
+                lambda task: tuner.first_sound(task.problem, tuner.ranked(task.problem, pins(task)))
+            )
+        wanted = self.device.specialises and pins.algorithm is None
+        if wanted and (tune in EFFORTS or self._sizes.admits(graph)):
+            with suppress(DeviceFault):  # a kernel that does not build leaves the general one
+                specialised = rechosen(lambda task: tuner.untuned(task.problem, None))
+                return self._built(room, graph, pins, specialised)
+        return self._built(room, graph, pins, selections)
 
     def _search(
         self, graph: Graph, choose: Chooser, home: Form | None = None
@@ -159,25 +209,29 @@ class Planner:
     def _unless_conversion(self, task: Task) -> Choice | None:
         return None if isinstance(task.problem, Convert) else self.tuner.modelled(task.problem)
 
-    def _tuned(
-        self, graph: Graph, pins: _Pins, level: str, told: Progress | None
-    ) -> list[Selection]:
+    def _paths(self, graph: Graph, pins: _Pins, level: str) -> list[list[Selection]]:
+        """Those whose problems are timed, the cost model's favourite first."""
         likeliest = self._likeliest(graph, pins)
-        doubt = 1.2 if level == "fast" else self.device.model_error
-        others = (path for path in self._alternatives(graph, pins) if path)
-        paths = [likeliest, *(it for it in others if _seconds(it) / doubt <= _seconds(likeliest))]
-        selections = (selection for path in paths for selection in path if selection.choice)
-        tasks = {
-            (selection.task.problem, pins(selection.task)): selection.task
-            for selection in selections
-        }
-        results: dict[tuple[Problem, str | None], Choice | None] = {}
-        for key, task in tasks.items():
-            if told:
-                told(len(results), len(tasks), task.node)
-            results[key] = self.tuner.tuned(task, pins(task), level)
-        if told:
-            told(len(tasks), len(tasks), "")
+        seconds = EFFORTS[level].node_seconds * len({it.task.node for it in likeliest})
+        if self.device.specialises:
+            seconds = min(seconds, EFFORTS[level].card_seconds)
+        if _FEWEST_RUNS * _seconds(likeliest) > seconds:
+            return [likeliest]
+        most = _seconds(likeliest) * (_FAST_DOUBT if level == "fast" else self.device.model_error)
+        others = self._alternatives(graph, pins)
+        return [likeliest, *(path for path in others if path and _seconds(path) <= most)]
+
+    def _tuned(
+        self,
+        room: float,
+        graph: Graph,
+        pins: _Pins,
+        level: str,
+        verdict: Verdict | None,
+        told: Progress,
+    ) -> Plan:
+        paths = self._paths(graph, pins, level)
+        results = tune_problems(self.tuner, paths, pins, level, told)
 
         def measured(task: Task) -> Choice | None:
             # An earlier, fuller search may have timed forms that this one passed over.
@@ -186,26 +240,20 @@ class Planner:
 
         best = self._search(graph, measured)
         if best is None:
-            node = next(task.node for key, task in tasks.items() if results[key] is None)
+            tasks = (task for task, choice in paths[0] if choice)
+            node = next(task.node for task in tasks if measured(task) is None)
             raise DeviceFault(
                 f"no algorithm ran node {node!r} correctly on {self.device.info.name}."
             )
-        return best
-
-    def _cached(self, graph: Graph, pins: _Pins) -> list[Selection]:
-        def stored(task: Task) -> Choice | None:
-            return self.tuner.stored(task.problem, pins(task))
-
-        def best_known(task: Task) -> Choice | None:
-            return stored(task) or self.tuner.likeliest_sound(task.problem, pins(task))
-
-        # Measured and modelled times do not compare, so forms change only if all are measured.
-        if pins.algorithm is None and (measured := self._search(graph, stored)):
-            return measured
-        return [
-            Selection(task, choice and (best_known(task) or choice))
-            for task, choice in self._likeliest(graph, pins)
-        ]
+        plan = self._built(room, graph, pins, best)
+        pause = partial(told, len(results), len(results), "")
+        pause()
+        with suppress(DeviceFault):  # an incumbent that cannot run has lost
+            incumbent = self._standing(room, graph, pins, level, verdict)
+            if plan_loses(self.tuner, plan, incumbent, level, pause):
+                plan = incumbent
+        write_verdict(self.tuner, graph, pins.algorithm, Verdict(level, picks_of(plan)))
+        return plan
 
 
 def _seconds(selections: Sequence[Selection]) -> float:

@@ -24,6 +24,8 @@ from convserve.engine.run.outputs import OutputRecycler
 from convserve.engine.run.resolver import Repeat, Resolver
 from convserve.engine.run.worker import Runnable, Worker
 from convserve.engine.tune.cache import TuningCache
+from convserve.engine.tune.effort import EFFORTS
+from convserve.engine.tune.terminal import progress_bar
 from convserve.errors import FailedPrecondition, InvalidArgument, invalid
 from convserve.model.pipeline import Pipeline, as_pipeline
 from convserve.model.precision import TOLERANCES
@@ -38,15 +40,15 @@ def prepare(
     device: str = "cpu",
     threads: int | None = None,
     precision: str = "fp32",
-    tune: str = "full",
+    tune: str = "cached",
     algorithm: str | None = None,
 ) -> "Prepared":
-    """A function that runs the layer or pipeline. It tunes on the first call at each shape.
+    """A function that runs the layer or pipeline. It plans on the first call at each shape.
 
-    `threads` defaults to all that the process may use. `tune` is off, fast or full.
+    `threads` defaults to all that the process may use. `tune` is off, cached, fast or full.
     """
     checks.one_of("precision", precision, TOLERANCES)
-    checks.one_of("tune", tune, ("off", "fast", "full"))
+    checks.one_of("tune", tune, ("off", "cached", "fast", "full"))
     return Prepared(as_pipeline(layer), _planner(device, threads), precision, tune, algorithm)
 
 
@@ -191,7 +193,9 @@ class Prepared:
         if isinstance(found, Lease):
             return found
         graph = lower(pipeline, found.signature, self._precision)
-        plan = self._planner.plan(graph, self._tune, algorithm)
+        tune = self._tune
+        with progress_bar(self._planner.device.info.name, tune in EFFORTS) as progress:
+            plan = self._planner.plan(graph, tune, algorithm, progress)
         handle = _Planned(
             owner=None,
             pipeline=pipeline,

@@ -1,87 +1,82 @@
 """Tuning results on disk. All of it is disposable: what is missing or damaged is tuned again."""
 
 import fcntl
-import hashlib
 import json
-import logging
 import os
-import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
-_log = logging.getLogger(__name__)
+from convserve.engine.backend.disk_cache import DiskCache, digest
 
-
-class Record(NamedTuple):
-    level: str  # "fast" or "full"
-    algorithm: str
-    candidate: str
-    refined_from: str  # the variant whose refinement it is, or itself
-    seconds: float
-
-
-def _digest(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
+_MOST_BYTES = 64 << 20
+_MOST_UNSAVED = 4096  # results kept in memory
+_HUNG_SECONDS = 120.0  # no sound candidate takes this long to build and run once
 
 
 class TuningCache:
-    """One file for each key, so that processes and twin boxes can share a folder.
-
-    Without a folder, or where it cannot be written, results last as long as the object.
-    """
+    """Without a folder, or where it cannot be written, results last as long as the object."""
 
     def __init__(self, directory: Path | None = None) -> None:
-        self._directory = None if directory is None else Path(directory, "tuning")
-        self._written: dict[str, Record] = {}
+        self._files = DiskCache(directory and Path(directory, "tuning"), _MOST_BYTES)
+        self._marks = directory and Path(directory, "attempts")
+        self._unsaved: dict[str, bytes] = {}
+        self._attempts: dict[Path, float] = {}  # this process's marks, and when each was made
 
-    def read(self, *key: object) -> Record | None:
-        name = _digest(*key)
-        if name in self._written or self._directory is None:
-            return self._written.get(name)
-        with suppress(OSError, ValueError, TypeError):
-            checksum, *fields = json.loads((self._directory / f"{name}.json").read_bytes())
-            if checksum == _digest(name, *fields):
-                return Record(*fields)
-        return None
+    @property
+    def failure(self) -> str | None:
+        """Why the last result was not saved, if it was not."""
+        return self._files.failure
 
-    def write(self, record: Record, *key: object) -> None:
-        name = _digest(*key)
-        self._written[name] = record
-        if self._directory is None:
-            return
-        try:
-            self._directory.mkdir(0o770, parents=True, exist_ok=True)
-            with tempfile.NamedTemporaryFile("w", dir=self._directory, delete=False) as file:
-                json.dump([_digest(name, *record), *record], file)
-            os.chmod(file.name, 0o640)
-            os.replace(file.name, self._directory / f"{name}.json")
-        except OSError as error:
-            _log.warning("a tuning result was not saved: %s", error)
+    def read(self, *key: object) -> Any:
+        """None if nothing is there."""
+        content = (self._unsaved and self._unsaved.get(digest(key))) or self._files.load(key)
+        return json.loads(content) if content else None
+
+    def write(self, value: object, *key: object) -> None:
+        content = json.dumps(value).encode()
+        self._unsaved.pop(digest(key), None)
+        if not self._files.store(key, content):
+            self._unsaved[digest(key)] = content
+            if len(self._unsaved) > _MOST_UNSAVED:
+                del self._unsaved[next(iter(self._unsaved))]
 
     @contextmanager
     def attempt(self, *key: object, durable: bool = False) -> Iterator[None]:
         """Leaves a mark if the process dies inside. `durable` covers a box that freezes, too."""
         with ExitStack() as stack:
-            if self._directory is not None:
-                mark = self._directory / f"{_digest(*key)}.trying"
+            if self._marks is not None:
+                mark = self._marks / f"{digest(key)}.trying"
                 with suppress(OSError):
-                    self._directory.mkdir(0o770, parents=True, exist_ok=True)
+                    self._marks.mkdir(0o770, parents=True, exist_ok=True)
                     file = stack.enter_context(mark.open("w"))
                     stack.callback(mark.unlink, missing_ok=True)
+                    self._attempts[mark] = time.monotonic()
+                    stack.callback(self._attempts.pop, mark, None)
                     fcntl.flock(file, fcntl.LOCK_SH)
                     if durable:
                         os.fsync(file.fileno())
             yield
 
+    def withdraw_attempts(self) -> None:
+        """For a clean stop, which says nothing against a candidate unless that has hung."""
+        for mark, began in self._attempts.copy().items():
+            if time.monotonic() - began < _HUNG_SECONDS:
+                mark.unlink(missing_ok=True)
+
+    def has_marks(self) -> bool:
+        return self._marks is not None and any(self._marks.glob("*.trying"))
+
     def was_fatal(self, *key: object) -> bool:
-        """Whether a process died in this attempt. One that is still at it holds the mark's lock."""
-        if self._directory is None:
+        """Whether a process died or hung in this attempt. A live one holds the mark's lock."""
+        if self._marks is None:
             return False
         try:
-            with (self._directory / f"{_digest(*key)}.trying").open() as file:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            with (self._marks / f"{digest(key)}.trying").open() as file:
+                if time.time() - os.fstat(file.fileno()).st_mtime < _HUNG_SECONDS:
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except OSError:
             return False
         return True

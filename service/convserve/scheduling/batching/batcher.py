@@ -65,7 +65,7 @@ class Batcher:
         self, shaped: ShapedLayer, supervisor: DeviceSupervisor, lone: Placement, size: int
     ) -> None:
         try:
-            graph = await asyncio.to_thread(_stacked_graph, shaped, size)
+            graph = await asyncio.to_thread(stacked_graph, shaped, size)
             if graph is None:
                 shaped.batchable = bool(lone.batches)
                 return
@@ -77,7 +77,7 @@ class Batcher:
             lone.batches = tuple(sorted((*lone.batches, batch), key=lambda it: -it.calls))
 
 
-def _stacked_graph(shaped: ShapedLayer, calls: int) -> Graph | None:
+def stacked_graph(shaped: ShapedLayer, calls: int) -> Graph | None:
     tensors = shaped.signature.inputs
     pipeline = stacked_pipeline(shaped.pipeline, [tensor.shape for tensor in tensors], calls)
     if pipeline is None:

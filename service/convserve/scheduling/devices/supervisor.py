@@ -19,8 +19,9 @@ from convserve.engine.backend.plan import Plan
 from convserve.engine.backend.resource import Budget
 from convserve.engine.lower.lowering import lower
 from convserve.engine.lower.signature import Signature
-from convserve.engine.planning.planner import Planner, Progress
+from convserve.engine.planning.planner import Planner
 from convserve.engine.tune.cache import TuningCache
+from convserve.engine.tune.graphs import Progress
 from convserve.errors import DeviceFault, Error, ResourceExhausted
 from convserve.ir.graph import Graph
 from convserve.model.pipeline import as_pipeline
@@ -127,7 +128,9 @@ class DeviceSupervisor:
         finally:
             self.planning -= 1
 
-    async def tune(self, graph: Graph, effort: str, progress: Progress) -> Placement:
+    async def tune(
+        self, graph: Graph, effort: str, progress: Progress, calls: int = 1
+    ) -> Placement:
         """`progress` is called on the tuning thread, and may sleep or raise."""
         executor, _ = await self.open()
 
@@ -141,7 +144,7 @@ class DeviceSupervisor:
             )
 
         try:
-            placement = await self._plan(graph, 1, effort, None, step)
+            placement = await self._plan(graph, calls, effort, None, step)
         finally:
             executor.tuning = False
         placement.tuned = True
@@ -150,6 +153,13 @@ class DeviceSupervisor:
     def has_outgrown(self, graph: Graph, plan: Plan) -> bool:
         """Whether layers registered since the Plan was made have left no room to run it."""
         return plan.nbytes > self._room_for(graph)
+
+    async def untuned(self, graph: Graph, calls: int) -> Placement:
+        return await self._plan(graph, calls, "off", None, None)
+
+    async def reject_tuning(self, graph: Graph) -> None:
+        _, planner = await self.open()
+        await asyncio.to_thread(planner.reject_tuning, graph)
 
     def check(self) -> float:
         """Takes a hung device out. Returns how long its driver has been overdue."""
@@ -196,7 +206,7 @@ class DeviceSupervisor:
 
     def _open_device(self) -> tuple[Executor, Planner]:
         device = self._opener()
-        planner = Planner(device, self._settings.tuning_cache)
+        planner = Planner(device, self._settings.tuning_cache, self._settings.host)
         if self.outage is not None:
             _probe(planner)
         workers = _CPU_WORKERS if self.name == "cpu" else _GPU_WORKERS

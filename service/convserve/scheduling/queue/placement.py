@@ -1,5 +1,6 @@
 """A Plan on one device, and the times that its runs have taken."""
 
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from time import monotonic
@@ -18,6 +19,7 @@ class Placement(Runnable):
     device: Device  # one opening of it: after a fault there is another
     calls: int = 1  # how many calls one run serves
     tuned: bool = False
+    rival_seconds: float = 0.0  # what calls took before tuning, until its own are compared with it
     batches: tuple["Placement", ...] = ()  # of this one, largest first
     batches_paused_until: dict[int, float] = field(default_factory=dict)  # by size
     losing_streak: int = 0  # a batch's runs in a row after which it seemed not to pay
@@ -27,6 +29,7 @@ class Placement(Runnable):
     seconds: float = field(init=False)  # of the device's time in a run, copies included
     compute_seconds: float = field(init=False)
     total_seconds: float = 0.0
+    recent: deque[float] = field(default_factory=lambda: deque(maxlen=8))  # runs' compute seconds
     kernel_seconds: Sequence[float] = ()  # of the last timed run
     account: Any = None  # for whoever keeps metrics
 
@@ -41,6 +44,7 @@ class Placement(Runnable):
         self.runs += 1
         self.last_run = monotonic()
         self.total_seconds += seconds
+        self.recent.append(timings.compute)
         if timings.kernels:
             self.kernel_seconds = timings.kernels
         if self.runs == 1:

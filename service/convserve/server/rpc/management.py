@@ -8,7 +8,15 @@ from itertools import islice
 
 from convserve.catalog.catalog import Version
 from convserve.engine.lower.lowering import lower
-from convserve.errors import Error, InvalidArgument, Stopping, error_for, invalid, shown
+from convserve.errors import (
+    Error,
+    FailedPrecondition,
+    InvalidArgument,
+    Stopping,
+    error_for,
+    invalid,
+    shown,
+)
 from convserve.model.options import LayerOptions, checked_layer_name
 from convserve.model.pipeline import Pipeline
 from convserve.scheduling.devices.supervisor import DeviceSupervisor
@@ -129,6 +137,10 @@ class LayerService:
                     async with aclosing(self._tune_one(shaped, supervisor, effort)) as reports:
                         async for report in reports:
                             yield report
+        if failure := core.tuning.cache.failure:
+            raise FailedPrecondition(
+                f"the tuned plans are in service, but a restart will lose them: {failure}."
+            )
 
     async def _tune_one(
         self, shaped: ShapedLayer, supervisor: DeviceSupervisor, effort: str

@@ -12,7 +12,7 @@ import pyopencl as cl
 from convserve.checks import Array
 from convserve.engine.backend.device import Execution, Timings, WorkerContext
 from convserve.engine.backend.plan import Plan
-from convserve.engine.opencl._replay import Overrun, Replay, Timer
+from convserve.engine.opencl._replay import Interrupt, Overrun, Replay, Timer
 from convserve.engine.opencl.runtime.arena import Arena
 from convserve.engine.opencl.runtime.binding import Binding, check_indices
 from convserve.engine.opencl.runtime.driver import DriverDevice
@@ -40,6 +40,7 @@ class OpenClContext(WorkerContext):
     def __init__(self, device: DriverDevice) -> None:
         self.device = device
         self.queue = cl.CommandQueue(device.context)
+        self.flag = Interrupt()
         self.contents: _Call | None = None  # whose inputs the arena holds
         self._arena: Arena | None = None
         self._bindings: weakref.WeakKeyDictionary[Execution, Binding] = weakref.WeakKeyDictionary()
@@ -92,6 +93,9 @@ class OpenClContext(WorkerContext):
         self._arena = Arena(self.device, self.queue, sizes, pinned)
         return self._arena
 
+    def interrupt(self, raised: bool) -> None:
+        self.flag.set(raised)
+
     def poison(self) -> None:
         self.contents = None
         if self._arena is not None:
@@ -124,7 +128,7 @@ class OpenClExecution(Execution):
         def call(replay: Replay) -> Timings:
             queue, timer = worker.timed_queue if timed else (worker.queue, Timer.NONE)
             worker.contents = self._last
-            return Timings(*replay.run(queue.int_ptr, inputs, outputs, timer))
+            return Timings(*replay.run(queue.int_ptr, inputs, outputs, timer, worker.flag))
 
         return worker.attempt(self, call)
 

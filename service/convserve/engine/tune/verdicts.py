@@ -1,0 +1,43 @@
+"""Which candidates a whole graph runs with, once tuning has shown them to be faster."""
+
+from typing import NamedTuple
+
+from convserve.engine.backend.algorithm import Choice
+from convserve.engine.backend.disk_cache import digest
+from convserve.engine.backend.plan import Plan
+from convserve.engine.tune.tuner import Tuner
+from convserve.ir.graph import Graph, Task
+
+
+class Verdict(NamedTuple):
+    level: str  # of the effort behind it
+    picks: dict[str, str]  # candidates by their problems' digests; empty for the cost model's
+
+    def choose(self, tuner: Tuner, task: Task) -> Choice | None:
+        text = self.picks.get(digest(task.problem))
+        candidate = tuner.named(task.problem, text) if text else None
+        if candidate is None:
+            return None
+        seconds = candidate.algorithm.cost(task.problem, candidate.variant, tuner.device)
+        return Choice(candidate, seconds)
+
+
+def picks_of(plan: Plan) -> dict[str, str]:
+    return {digest(step.problem): str(step.candidate) for step in plan.steps}
+
+
+def _key(tuner: Tuner, graph: Graph, algorithm: str | None) -> tuple[object, ...]:
+    return tuner.device.fingerprint, graph.inputs, graph.outputs, algorithm
+
+
+def read_verdict(tuner: Tuner, graph: Graph, algorithm: str | None) -> Verdict | None:
+    """Most shapes were never tuned, which a short key shows without describing every problem."""
+    key = _key(tuner, graph, algorithm)
+    found = tuner.cache.read(*key) and tuner.cache.read(*key, [it.problem for it in graph.tasks])
+    return Verdict(*found) if found else None
+
+
+def write_verdict(tuner: Tuner, graph: Graph, algorithm: str | None, verdict: Verdict) -> None:
+    key = _key(tuner, graph, algorithm)
+    tuner.cache.write(True, *key)
+    tuner.cache.write(verdict, *key, [task.problem for task in graph.tasks])
