@@ -20,6 +20,8 @@ scripts/build-native.sh "$build" "$build/site" \
   -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ -DCMAKE_CXX_FLAGS="-idirafter $sysroot/usr/include" \
   -DPython_EXECUTABLE="$sysroot/python" -DPython_INCLUDE_DIR="$(echo "$sysroot"/usr/include/python3.*)" \
   -DCONVSERVE_ISAS=neon
+# Compiling the modules under emulation would take many times longer.
+.venv/bin/python -m compileall -q "$build/site"
 
 .venv/bin/python scripts/arm/inner_loops.py "$build"/site/convserve/engine/cpu/_native.*.so
 

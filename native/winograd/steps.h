@@ -78,7 +78,7 @@ struct SourceStep {
 
 template <int Points, int Outputs>
 struct DestinationStep {
-  static constexpr int kInputs = Points;
+  static constexpr int kInputs = Points, kOutputs = Outputs;
 
   // Once a pair holds its sum and its difference, even powers take the one and odd the other.
   template <int Power>

@@ -7,6 +7,8 @@ namespace {
 
 template <class Step, bool Sums = false>
 Vec transform(const Pass& arguments) {
+  // The largest step leaves no register for a sum, so its results are read again.
+  constexpr bool kAfterwards = Sums && Step::kInputs >= 12;
   Vec total = zero();
   const Pass pass = arguments;  // a copy, which the stores cannot alias
   for (Int i = 0; i < pass.outer.count; ++i) {
@@ -22,7 +24,12 @@ Vec transform(const Pass& arguments) {
           store(to + k + n * pass.to_stride, v);
           if (Sums) sum = n ? sum + v : v;
         });
-        if (Sums) total += sum;
+        if (Sums && !kAfterwards) total += sum;
+      }
+      if constexpr (kAfterwards) {
+        for (int n = 0; n < Step::kOutputs; ++n) {
+          for (Int k = 0; k < pass.floats; k += kLanes) total += load(to + k + n * pass.to_stride);
+        }
       }
       from += pass.inner.from_step;
       to += pass.inner.to_step;
