@@ -77,7 +77,7 @@ def test_the_same_content_succeeds_and_other_content_needs_replace(store):
         with pytest.raises(AlreadyExists, match=first.digest):
             write(store, **other)
     assert write(store, 1, replace=True).digest == store.read("edges").digest != first.digest
-    assert os.listdir(store.folder) == ["edges.safetensors"]
+    assert sorted(os.listdir(store.folder)) == [".versions", "edges.safetensors"]
 
 
 def test_of_racing_writers_exactly_one_takes_the_name(store):
@@ -146,7 +146,8 @@ def test_a_failed_write_leaves_the_old_layer_whole(store, monkeypatch, step, num
         write(store, 1, replace=True)
     assert not caught.value.retryable
     assert store.read("edges").digest == old.digest
-    assert os.listdir(store.folder) == ["edges.safetensors"]
+    assert set(os.listdir(store.folder)) <= {".versions", "edges.safetensors"}
+    assert [it.digest for it in store.versions("edges")] == [old.digest]
 
 
 def test_no_flipped_bit_or_cut_goes_unnoticed(store):

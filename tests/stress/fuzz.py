@@ -7,6 +7,7 @@ The server inherits the environment, so a sanitised build is chosen there.
 
 import argparse
 import copy
+import io
 import math
 import random
 import tempfile
@@ -48,6 +49,11 @@ ITEM_BYTES = {
 }
 
 
+def _encoded(content):
+    content.write(file := io.BytesIO())
+    return file.getvalue()
+
+
 class Fuzzer:
     def __init__(self, server, channel, seed):
         self.server, self.channel = server, channel
@@ -85,11 +91,11 @@ class Fuzzer:
         """Half of the files have a hash that matches their damage, and so get further."""
         content = Content.of(SPECIMENS[name], LayerOptions())
         if self.chance.random() < 0.5:
-            data = self.mutate.bytes(content.encode())
+            data = self.mutate.bytes(_encoded(content))
         else:
             self.mutate.json(description := copy.deepcopy(content.description))
             digest = content_hash(description, content.arrays)
-            data = Content(description, content.arrays, digest).encode()
+            data = _encoded(Content(description, content.arrays, digest))
         self.send(OURS + "DeleteLayer", [pb.DeleteLayerRequest(name="file")], tally=False)
         (draft := self.server.data_dir / "draft").write_bytes(data)
         draft.rename(self.server.data_dir / "file.safetensors")

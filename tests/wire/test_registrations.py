@@ -23,7 +23,7 @@ def received(messages):
     first, *rest = (pb.RegisterLayerRequest.FromString(it.SerializeToString()) for it in messages)
     upload = Upload(first)
     for message in rest:
-        upload.add(message)
+        upload.add(upload.chunk_of(message))
     return upload, upload.finish()
 
 

@@ -3,11 +3,17 @@
 import asyncio
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from typing import Protocol
 from weakref import WeakValueDictionary
 
 from convserve.catalog.budget import MemoryBudget
-from convserve.catalog.store import SUFFIX, Record, Stamp, Store
+from convserve.catalog.files import Stamp
+from convserve.catalog.history import Stored
+from convserve.catalog.store import SUFFIX, Record, Store
+from convserve.catalog.version import SHORT_DIGITS, Version, names_version
 from convserve.errors import (
     DataLoss,
     Error,
@@ -24,37 +30,7 @@ from convserve.model.pipeline import Pipeline
 
 log = logging.getLogger(__name__)
 
-
-@dataclass(eq=False)
-class Version:
-    """One content under one name. `with version:` leases it."""
-
-    name: str
-    digest: str
-    pipeline: Pipeline
-    options: LayerOptions
-    weight_bytes: int
-    _retire: Callable[["Version"], None]
-    _leases: int = 1  # the catalog's own, for as long as the name stands for this version
-
-    def __enter__(self) -> "Version":
-        self.acquire()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.release()
-
-    @property
-    def retired(self) -> bool:
-        return not self._leases
-
-    def acquire(self) -> None:
-        self._leases += 1
-
-    def release(self) -> None:
-        self._leases -= 1
-        if not self._leases:
-            self._retire(self)
+_UNPACKED = "a server reads only the files that `convserve pack` or `convserve register` writes."
 
 
 class _OverLimit(FailedPrecondition):
@@ -65,6 +41,15 @@ class _OverLimit(FailedPrecondition):
 class Rules:
     max_layers: int
     check: Callable[[Pipeline, int], None]  # given the weights' bytes, raises if over a limit
+
+
+class Listener(Protocol):
+    async def replacing(self, old: Version, new: Version) -> None:
+        """`old` takes calls until this returns."""
+
+    def added(self, layer: Version) -> None: ...
+
+    def retired(self, layer: Version) -> None: ...
 
 
 class Catalog:
@@ -78,10 +63,10 @@ class Catalog:
         store: Store,
         budget: MemoryBudget,
         rules: Rules,
-        on_added: Callable[[Version], None],
-        on_retired: Callable[[Version], None],
+        listener: Listener,
     ) -> None:
-        self._on_added, self._on_retired = on_added, on_retired
+        self._listener = listener
+        self._unpacked: set[str] = set()
         self.damaged: dict[str, Error] = {}  # why each of these files is not served
         self._store = store
         self._budget = budget
@@ -104,14 +89,14 @@ class Catalog:
     async def find(self, name: str, digest: str = "") -> Version:
         """The current version, which must be `digest` if that is given."""
         version = self._current.get(name)
-        if version is not None and digest in ("", version.digest):
+        if version is not None and (not digest or names_version(digest, version.digest)):
             return version
         await asyncio.shield(self._refresh(checked_layer_name(name)))  # a replica may have it
         version = self._current.get(name)
         if version is None:
-            problem = self.damaged.get(name) or _not_found(name)
+            problem = self.damaged.get(name) or self._not_found(name)
             raise error_for(problem.code, problem.message, retryable=problem.retryable)
-        if digest not in ("", version.digest):
+        if digest and not names_version(digest, version.digest):
             raise FailedPrecondition(
                 f"version is {shown(digest)}; layer {shown(name)} is at {version.digest}."
             )
@@ -123,12 +108,26 @@ class Catalog:
         # Shielded, as a thread that is writing cannot be called back.
         return await asyncio.shield(self._write(name, pipeline, options, replace))
 
+    async def history(self, name: str) -> list[Stored]:
+        """The versions on disk, the latest to be registered first."""
+        if found := await asyncio.to_thread(self._store.versions, checked_layer_name(name)):
+            return found
+        raise self._not_found(name)
+
+    async def roll_back(self, name: str, digest: str) -> Version:
+        """To the version before the current one, unless `digest` names another."""
+        return await asyncio.shield(self._roll_back(checked_layer_name(name), digest))
+
     async def delete(self, name: str) -> None:
         await asyncio.shield(self._delete(checked_layer_name(name)))
 
     async def rescan(self) -> None:
         """Catches up with files that others have added, replaced or removed."""
         stamps = await asyncio.to_thread(self._store.scan)
+        unpacked = await asyncio.to_thread(self._store.unpacked_models)
+        for file in sorted(unpacked - self._unpacked):
+            log.warning("store_file_ignored", extra={"file": file, "cause": _UNPACKED})
+        self._unpacked = unpacked
         for name in sorted(stamps.keys() | self._current.keys() | self.damaged.keys()):
             if name in stamps and stamps[name] == self._settled.get(name):
                 continue
@@ -154,12 +153,20 @@ class Catalog:
                 name, nbytes, lambda: self._store.write(name, pipeline, options, replace)
             )
 
+    async def _roll_back(self, name: str, digest: str) -> Version:
+        async with self._turn(name):
+            target = _chosen(name, await self.history(name), digest)
+            if not target.current:
+                write = partial(self._store.roll_back, name, target.digest, self._rules.check)
+                return await self._take_in(name, target.nbytes, write)
+        return await self.find(name, target.digest)
+
     async def _delete(self, name: str) -> None:
         async with self._turn(name):
             existed = await asyncio.to_thread(self._store.delete, name)
             self._withdraw(name)
             if not existed:
-                raise _not_found(name)
+                raise self._not_found(name)
 
     async def _refresh(self, name: str) -> None:
         async with self._turn(name):
@@ -185,11 +192,16 @@ class Catalog:
                 raise _OverLimit(f"store file {record.path.name}: {error}") from None
             return record
 
+        old = self._current.get(name)
         try:
-            await self._take_in(name, stamp.size, read)
+            new = await self._take_in(name, stamp.size, read)
         except (DataLoss, _OverLimit):
             self._settled[name] = stamp
             raise
+        if old is not None and old is not new:
+            with suppress(Error):  # the folder may be read-only
+                keep = self._store.keep
+                await asyncio.to_thread(keep, name, old.pipeline, old.options, old.digest)
 
     async def _take_in(self, name: str, nbytes: int, transfer: Callable[[], Record]) -> Version:
         """Holds a place, and memory for the weights and the file's bytes, around a transfer."""
@@ -204,7 +216,7 @@ class Catalog:
             record = await asyncio.to_thread(transfer)
             if name not in self._current or self._current[name].digest != record.digest:
                 spare -= record.weight_bytes
-                self._install(name, record)
+                await self._install(name, record)
         finally:
             self._budget.release(spare)
             self._arriving.discard(name)
@@ -212,16 +224,21 @@ class Catalog:
         self.damaged.pop(name, None)
         return self._current[name]
 
-    def _install(self, name: str, record: Record) -> None:
+    async def _install(self, name: str, record: Record) -> None:
         old = self._current.get(name)
-        version = self._current[name] = Version(
+        version = Version(
             name, record.digest, record.pipeline, record.options, record.weight_bytes, self._retire
         )
         self._budget.pinned += record.weight_bytes
-        if old is not None:
-            old.release()
+        try:
+            if old is not None:
+                await self._listener.replacing(old, version)
+        finally:  # it is on disk, so it goes into service whatever happened
+            self._current[name] = version
+            self._listener.added(version)
+            if old is not None:
+                old.release()
         log.info("layer_added", extra={"layer": name, "version": record.digest})
-        self._on_added(version)
 
     def _withdraw(self, name: str) -> None:
         self._settled.pop(name, None)
@@ -239,10 +256,24 @@ class Catalog:
         self.damaged[name] = error_for(error.code, error.message, retryable=error.retryable)
 
     def _retire(self, version: Version) -> None:
-        self._on_retired(version)
+        self._listener.retired(version)
         self._budget.pinned -= version.weight_bytes
         self._budget.release(version.weight_bytes)
 
+    def _not_found(self, name: str) -> NotFound:
+        files = [it for it in self._unpacked if it.rpartition(".")[0] == name]
+        hint = f" The data folder has {shown(files[0])}, but {_UNPACKED}" if files else ""
+        return NotFound(f"there is no layer named {shown(name)}.{hint}")
 
-def _not_found(name: str) -> NotFound:
-    return NotFound(f"there is no layer named {shown(name)}.")
+
+def _chosen(name: str, versions: list[Stored], digest: str) -> Stored:
+    if digest:
+        fitting = [it for it in versions if names_version(digest, it.digest)]
+    else:
+        current = next((place for place, it in enumerate(versions) if it.current), -1)
+        fitting = versions[current + 1 :]
+    if fitting:
+        return fitting[0]
+    wanted = f"version {shown(digest)}" if digest else "version before the current one"
+    kept = ", ".join(it.digest[:SHORT_DIGITS] for it in versions)
+    raise NotFound(f"layer {shown(name)} has no {wanted}; it has {kept}.")

@@ -1,15 +1,12 @@
-"""One layer as the bytes of a safetensors file. Every format ever written must stay readable."""
+"""One layer as a safetensors file. Every format ever written must stay readable."""
 
-import io
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
-import safetensors
-import safetensors.numpy
-
+from convserve.catalog.tensor_file import read_metadata, read_tensors, write_tensors
 from convserve.checks import Array
 from convserve.errors import DataLoss, InvalidArgument, shown
 from convserve.model.description import content_hash, describe, rebuild
@@ -17,7 +14,6 @@ from convserve.model.options import LayerOptions
 from convserve.model.pipeline import Pipeline
 
 FORMAT = "1"
-_LONGEST_HEADER = 100_000_000  # safetensors' own limit
 
 
 @dataclass(frozen=True)
@@ -35,13 +31,9 @@ class Content:
         return cls(description, arrays, content_hash(description, arrays))
 
     @classmethod
-    def decode(cls, data: bytes) -> "Content":
-        """Raises DataLoss, with the cause, unless the bytes are whole."""
-        try:
-            arrays = safetensors.numpy.load(data)
-        except (safetensors.SafetensorError, LookupError, ValueError, TypeError) as error:
-            raise DataLoss(f"it is not a whole safetensors file: {shown(str(error))}.") from None
-        metadata = _metadata(io.BytesIO(data))
+    def read(cls, file: BinaryIO, size: int) -> "Content":
+        """Raises DataLoss, with the cause, unless the file is whole."""
+        arrays, metadata = read_tensors(file, size)
         if "convserve.format" not in metadata:
             raise DataLoss("it holds weights but no layer; `convserve pack` makes a layer of them.")
         if (found := metadata["convserve.format"]) != FORMAT:
@@ -55,13 +47,13 @@ class Content:
             raise DataLoss("its content does not match the hash in its header.")
         return cls(description, arrays, digest)
 
-    def encode(self) -> bytes:
+    def write(self, file: BinaryIO) -> None:
         metadata = {
             "convserve.format": FORMAT,
             "convserve.layer": json.dumps(self.description),
             "convserve.version": self.digest,
         }
-        return safetensors.numpy.save(dict(self.arrays), metadata)
+        write_tensors(file, self.arrays, metadata)
 
     def layer(self) -> tuple[Pipeline, LayerOptions]:
         try:
@@ -80,13 +72,4 @@ class Content:
 def claimed_version(path: Path) -> str:
     """What the header says, without reading the weights to check it."""
     with path.open("rb") as file:
-        return _metadata(file).get("convserve.version", "")
-
-
-def _metadata(file: BinaryIO) -> dict[str, str]:
-    """The library gives this only for a file that it maps."""
-    length = min(int.from_bytes(file.read(8), "little"), _LONGEST_HEADER)
-    try:
-        return dict(json.loads(file.read(length)).get("__metadata__") or {})
-    except (ValueError, TypeError, AttributeError, RecursionError):
-        raise DataLoss("its header is not that of a safetensors file.") from None
+        return read_metadata(file).get("convserve.version", "")

@@ -16,6 +16,7 @@ from convserve.cli.commands.selftest import selftest
 from convserve.cli.commands.serve import serve
 from convserve.cli.commands.show import show
 from convserve.cli.commands.tune import tune
+from convserve.cli.commands.versions import rollback, versions
 from convserve.cli.terminal import printable
 from convserve.errors import Error
 
@@ -41,6 +42,8 @@ for command in (
     tune,
     bench,
     selftest,
+    versions,
+    rollback,
     delete,
 ):
     app.command(command.__name__.partition("_")[0])(command)

@@ -48,6 +48,8 @@ class AsyncClient(Session):
     register = _awaited(layers.register)
     get = _awaited(layers.get)
     list = _awaited(layers.list_layers)
+    versions = _awaited(layers.versions)
+    rollback = _awaited(layers.rollback)
     delete = _awaited(layers.delete)
     devices = _awaited(layers.devices)
     tune = _awaited(layers.tune)

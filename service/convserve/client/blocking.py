@@ -40,6 +40,8 @@ class Client(Session):
     register = _blocking(layers.register)
     get = _blocking(layers.get)
     list = _blocking(layers.list_layers)
+    versions = _blocking(layers.versions)
+    rollback = _blocking(layers.rollback)
     delete = _blocking(layers.delete)
     devices = _blocking(layers.devices)
     tune = _blocking(layers.tune)

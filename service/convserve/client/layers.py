@@ -4,7 +4,14 @@ from collections.abc import Callable, Sequence
 
 from convserve import checks
 from convserve.client import records
-from convserve.client.records import Devices, LayerDetails, LayerInfo, PlanInfo, TuneProgress
+from convserve.client.records import (
+    Devices,
+    LayerDetails,
+    LayerInfo,
+    PlanInfo,
+    TuneProgress,
+    VersionInfo,
+)
 from convserve.client.session import Session, ask, retrying, text
 from convserve.client.steps import Rpc, Steps
 from convserve.model.options import (
@@ -73,8 +80,34 @@ def list_layers(self: Session, *, timeout: float | None = None) -> Steps[list[La
         request.page_token = page.next_page_token
 
 
+def versions(self: Session, name: str, *, timeout: float | None = None) -> Steps[list[VersionInfo]]:
+    """A layer's current version and those that are kept, the latest to be registered first."""
+    request, deadline = (
+        pb.ListVersionsRequest(name=checked_layer_name(name)),
+        self._deadline(timeout),
+    )
+    response = yield from ask("ListVersions", request, pb.ListVersionsResponse, deadline)
+    return records.versions(response)
+
+
+def rollback(
+    self: Session, name: str, version: str | None = None, *, timeout: float | None = None
+) -> Steps[LayerInfo]:
+    """Puts a kept version back in service: by default, the one before the current one."""
+    deadline = self._deadline(timeout)
+    request = pb.RollbackLayerRequest(
+        name=checked_layer_name(name), version=text("version", version)
+    )
+    if not request.version:  # named here, or a retry would go back twice
+        known = yield from versions(self, name, timeout=deadline.left())
+        current = next((place for place, it in enumerate(known) if it.current), -1)
+        request.version = next((it.version for it in known[current + 1 :]), "")
+    response = yield from ask("RollbackLayer", request, pb.RollbackLayerResponse, deadline)
+    return records.layer_info(response.layer)
+
+
 def delete(self: Session, name: str, *, timeout: float | None = None) -> Steps[None]:
-    """Removes a layer. Calls in flight finish."""
+    """Removes a layer and its earlier versions. Calls in flight finish."""
     request = pb.DeleteLayerRequest(name=checked_layer_name(name))
     yield from ask("DeleteLayer", request, pb.DeleteLayerResponse, self._deadline(timeout))
 

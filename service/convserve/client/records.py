@@ -30,6 +30,15 @@ class LayerInfo:
     outputs: tuple[str, ...]
     node_count: int
     weight_bytes: int
+    changes: tuple[str, ...]  # how its inputs and outputs differ from those it replaced
+
+
+@dataclass(frozen=True)
+class VersionInfo:
+    version: str
+    current: bool
+    written: float  # Unix time
+    file_bytes: int
 
 
 @dataclass(frozen=True)
@@ -54,6 +63,9 @@ class PlanInfo:
     shapes: dict[str, Shape]
     layout: str
     steps: tuple[Step, ...]
+    # From `tune` only: a call's time in kernels.
+    seconds_before: float = 0.0
+    seconds_after: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -141,7 +153,18 @@ def _record(kind: type[R], message: Message, **converted: object) -> R:
 
 def layer_info(layer: pb.Layer) -> LayerInfo:
     options, inputs = decode_options(layer.options), tuple(map(decode_input, layer.inputs))
-    return _record(LayerInfo, layer, **vars(options), inputs=inputs, outputs=tuple(layer.outputs))
+    return _record(
+        LayerInfo,
+        layer,
+        **vars(options),
+        inputs=inputs,
+        outputs=tuple(layer.outputs),
+        changes=tuple(layer.changes),
+    )
+
+
+def versions(response: pb.ListVersionsResponse) -> list[VersionInfo]:
+    return [_record(VersionInfo, it) for it in response.versions]
 
 
 def layer_details(response: pb.GetLayerResponse) -> LayerDetails:
@@ -157,7 +180,14 @@ def layer_details(response: pb.GetLayerResponse) -> LayerDetails:
 
 def plan_info(plan: pb.Plan) -> PlanInfo:
     shape, steps = decode_shape(plan.shape), tuple(_record(Step, step) for step in plan.steps)
-    return PlanInfo(plan.device, dict(shape.inputs), shape.layout, steps)
+    return PlanInfo(
+        plan.device,
+        dict(shape.inputs),
+        shape.layout,
+        steps,
+        plan.seconds_before,
+        plan.seconds_after,
+    )
 
 
 def tune_progress(response: pb.TuneLayerResponse) -> TuneProgress:

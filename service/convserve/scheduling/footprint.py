@@ -11,7 +11,7 @@ def graph_object_bytes(tasks: int) -> int:
 
 def plan_object_bytes(steps: int) -> int:
     """With its Executions and its series in the metrics."""
-    return 8192 + 6000 * steps
+    return 8192 + 6500 * steps
 
 
 def charge(budget: Budget, holder: object, nbytes: int) -> None:

@@ -1,20 +1,17 @@
 """The parts of a server that know no network, put together."""
 
 import asyncio
-import logging
 from collections.abc import Callable
 from functools import partial
 
 from convserve.catalog.budget import MemoryBudget, host_memory
-from convserve.catalog.catalog import Catalog, Rules, Version
+from convserve.catalog.catalog import Catalog, Rules
+from convserve.catalog.history import Cap
 from convserve.catalog.store import Store
+from convserve.catalog.version import Version
 from convserve.engine.backend.device import Device, DeviceInfo
 from convserve.engine.devices import default_cache_dir, open_cpu
-from convserve.engine.lower.signature import Signature
 from convserve.engine.tune.cache import TuningCache
-from convserve.errors import Error
-from convserve.model.options import CallShape
-from convserve.model.pipeline import Pipeline
 from convserve.scheduling.devices.supervisor import DeviceSupervisor, SupervisorSettings
 from convserve.scheduling.dispatcher import Dispatcher
 from convserve.scheduling.shaped_layer import ShapedLayer
@@ -27,17 +24,12 @@ from convserve.server.observe.metrics import Metrics
 from convserve.server.runner import Runner
 from convserve.server.settings import Settings
 from convserve.server.shapes import Shapes
-
-log = logging.getLogger(__name__)
+from convserve.server.warmup import Warmup
 
 # The rest is for messages in transit, the interpreter, and whatever else the box runs.
 _HOST_SHARE = 0.5
 _GPU_SHARE = 0.9
 _QUEUE_SHARE = 0.25  # of the host's budget
-
-
-def signature_of(pipeline: Pipeline, shape: CallShape) -> Signature:
-    return Signature.of_shapes(pipeline, shape.ordered(pipeline), shape.layout)
 
 
 class Core:
@@ -52,9 +44,11 @@ class Core:
         self.host = MemoryBudget("host", total, self._reclaim)
         self.budgets = [self.host]
         self.shapes = Shapes(self.host, self.limits, settings.max_plans)
-        self.store = Store(settings.data_dir)
+        self.store = Store(
+            settings.data_dir, Cap(settings.keep_versions, settings.keep_versions_bytes)
+        )
         rules = Rules(max_layers=settings.max_layers, check=self.limits.check_layer)
-        self.catalog = Catalog(self.store, self.host, rules, self._added, self._retired)
+        self.catalog = Catalog(self.store, self.host, rules, self)
         self._supervisor_settings = SupervisorSettings(
             workers=settings.workers,
             timeout=settings.device_timeout,
@@ -78,8 +72,8 @@ class Core:
         self.runner = Runner(self.catalog, self.shapes, self.dispatcher, admission, observer)
         self._tasks = Tasks()
         self._preparing: dict[Version, asyncio.Task[None]] = {}
-        self._warming = asyncio.Lock()
         self._tasks.start(self.tuning.tune_in_background(self.shapes.entries, settings.tune_share))
+        self._warmup = Warmup(self.shapes, self.dispatcher, self.tuning, self.host)
 
     def add_device(
         self, info: DeviceInfo, opener: Callable[[MemoryBudget], Device], in_rotation: bool
@@ -130,27 +124,18 @@ class Core:
 
         return self.shapes.evict(evictable)
 
-    def _added(self, layer: Version) -> None:
+    # What the catalog tells its listener.
+
+    async def replacing(self, old: Version, new: Version) -> None:
+        await self._warmup.take_over(old, new)
+
+    def added(self, layer: Version) -> None:
         self.metrics.add_layer(layer.name)
         if layer.options.tune_shapes:
-            self._preparing[layer] = self._tasks.start(self._prepare(layer))
+            self._preparing[layer] = self._tasks.start(self._warmup.tune_own_shapes(layer))
 
-    def _retired(self, layer: Version) -> None:
+    def retired(self, layer: Version) -> None:
         if preparing := self._preparing.pop(layer, None):
             preparing.cancel()
         self.shapes.forget(layer)
         self.metrics.forget(layer, replaced=layer.name in self.catalog)
-
-    async def _prepare(self, layer: Version) -> None:
-        """Plans and tunes the layer's own shapes. It takes no lease, as retiring cancels it."""
-        for shape in layer.options.tune_shapes:
-            try:
-                async with self._warming:  # one at a time, to leave the planners to callers
-                    shaped = await self.shapes.obtain(layer, signature_of(layer.pipeline, shape))
-                    if layer.options.policy in ("fastest", "cpu"):
-                        await self.dispatcher.place(shaped, self.dispatcher.cpu)
-                for supervisor in await self.dispatcher.allowed(layer.options.policy, "auto"):
-                    await self.tuning.tune(shaped, supervisor, "fast")
-            except Error as error:
-                log.warning("tuning_failed", extra={"layer": layer.name, "cause": error.message})
-        log.info("layer_prepared", extra={"layer": layer.name})

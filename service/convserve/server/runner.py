@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from convserve.catalog.catalog import Catalog, Version
+from convserve.catalog.catalog import Catalog
+from convserve.catalog.version import Version
 from convserve.checks import Array
 from convserve.engine.backend.plan import Kernel
 from convserve.engine.run.call import Call, in_input_order

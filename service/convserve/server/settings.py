@@ -22,6 +22,8 @@ class Settings:
     socket_mode: int = 0o660
     data_dir: Path = field(default_factory=default_data_dir)
     cache_dir: Path | None = None
+    keep_versions: int = 3
+    keep_versions_bytes: int = 2 * GIB
     rescan_seconds: float = 2.0
     drain_seconds: float = 20.0
     metrics: bool = True
@@ -82,6 +84,7 @@ class Settings:
 _DAY = 86400
 _RANGES: dict[str, tuple[float, float]] = {
     "socket_mode": (0, 0o777),
+    "keep_versions": (0, 1000),
     "rescan_seconds": (0.01, _DAY),
     "drain_seconds": (0, _DAY),
     "slow_call_seconds": (0, _DAY),

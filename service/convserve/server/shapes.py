@@ -5,7 +5,7 @@ import math
 from weakref import WeakValueDictionary
 
 from convserve.catalog.budget import MemoryBudget
-from convserve.catalog.catalog import Version
+from convserve.catalog.version import Version
 from convserve.engine.lower.lowering import lower
 from convserve.engine.lower.signature import Signature
 from convserve.engine.run.resolver import Resolver

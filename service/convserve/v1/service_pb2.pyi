@@ -107,9 +107,12 @@ class Layer(_message.Message):
     OUTPUTS_FIELD_NUMBER: _builtins.int
     NODE_COUNT_FIELD_NUMBER: _builtins.int
     WEIGHT_BYTES_FIELD_NUMBER: _builtins.int
+    CHANGES_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     version: _builtins.str
-    """A hash of the content, equal on every server."""
+    """A hash of the content, equal on every server. Wherever a version is asked
+    for, its first 12 digits will do.
+    """
     node_count: _builtins.int
     weight_bytes: _builtins.int
     """Of the weights as they were given."""
@@ -119,6 +122,12 @@ class Layer(_message.Message):
     def inputs(self) -> _containers.RepeatedCompositeFieldContainer[_pipeline_pb2.Pipeline.Input]: ...
     @_builtins.property
     def outputs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def changes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Sentences on how its inputs and outputs differ from those of the version
+        that it replaced on this server.
+        """
+
     def __init__(
         self,
         *,
@@ -129,10 +138,11 @@ class Layer(_message.Message):
         outputs: _abc.Iterable[_builtins.str] | None = ...,
         node_count: _builtins.int = ...,
         weight_bytes: _builtins.int = ...,
+        changes: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["options", b"options"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["inputs", b"inputs", "name", b"name", "node_count", b"node_count", "options", b"options", "outputs", b"outputs", "version", b"version", "weight_bytes", b"weight_bytes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["changes", b"changes", "inputs", b"inputs", "name", b"name", "node_count", b"node_count", "options", b"options", "outputs", b"outputs", "version", b"version", "weight_bytes", b"weight_bytes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -306,7 +316,7 @@ class Plan(_message.Message):
         node: _builtins.str
         algorithm: _builtins.str
         seconds: _builtins.float
-        """Its kernels' time in one call; 0 if that has not been measured."""
+        """Its kernels' mean time in one call; 0 if that has not been measured."""
         operations: _builtins.int
         """A multiply-add counts as two."""
         def __init__(
@@ -326,7 +336,14 @@ class Plan(_message.Message):
     DEVICE_FIELD_NUMBER: _builtins.int
     SHAPE_FIELD_NUMBER: _builtins.int
     STEPS_FIELD_NUMBER: _builtins.int
+    SECONDS_BEFORE_FIELD_NUMBER: _builtins.int
+    SECONDS_AFTER_FIELD_NUMBER: _builtins.int
     device: _builtins.str
+    seconds_before: _builtins.float
+    """From TuneLayer only: a call's time in kernels before tuning and after it,
+    measured in turns.
+    """
+    seconds_after: _builtins.float
     @_builtins.property
     def shape(self) -> _tensor_pb2.CallShape: ...
     @_builtins.property
@@ -337,10 +354,12 @@ class Plan(_message.Message):
         device: _builtins.str = ...,
         shape: _tensor_pb2.CallShape | None = ...,
         steps: _abc.Iterable[Global___Plan.Step] | None = ...,
+        seconds_before: _builtins.float = ...,
+        seconds_after: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["shape", b"shape"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["device", b"device", "shape", b"shape", "steps", b"steps"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["device", b"device", "seconds_after", b"seconds_after", "seconds_before", b"seconds_before", "shape", b"shape", "steps", b"steps"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -397,6 +416,126 @@ class ListLayersResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ListLayersResponse: _TypeAlias = ListLayersResponse  # noqa: Y015
+
+@_typing.final
+class ListVersionsRequest(_message.Message):
+    """Names the layer."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListVersionsRequest: _TypeAlias = ListVersionsRequest  # noqa: Y015
+
+@_typing.final
+class ListVersionsResponse(_message.Message):
+    """The latest to be registered first."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Version(_message.Message):
+        """One version on disk."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        VERSION_FIELD_NUMBER: _builtins.int
+        CURRENT_FIELD_NUMBER: _builtins.int
+        WRITTEN_FIELD_NUMBER: _builtins.int
+        FILE_BYTES_FIELD_NUMBER: _builtins.int
+        version: _builtins.str
+        current: _builtins.bool
+        """Whether it is the one in service."""
+        written: _builtins.float
+        """When its file was written, in seconds since 1970."""
+        file_bytes: _builtins.int
+        def __init__(
+            self,
+            *,
+            version: _builtins.str = ...,
+            current: _builtins.bool = ...,
+            written: _builtins.float = ...,
+            file_bytes: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["current", b"current", "file_bytes", b"file_bytes", "version", b"version", "written", b"written"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    VERSIONS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def versions(self) -> _containers.RepeatedCompositeFieldContainer[Global___ListVersionsResponse.Version]: ...
+    def __init__(
+        self,
+        *,
+        versions: _abc.Iterable[Global___ListVersionsResponse.Version] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["versions", b"versions"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListVersionsResponse: _TypeAlias = ListVersionsResponse  # noqa: Y015
+
+@_typing.final
+class RollbackLayerRequest(_message.Message):
+    """Says what to go back to."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    version: _builtins.str
+    """By default the one that ListVersions gives after the current one."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        version: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RollbackLayerRequest: _TypeAlias = RollbackLayerRequest  # noqa: Y015
+
+@_typing.final
+class RollbackLayerResponse(_message.Message):
+    """That version is on disk and in service."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LAYER_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def layer(self) -> Global___Layer: ...
+    def __init__(
+        self,
+        *,
+        layer: Global___Layer | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["layer", b"layer"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["layer", b"layer"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RollbackLayerResponse: _TypeAlias = RollbackLayerResponse  # noqa: Y015
 
 @_typing.final
 class DeleteLayerRequest(_message.Message):

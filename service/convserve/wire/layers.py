@@ -1,5 +1,6 @@
 """Registrations, and what the server says about a registered layer."""
 
+import mmap
 from collections.abc import Iterator, Sequence
 from dataclasses import fields
 from typing import Any
@@ -98,7 +99,7 @@ class Upload:
         if first is None or not first.HasField("registration"):
             raise InvalidArgument("the first message must be the registration; chunks follow it.")
         self._registration = registration = first.registration
-        self._chunks = bytearray()
+        self._chunks: mmap.mmap | None = None  # takes memory as it fills, and is freed off the GIL
         self.name = checked_layer_name(registration.name)
         self.options = decode_options(registration.options)
         self.replace = registration.replace
@@ -106,20 +107,25 @@ class Upload:
         self.nbytes = registration.chunk_bytes + graph.ByteSize()
         self.node_count = max(len(graph.nodes), len(graph.inputs), len(graph.outputs))
 
-    def add(self, message: pb.RegisterLayerRequest) -> None:
+    def chunk_of(self, message: pb.RegisterLayerRequest) -> bytes:
         if not message.HasField("chunk"):
             raise InvalidArgument("every message after the first must be a chunk.")
-        chunk = message.chunk
-        if (arrived := len(self._chunks) + len(chunk)) > self._registration.chunk_bytes:
+        return message.chunk
+
+    def add(self, chunk: bytes) -> None:
+        if self._chunks is None:
+            self._chunks = mmap.mmap(-1, self._registration.chunk_bytes + 1, mmap.MAP_PRIVATE)
+        if (arrived := self._chunks.tell() + len(chunk)) > self._registration.chunk_bytes:
             raise self._wrong_length(f"at least the {arrived} bytes that arrived")
-        self._chunks += chunk
+        self._chunks.write(chunk)
 
     def finish(self) -> Pipeline:
         """Copies and checks every weight, so it belongs on a thread."""
-        chunks, self._chunks = self._chunks, bytearray()
+        mapped, self._chunks = self._chunks, None
+        chunks = b"" if mapped is None else memoryview(mapped)[: mapped.tell()]
         if len(chunks) != self._registration.chunk_bytes:
             raise self._wrong_length(f"the {len(chunks)} bytes that arrived")
-        reader = ChunkReader(memoryview(chunks))
+        reader = ChunkReader(chunks)
         pipeline = decode_pipeline(self._registration.pipeline, reader.read)
         if reader.unread:
             raise self._wrong_length(f"the {len(chunks) - reader.unread} bytes of the weights")

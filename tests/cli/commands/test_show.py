@@ -21,6 +21,10 @@ def test_a_layers_life(convserve):
     assert convserve("list").splitlines()[1].startswith("edges  ")
     assert convserve.error("register edges w.npy").startswith("ALREADY_EXISTS: ")
     assert convserve.json("register edges w.npy --replace --policy cpu")["policy"] == "cpu"
+    latest, first = (row.split() for row in convserve("versions edges").splitlines()[1:])
+    assert latest[-2:] == ["in", "service"]
+    assert convserve("rollback edges") == f"edges is now at version {first[0]}\n"
+    assert convserve.json("rollback edges", latest[0])["policy"] == "cpu"
     assert convserve.json("delete edges") == {"name": "edges"}
     assert convserve.error("run edges x.npy").startswith("NOT_FOUND: ")
 
@@ -29,13 +33,17 @@ def test_show_gives_each_nodes_algorithm_and_time(convserve, client):
     np.save("x.npy", normal(1, 3, 64, 64))
     convserve("register net", CLASSIFIER)
     kernels = convserve.json("run net x.npy --timings")["kernels"]
-    rows = {row.split()[0]: row for row in convserve("show net").splitlines() if row}
+    graph, ranking = convserve("show net").split("on average:\n")
+    rows = {row.split()[0]: row for row in graph.splitlines() if row}
     layer = client.get("net")
     assert {node.name for node in layer.nodes} <= rows.keys()
     assert {kernel["node"] for kernel in kernels} == {step.node for step in layer.plans[0].steps}
     for step in layer.plans[0].steps:
         assert f" {step.algorithm} " in rows[step.node]
         assert f" {step.seconds * 1e3:.3f}" in rows[step.node] and step.seconds > 0
+    slowest = max(layer.plans[0].steps, key=lambda step: step.seconds)
+    shares = [row.split("%  ") for row in ranking.splitlines()[1:]]
+    assert shares[0][1] == slowest.node and 99 < sum(float(it) for it, _ in shares) < 101
     assert "conv 8x3x3x3 stride=2 padding=1 " in rows[layer.nodes[0].name]
     assert "has not run on opencl yet" in convserve("show net --device opencl")
 

@@ -50,7 +50,10 @@ def test_every_method_but_healths_needs_a_token_and_changes_need_an_admins(guard
         served = {path for path in methods if _is_served(channel, path)}
         health = "/Check", "/Watch", "/ServerLive", "/ServerReady"
         guarded_paths = {path for path in served if not path.endswith(health)}
-        changes = {f"/convserve.v1.ConvService/{it}Layer" for it in ("Register", "Delete", "Tune")}
+        changes = {
+            f"/convserve.v1.ConvService/{it}Layer"
+            for it in ("Register", "Delete", "Tune", "Rollback")
+        }
         assert len(guarded_paths) > 15
         for token in (None, "guess"):
             assert refused(token)[0] == guarded_paths

@@ -10,7 +10,7 @@ from convserve.cli.terminal import (
 
 @connected
 def delete(name: Name, connection: Connection, as_json: Json = False) -> None:
-    """Delete a layer. Calls in flight finish."""
+    """Delete a layer and its earlier versions. Calls in flight finish."""
     with connection.open() as client:
         client.delete(name)
     if as_json:

@@ -15,7 +15,7 @@ from convserve.cli.commands.register_options import (
 from convserve.cli.connection import Connection, connected
 from convserve.cli.files.access import refuse_overwriting
 from convserve.cli.options import Command, Json, Name, grouped, option
-from convserve.cli.terminal import print_json, print_line, size_text, version_text
+from convserve.cli.terminal import print_json, print_line, print_note, size_text, version_text
 
 if TYPE_CHECKING:
     from convserve.model.options import LayerOptions
@@ -49,6 +49,8 @@ def register(
     with connection.open() as client:
         connection.wait_for_start(client)
         info = client.register(name, pipeline, replace=replace, **vars(options))
+    for change in info.changes:
+        print_note(change)
     if as_json:
         print_json(info)
     else:

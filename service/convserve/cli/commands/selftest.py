@@ -1,8 +1,11 @@
 """`convserve selftest`."""
 
+import math
 import platform
+import sys
 from contextlib import redirect_stdout
 from pathlib import Path
+from time import monotonic
 from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
 import typer
@@ -14,6 +17,8 @@ from convserve.errors import invalid
 if TYPE_CHECKING:
     from convserve.engine.backend.device import Device
     from convserve.engine.check.selftest import Result
+
+_SECONDS_BETWEEN_LINES = 2.0  # of progress, where no terminal shows it
 
 
 def selftest(
@@ -74,10 +79,15 @@ def _run(device: "Device", algorithm: str | None, full: bool, results: list["Res
 
     from convserve.engine.check import selftest
 
-    with Console(stderr=True).status(device.info.name) as status:
+    console, told = Console(stderr=True), -math.inf
+    with console.status(device.info.name) as status:
         for result in selftest.selftest(device, algorithm, full):
             results.append(result)
-            status.update(Text(f"{device.info.name}: {len(results)} checked, now {result.case}"))
+            news = f"{device.info.name}: {len(results)} checked, now {result.case}"
+            status.update(Text(news))
+            if not console.is_terminal and monotonic() - told > _SECONDS_BETWEEN_LINES:
+                print(news, file=sys.stderr, flush=True)
+                told = monotonic()
 
 
 def _print(sections: list[dict[str, Any]], notes: list[str], report: Path) -> None:

@@ -94,6 +94,12 @@ def serve(
         Path | None,
         _flag("cache_dir", "DIR", "Tuning and compiled kernels.", None, "~/.cache/convserve"),
     ] = None,
+    keep_versions: Annotated[
+        int | None, _flag("keep_versions", "N", "Earlier versions kept of each layer.")
+    ] = None,
+    keep_versions_bytes: Annotated[
+        int | None, _bytes("keep_versions_bytes", "All layers' earlier versions together.")
+    ] = None,
     socket_mode: Annotated[
         int | None, _flag("socket_mode", "MODE", "Of Unix sockets.", _mode, "660")
     ] = None,
@@ -133,7 +139,8 @@ def serve(
         _flag("workers", "N", "Calls in progress on a device.", None, "4 on the CPU, else 3"),
     ] = None,
     device_timeout: Annotated[
-        float | None, _flag("device_timeout", "SECONDS", "How late a device counts as hung.")
+        float | None,
+        _flag("device_timeout", "SECONDS", "Extra seconds before a driver call counts as hung."),
     ] = None,
     batching: Annotated[
         bool | None, _flag("batching", None, "Run waiting calls together where that is faster.")

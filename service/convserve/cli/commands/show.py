@@ -34,6 +34,7 @@ _USUAL = {
     "size": (),
     "scale": (),
 }
+_RANKED = 10
 _UNNAMED = ("kind", "mode", "format", "fit", "weight", "kernel", "shape")
 _UNSHOWN = ("bias", "weight_zero_point", "mean", "scale", "fill", "coordinates", "rounding")
 
@@ -47,7 +48,7 @@ def show(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Print a layer's graph, with each node's algorithm and time."""
+    """Print a layer's graph, with each node's algorithm and mean time, and the slowest nodes."""
     with connection.open() as client:
         layer = client.get(name)
     if as_json:
@@ -73,6 +74,18 @@ def show(
     else:
         timed = any(step.seconds for step in plan.steps)
         print_line(plan_summary(plan) + ("" if timed else "; run it to see times"))
+        if timed and len(plan.steps) > 1:
+            print("\nWhere the time goes, on average:")
+            print_table((">share", "node"), _ranking(plan))
+
+
+def _ranking(plan: "PlanInfo") -> list[tuple[str, str]]:
+    total = sum(step.seconds for step in plan.steps)
+    ranked = sorted(plan.steps, key=lambda step: -step.seconds)
+    shares = [(step.seconds, step.node) for step in ranked[:_RANKED]]
+    if rest := ranked[_RANKED:]:
+        shares.append((sum(step.seconds for step in rest), f"({len(rest)} more)"))
+    return [(f"{seconds / total:.1%}", node) for seconds, node in shares]
 
 
 def plan_summary(plan: "PlanInfo") -> str:

@@ -3,7 +3,6 @@
 from collections import Counter
 from typing import TYPE_CHECKING, Annotated
 
-from convserve.cli.commands.show import plan_summary
 from convserve.cli.connection import Connection, connected
 from convserve.cli.options import Device, Json, Layout, Name, call_shape, option
 from convserve.cli.terminal import print_json, print_line, print_table, printable, shapes_text
@@ -66,7 +65,13 @@ def tune(
         return
     for plan in plans:
         counts = Counter(step.algorithm for step in plan.steps).most_common()
-        print_line(f"Tuned {name} on {plan_summary(plan)}")
+        print_line(f"Tuned {name} on {plan.device} at {shapes_text(plan.shapes)}")
+        if plan.seconds_before and plan.seconds_after:
+            before, after = plan.seconds_before * 1e3, plan.seconds_after * 1e3
+            print_line(
+                f"In kernels: {before:.3f} ms before, {after:.3f} ms after, "
+                f"{before / after:.2f} times as fast"
+            )
         print_table((">nodes", "algorithm"), (row[::-1] for row in counts))
 
 

@@ -3,12 +3,14 @@
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from statistics import fmean
 from time import monotonic
 from typing import Any
 
 from convserve.engine.backend.device import Device, Timings
 from convserve.engine.run.worker import Runnable
 
+_AVERAGED = 16
 SETTLED_RUNS = 3  # the first run also loads kernels and touches fresh pages
 
 
@@ -30,7 +32,7 @@ class Placement(Runnable):
     compute_seconds: float = field(init=False)
     total_seconds: float = 0.0
     recent: deque[float] = field(default_factory=lambda: deque(maxlen=8))  # runs' compute seconds
-    kernel_seconds: Sequence[float] = ()  # of the last timed run
+    _timed_runs: deque[Sequence[float]] = field(default_factory=lambda: deque(maxlen=_AVERAGED))
     account: Any = None  # for whoever keeps metrics
 
     def __post_init__(self) -> None:
@@ -40,13 +42,20 @@ class Placement(Runnable):
     def settled(self) -> bool:
         return self.runs >= SETTLED_RUNS
 
+    @property
+    def kernel_seconds(self) -> list[float]:
+        """Each launch's mean over the last timed runs. The first counts only until the second."""
+        return [fmean(times) for times in zip(*self._timed_runs.copy(), strict=True)]
+
     def observe(self, seconds: float, timings: Timings) -> None:
         self.runs += 1
         self.last_run = monotonic()
         self.total_seconds += seconds
         self.recent.append(timings.compute)
+        if self.runs == 2:
+            self._timed_runs.clear()
         if timings.kernels:
-            self.kernel_seconds = timings.kernels
+            self._timed_runs.append(timings.kernels)
         if self.runs == 1:
             self.seconds, self.compute_seconds = seconds, timings.compute
         elif self.runs <= SETTLED_RUNS:

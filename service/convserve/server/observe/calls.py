@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping
 from time import monotonic
 
-from convserve.catalog.catalog import Version
+from convserve.catalog.version import Version
 from convserve.engine.lower.signature import Signature
 from convserve.errors import DeadlineExceeded, Error, ResourceExhausted
 from convserve.scheduling.queue.job import Outcome, Terms

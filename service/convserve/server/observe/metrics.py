@@ -12,7 +12,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
-from convserve.catalog.catalog import Version
+from convserve.catalog.version import Version
 from convserve.scheduling.batching.batcher import SIZES
 from convserve.scheduling.queue.job import Outcome
 from convserve.scheduling.queue.placement import Placement

@@ -1,17 +1,18 @@
 """The RPCs that manage layers and list devices."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from contextlib import aclosing, suppress
 from dataclasses import asdict
 from itertools import islice
 
-from convserve.catalog.catalog import Version
+from convserve.catalog.version import Version
 from convserve.engine.lower.lowering import lower
 from convserve.errors import (
     Error,
     FailedPrecondition,
     InvalidArgument,
+    ResourceExhausted,
     Stopping,
     error_for,
     invalid,
@@ -20,16 +21,20 @@ from convserve.errors import (
 from convserve.model.options import LayerOptions, checked_layer_name
 from convserve.model.pipeline import Pipeline
 from convserve.scheduling.devices.supervisor import DeviceSupervisor
+from convserve.scheduling.rehearsal import rehearse
 from convserve.scheduling.shaped_layer import ShapedLayer
-from convserve.server.core import Core, signature_of
+from convserve.scheduling.tasks import in_thread_to_the_end
+from convserve.server.core import Core
 from convserve.server.rpc.gate import Context, Gate
 from convserve.server.rpc.plan_reports import encode_plan, shape_of
+from convserve.server.warmup import signature_of
 from convserve.v1 import service_pb2 as pb
 from convserve.wire.enums import EFFORTS
 from convserve.wire.layers import Upload, decode_shapes, encode_layer, encode_outline
 
 _PAGE_SIZE, _LARGEST_PAGE = 100, 1000
 _PLANS_REPORTED = 16
+_ROUNDS = 9  # of timing a tuned Plan beside the one it replaces
 
 
 class LayerService:
@@ -39,12 +44,22 @@ class LayerService:
         service = pb.DESCRIPTOR.services_by_name["ConvService"]
         gate.add(
             service,
-            {"GetLayer": self.get, "ListLayers": self.page, "ListDevices": self.devices},
+            {
+                "GetLayer": self.get,
+                "ListLayers": self.page,
+                "ListDevices": self.devices,
+                "ListVersions": self.versions,
+            },
             role="run",
         )
         gate.add(
             service,
-            {"RegisterLayer": self.register, "DeleteLayer": self.delete, "TuneLayer": self.tune},
+            {
+                "RegisterLayer": self.register,
+                "DeleteLayer": self.delete,
+                "TuneLayer": self.tune,
+                "RollbackLayer": self.roll_back,
+            },
             role="admin",
         )
 
@@ -59,11 +74,11 @@ class LayerService:
         try:
             # Reserved as it arrives, so that announcing a size holds nothing.
             async for request in requests:
-                core.host.reserve(size := request.ByteSize())
+                core.host.reserve(size := len(chunk := upload.chunk_of(request)))
                 arrived += size
-                upload.add(request)
+                upload.add(chunk)
             with core.host.holding(upload.nbytes):
-                pipeline = await asyncio.to_thread(upload.finish)
+                pipeline = await in_thread_to_the_end(upload.finish)
         finally:
             core.host.release(arrived)
         await asyncio.to_thread(self._check_shapes, pipeline, upload.options)
@@ -101,6 +116,22 @@ class LayerService:
             layers=await asyncio.to_thread(lambda: [_summary(layer) for layer in page]),
             next_page_token=page[-1].name if len(page) < len(rest) else "",
         )
+
+    async def versions(
+        self, request: pb.ListVersionsRequest, context: Context
+    ) -> pb.ListVersionsResponse:
+        response = pb.ListVersionsResponse()
+        for it in await self._core.catalog.history(request.name):
+            response.versions.add(
+                version=it.digest, current=it.current, written=it.written, file_bytes=it.nbytes
+            )
+        return response
+
+    async def roll_back(
+        self, request: pb.RollbackLayerRequest, context: Context
+    ) -> pb.RollbackLayerResponse:
+        layer = await self._core.catalog.roll_back(request.name, request.version)
+        return pb.RollbackLayerResponse(layer=_summary(layer))
 
     async def delete(
         self, request: pb.DeleteLayerRequest, context: Context
@@ -147,7 +178,7 @@ class LayerService:
     ) -> AsyncGenerator[pb.TuneLayerResponse, None]:
         news: asyncio.Queue[tuple[int, int] | None] = asyncio.Queue()
         search = asyncio.create_task(
-            self._core.tuning.tune(shaped, supervisor, effort, lambda *step: news.put_nowait(step))
+            self._search(shaped, supervisor, effort, lambda *step: news.put_nowait(step))
         )
         stopping = asyncio.create_task(self._closing.wait())
         for task in (search, stopping):
@@ -160,11 +191,28 @@ class LayerService:
                     yield report
             if not search.done():
                 raise Stopping
-            report.plan.CopyFrom(encode_plan(shaped, search.result()))
+            report.plan.CopyFrom(search.result())
             yield report
         finally:
             search.cancel()
             stopping.cancel()
+
+    async def _search(
+        self,
+        shaped: ShapedLayer,
+        supervisor: DeviceSupervisor,
+        effort: str,
+        progress: Callable[[int, int], object],
+    ) -> pb.Plan:
+        core = self._core
+        before = await core.dispatcher.place(shaped, supervisor)
+        after = await core.tuning.tune(shaped, supervisor, effort, progress)
+        seconds = [0.0, 0.0]
+        with suppress(ResourceExhausted):  # the result stands without them
+            seconds = await rehearse(shaped, supervisor, [before, after], _ROUNDS, core.host)
+        plan = encode_plan(shaped, after)
+        plan.seconds_before, plan.seconds_after = seconds
+        return plan
 
     def _check_shapes(self, pipeline: Pipeline, options: LayerOptions) -> None:
         for position, shape in enumerate(options.tune_shapes):
@@ -176,4 +224,6 @@ class LayerService:
 
 
 def _summary(layer: Version) -> pb.Layer:
-    return encode_layer(layer.name, layer.digest, layer.pipeline, layer.options)
+    summary = encode_layer(layer.name, layer.digest, layer.pipeline, layer.options)
+    summary.changes.extend(layer.changes)
+    return summary

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from convserve.catalog.store import Stamp
+from convserve.catalog.files import Stamp
 
 _SETTLING_SECONDS, _MOST_READS = 0.1, 5
 

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from convserve.catalog.catalog import Version
+from convserve.catalog.version import Version
 from convserve.checks import Shape
 from convserve.model.pipeline import Pipeline
 from convserve.server.rpc.open_inference.shapes import takes_batches, tensor_shapes

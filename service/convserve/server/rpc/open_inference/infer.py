@@ -6,7 +6,7 @@ from time import monotonic
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from convserve.catalog.catalog import Version
+from convserve.catalog.version import Version
 from convserve.checks import Array
 from convserve.errors import DeadlineExceeded, Error, InvalidArgument, shown
 from convserve.scheduling.queue.job import Terms
