@@ -6,10 +6,9 @@ the convolution alone, where ours adds the bias and applies the activation as we
 """
 
 import argparse
-import time
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
-from pathlib import Path
+from dataclasses import dataclass
+from functools import partial
 from statistics import geometric_mean
 
 import numpy as np
@@ -17,29 +16,29 @@ import torch
 from torch.nn import functional
 
 import convserve as cs
+from benchmarks import gpu_timing
 from benchmarks.gpu_cases import Case, add_selection, our_input, selected
+from benchmarks.gpu_turns import card_turn, measured
 from benchmarks.shapes import LayerShape
-from benchmarks.tables import print_header, print_row, write_json
+from benchmarks.tables import print_header, print_row
 from convserve.model.precision import TOLERANCES
 
-_GRAPH_LAUNCHES, _LAUNCHES, _ROUNDS = 10, 100, 3
-_LEAST_SECONDS = 0.03
+_GRAPH_LAUNCHES, _FEWEST_LAUNCHES = 10, 20
 
 
 @dataclass
 class Result:
     layer: str
     case: str
-    algorithms: tuple[str, ...]
-    error: float
-    ours: float  # seconds, like the rest
+    candidates: list[str]  # of the tuned plan
+    error: float  # the larger of the two plans'
+    untuned: float  # seconds, like the rest
+    tuned: float
     cudnn: float
-    call: float  # host array to host array
-    call_cpu: float
 
 
-def on_card(array: np.ndarray, layout: str) -> torch.Tensor:
-    tensor = torch.tensor(array, device="cuda")
+def as_nchw(array: np.ndarray, layout: str = "nchw") -> torch.Tensor:
+    tensor = torch.tensor(array)
     return tensor.permute(0, 3, 1, 2) if layout == "nhwc" else tensor
 
 
@@ -52,103 +51,78 @@ def convolve(shape: LayerShape, x: torch.Tensor, weight: torch.Tensor) -> torch.
     )
 
 
-def largest_error(shape: LayerShape, layer: cs.Conv2d, x: torch.Tensor, y: torch.Tensor) -> float:
-    weight, bias = (on_card(it, "nchw").double() for it in (layer.weight, layer.bias))
-    exact = convolve(shape, x.double().contiguous(), weight) + bias[:, None, None]
+def largest_error(
+    shape: LayerShape, layer: cs.Conv2d, x: np.ndarray, y: np.ndarray, layout: str
+) -> float:
+    """Against float64, on the CPU."""
+    weight, bias = (as_nchw(it).double() for it in (layer.weight, layer.bias))
+    exact = convolve(shape, as_nchw(x, layout).double().contiguous(), weight) + bias[:, None, None]
     if shape.activation != "none":
         exact = getattr(functional, shape.activation)(exact)
-    return (y - exact).abs().max().item()
+    return (as_nchw(y, layout) - exact).abs().max().item()
 
 
-def best_round(timer: Callable[[], float]) -> float:
-    """Short rounds get more tries, since the host's slow spells last longer than they do."""
-    rounds = [timer() for _ in range(_ROUNDS)]
-    while sum(rounds) * _LAUNCHES < _LEAST_SECONDS:
-        rounds.append(timer())
-    return min(rounds)
-
-
-def graph_timer(launch: Callable[[], object]) -> Callable[[], float]:
-    launch()  # benchmark mode makes its choice here
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        for _ in range(_GRAPH_LAUNCHES):
-            launch()
-
-    def seconds() -> float:
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        for _ in range(_LAUNCHES // _GRAPH_LAUNCHES):
-            graph.replay()
-        torch.cuda.synchronize()
-        return (time.perf_counter() - start) / _LAUNCHES
-
-    return seconds
-
-
-def cudnn_seconds(shape: LayerShape, case: Case, layer: cs.Conv2d) -> float:
+def cudnn_timers(shape: LayerShape, case: Case, layer: cs.Conv2d) -> dict[object, gpu_timing.Timer]:
     torch.backends.cudnn.allow_tf32 = case.precision == "tf32"
     dtype = torch.float16 if case.precision == "fp16" else torch.float32
 
-    def in_layout(layout: torch.memory_format) -> float:
-        x = torch.randn(case.batch, *shape.input[1:], device="cuda")
-        weight = on_card(layer.weight, "nchw")
-        x, weight = (it.to(dtype, memory_format=layout) for it in (x, weight))
-        return best_round(graph_timer(lambda: convolve(shape, x, weight)))
+    def in_layout(layout: torch.memory_format) -> gpu_timing.Timer:
+        with card_turn():
+            x = torch.randn(case.batch, *shape.input[1:], device="cuda")
+            weight = as_nchw(layer.weight).cuda()
+            x, weight = (it.to(dtype, memory_format=layout) for it in (x, weight))
+            graph, _ = gpu_timing.captured(partial(convolve, shape, x, weight), _GRAPH_LAUNCHES)
+        timer = gpu_timing.graph_timer(graph, _GRAPH_LAUNCHES)
+        return lambda runs, kept=(x, weight): timer(runs)
 
-    return min(map(in_layout, (torch.contiguous_format, torch.channels_last)))
-
-
-def wall_and_cpu_seconds(call: Callable[[], object], least: float = 0.05) -> tuple[float, float]:
-    wall, cpu, count = time.perf_counter(), time.process_time(), 0
-    while time.perf_counter() - wall < least:
-        call()
-        count += 1
-    return (time.perf_counter() - wall) / count, (time.process_time() - cpu) / count
+    return {layout: in_layout(layout) for layout in gpu_timing.LAYOUTS}
 
 
-def measure(shape: LayerShape, case: Case, tune: str) -> Result:
+def prepare(shape: LayerShape, case: Case, tune: str) -> Callable[[], Result]:
     layer, x, layout = shape.layer(), our_input(shape, case), case.layout(shape)
-    run = cs.prepare(layer, device="opencl", precision=case.precision, tune=tune)
-    y = run(x, layout=layout, dtype=case.dtype)
-    error = largest_error(shape, layer, on_card(x[-1:], layout), on_card(y[-1:], layout))
+    runs, last_images = {}, []
+    for level in dict.fromkeys(("off", tune)):
+        runs[level] = cs.prepare(layer, device="opencl", precision=case.precision, tune=level)
+        last_images.append(runs[level](x, layout=layout, dtype=case.dtype)[-1:])
+    error = largest_error(shape, layer, x[-1:], np.concatenate(last_images), layout)
     if not error <= TOLERANCES[case.precision].standard:
-        raise SystemExit(f"{shape.id} at {case.name} is off by {error:.2g}.")
-    call = wall_and_cpu_seconds(lambda: run(x, layout=layout, out=y))
-    ours = best_round(lambda: run.replay(_LAUNCHES) / _LAUNCHES)
-    cudnn = cudnn_seconds(shape, case, layer)
-    return Result(shape.id, case.name, run.plan.algorithms, error, ours, cudnn, *call)
+        raise ValueError(f"{shape.id} at {case.name} is off by {error:.2g}.")
+    theirs = cudnn_timers(shape, case, layer)
+    candidates = [str(step.candidate) for step in runs[tune].plan.steps]
+
+    def measure() -> Result:
+        ours = {level: run.replay for level, run in runs.items()}
+        seconds = gpu_timing.best_rounds(ours | theirs, _FEWEST_LAUNCHES)
+        times = seconds["off"], seconds[tune], min(map(seconds.get, theirs))
+        return Result(shape.id, case.name, candidates, error, *times)
+
+    return measure
 
 
-def report(case: Case, shapes: list[LayerShape], tune: str) -> list[Result]:
+def report(case: Case, results: list[Result]) -> None:
     print(f"\n{case.name}, µs\n")
-    titles = "layer", "algorithm", "ours", "cuDNN", "speed ratio", "with copies", "CPU", "error"
+    titles = "layer", "algorithm", "untuned", "tuned", "cuDNN", "speed ratio", "error"
     print_header(titles, labels=2)
-    results = []
-    for shape in shapes:
-        results.append(it := measure(shape, case, tune))
-        kernels = f"{it.ours * 1e6:.1f}", f"{it.cudnn * 1e6:.1f}", f"{it.cudnn / it.ours:.2f}"
-        call = f"{it.call * 1e6:.0f}", f"{it.call_cpu * 1e6:.0f}"
-        print_row((it.layer, ", ".join(it.algorithms), *kernels, *call, f"{it.error:.0e}"))
-    ratios = [it.cudnn / it.ours for it in results]
-    print(f"\n{case.name}: geometric mean {geometric_mean(ratios):.2f}, least {min(ratios):.2f}")
-    return results
+    for it in results:
+        names = ", ".join(candidate.partition(" ")[0] for candidate in it.candidates)
+        times = (f"{seconds * 1e6:.1f}" for seconds in (it.untuned, it.tuned, it.cudnn))
+        print_row((it.layer, names, *times, f"{it.cudnn / it.tuned:.2f}", f"{it.error:.0e}"))
+    for plan in "untuned", "tuned":
+        ratios = [it.cudnn / getattr(it, plan) for it in results]
+        print(f"\n{plan}: geometric mean {geometric_mean(ratios):.2f}, least {min(ratios):.2f}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     add_selection(parser)
-    parser.add_argument("--tune", choices=("off", "fast", "full"), default="full")
-    parser.add_argument("--json", type=Path)
+    gpu_timing.add_options(parser)
     options = parser.parse_args()
     cases, shapes = selected(options)
-    torch.backends.cudnn.benchmark = True
-    versions = f"PyTorch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}"
-    print(f"{torch.cuda.get_device_name()}, {versions}")
-    results: list[Result] = []
+    jobs = [partial(prepare, shape, case, options.tune) for case in cases for shape in shapes]
+    results = gpu_timing.collected(measured(jobs, options.jobs), options.json)
+    by_name = {(it.case, it.layer): it for it in results}
     for case in cases:
-        results += report(case, shapes, options.tune)
-        write_json(options.json, list(map(asdict, results)))
+        report(case, [by_name[case.name, shape.id] for shape in shapes])
 
 
 if __name__ == "__main__":

@@ -1,71 +1,136 @@
-"""ResNet-50 on an NVIDIA GPU beside eager PyTorch: python -m benchmarks.gpu_network
+"""Whole networks on an NVIDIA GPU beside PyTorch: python -m benchmarks.gpu_network
 
-Host array to host array, in fp32 with TF32 off. PyTorch has cuDNN's benchmark mode, its batch
-normalisations folded into the convolutions, and the better of its layouts.
+From a float32 host array to another, and again without the copies. PyTorch replays a CUDA graph,
+with cuDNN's benchmark mode, its batch normalisations folded, and the better of its layouts.
 """
 
 import argparse
 import copy
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
-import torchvision
-from torch.fx.experimental.optimization import fuse
 
 import convserve as cs
-from benchmarks.gpu_layers import wall_and_cpu_seconds
+from benchmarks import gpu_timing
+from benchmarks.gpu_models import MODELS, build
+from benchmarks.gpu_turns import measured
 from benchmarks.tables import milliseconds, print_header, print_row
-from benchmarks.timing import interleaved, median_seconds
-from examples.resnet import resnet
 
-_IMAGE = 3, 224, 224
-_LAYOUTS = {"nchw": torch.contiguous_format, "nhwc": torch.channels_last}
+# The error allowed in the first image's result, as a share of its largest value.
+_TOLERANCES = {"fp32": 1e-3, "tf32": 3e-2, "fp16": 3e-2}
 
 
-def models(batch: int) -> tuple[cs.Pipeline, torch.nn.Module]:
-    """With the same seeded weights."""
-    torch.manual_seed(0)
-    theirs = torchvision.models.resnet50().eval()
-    weights = theirs.state_dict()
-    ours = resnet(50, lambda name, _: weights[name].numpy(), (batch, *_IMAGE))
-    return cs.from_onnx(ours), fuse(theirs)
+class Times(NamedTuple):
+    call: float
+    kernels: float
 
 
-def eager(model: torch.nn.Module, layout: torch.memory_format, x: np.ndarray) -> np.ndarray:
-    with torch.inference_mode():
-        return model(torch.from_numpy(x).cuda().contiguous(memory_format=layout)).cpu().numpy()
+@dataclass
+class Result:
+    model: str
+    batch: int
+    precision: str
+    launches: int
+    tuning: float  # seconds, like the times
+    untuned: Times
+    tuned: Times
+    pytorch: Times
 
 
-def compare(batch: int, tune: str) -> None:
-    pipeline, model = models(batch)
-    x = np.random.default_rng(0).standard_normal((batch, *_IMAGE), np.float32)
-    run = cs.prepare(pipeline, device="opencl", tune=tune)
-    calls = {"ours": partial(run, x)}
-    for name, layout in _LAYOUTS.items():
-        on_card = copy.deepcopy(model).to("cuda", memory_format=layout)
-        calls[name] = partial(eager, on_card, layout, x)
-    expected = calls["nchw"]()
-    np.testing.assert_allclose(run(x), expected, atol=1e-4 * np.abs(expected).max(), rtol=0)
-    timers = {name: partial(median_seconds, call, 0.2) for name, call in calls.items()}
-    seconds = interleaved(timers, rounds=3)
-    ours, theirs = seconds["ours"], min(seconds[name] for name in _LAYOUTS)
-    _, cpu = wall_and_cpu_seconds(calls["ours"], least=0.3)
-    times = map(milliseconds, (ours, theirs, run.replay(10) / 10, cpu))
-    print_row((batch, *times, f"{theirs / ours:.2f}"))
+def imported(model: torch.nn.Module, x: np.ndarray) -> cs.Pipeline:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "model.onnx")
+        example = (torch.from_numpy(x[:1]),)
+        names = {"input_names": ["x"], "dynamic_axes": {"x": {0: "batch"}}}
+        torch.onnx.export(model, example, path, dynamo=False, opset_version=17, **names)
+        return cs.from_onnx(path)
+
+
+def repeated(call: Callable[[], object]) -> gpu_timing.Timer:
+    def seconds(runs: int) -> float:
+        began = time.perf_counter()
+        for _ in range(runs):
+            call()
+        return time.perf_counter() - began
+
+    return seconds
+
+
+def pytorch_timers(
+    model: torch.nn.Module, x: np.ndarray, precision: str, layout: torch.memory_format
+) -> tuple[gpu_timing.Timer, gpu_timing.Timer]:
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
+    dtype = torch.float16 if precision == "fp16" else torch.float32
+    on_card = copy.deepcopy(model).to("cuda", dtype, memory_format=layout)
+    given = torch.from_numpy(x).cuda()
+    graph, result = gpu_timing.captured(
+        lambda: on_card(given.to(dtype, memory_format=layout)).float()
+    )
+
+    def call(kept: object = on_card) -> np.ndarray:
+        given.copy_(torch.from_numpy(x))
+        graph.replay()
+        return result.cpu().numpy()
+
+    return repeated(call), gpu_timing.graph_timer(graph)
+
+
+def prepare(name: str, batch: int, precision: str, tune: str) -> Callable[[], Result]:
+    model, side = build(name)
+    x = np.random.default_rng(0).standard_normal((batch, 3, side, side), np.float32)
+    pipeline, expected = imported(model, x), model(torch.from_numpy(x[:1])).numpy()
+    runs, timers = {}, {}
+    for level in dict.fromkeys(("off", tune)):
+        began = time.monotonic()
+        run = runs[level] = cs.prepare(pipeline, device="opencl", precision=precision, tune=level)
+        allowed = _TOLERANCES[precision] * np.abs(expected).max()
+        np.testing.assert_allclose(run(x)[:1], expected, atol=allowed, rtol=0)
+        tuning = 0.0 if level == "off" else time.monotonic() - began
+        timers[level] = repeated(partial(run, x)), run.replay
+    timers |= {it: pytorch_timers(model, x, precision, it) for it in gpu_timing.LAYOUTS}
+
+    def measure() -> Result:
+        calls, kernels = (
+            gpu_timing.best_rounds({it: pair[side] for it, pair in timers.items()}, 8 // batch + 2)
+            for side in (0, 1)
+        )
+        theirs = Times(*(min(map(it.get, gpu_timing.LAYOUTS)) for it in (calls, kernels)))
+        ours = (Times(calls[level], kernels[level]) for level in ("off", tune))
+        return Result(name, batch, precision, len(runs[tune].plan.kernels), tuning, *ours, theirs)
+
+    return measure
+
+
+def report(results: list[Result]) -> None:
+    print("\nms, with the copies / without\n")
+    titles = "untuned", "tuned", "PyTorch", "speed ratio", "launches", "tuning, s"
+    print_header(("model", "precision", "batch", *titles), labels=2)
+    for it in sorted(results, key=lambda it: (list(MODELS).index(it.model), it.batch)):
+        times = (" / ".join(map(milliseconds, pair)) for pair in (it.untuned, it.tuned, it.pytorch))
+        ratios = " / ".join(f"{a / b:.2f}" for a, b in zip(it.pytorch, it.tuned, strict=True))
+        print_row((it.model, it.precision, it.batch, *times, ratios, it.launches, round(it.tuning)))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--batches", nargs="+", type=int, default=[1, 32])
-    parser.add_argument("--tune", choices=("off", "fast", "full"), default="full")
+    parser.add_argument("--precision", choices=_TOLERANCES, default="fp16")
+    gpu_timing.add_options(parser)
     options = parser.parse_args()
-    torch.backends.cudnn.benchmark = True
-    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
-    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, ms\n")
-    print_header(("batch", "ours", "PyTorch", "our kernels alone", "our CPU time", "speed ratio"))
-    for batch in options.batches:
-        compare(batch, options.tune)
+    jobs = [
+        partial(prepare, name, batch, options.precision, options.tune)
+        for name in options.models
+        for batch in options.batches
+    ]
+    report(gpu_timing.collected(measured(jobs, options.jobs), options.json))
 
 
 if __name__ == "__main__":

@@ -1,20 +1,41 @@
-"""Processes that build kernels side by side, and take turns to run them on the card."""
+"""Processes that build kernels side by side, and take turns to run them on the card.
+
+Nearly all of preparing a benchmark is the driver's compiler, which is serial in one process.
+"""
 
 import multiprocessing
-from collections.abc import Callable
+import queue
+import time
+import traceback
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import wraps
-from multiprocessing.synchronize import Lock
+from threading import BrokenBarrierError
 
 from convserve.engine.opencl.runtime.execution import OpenClExecution
 
+# Prepares, and gives the function that measures.
+Job = Callable[[], Callable[[], object]]
 
-def _take_turns(card: Lock) -> None:
+_SPAWN = multiprocessing.get_context("spawn")
+_card: AbstractContextManager = nullcontext()
+
+
+def card_turn() -> AbstractContextManager:
+    """Inside it, no other process of the pool runs anything on the card."""
+    return _card
+
+
+def _take_turns(card: AbstractContextManager) -> None:
+    global _card
+    _card = card
+
     def in_turn(method: Callable) -> Callable:
         @wraps(method)
-        def call(*arguments: object) -> object:
+        def call(*arguments: object, **options: object) -> object:
             with card:
-                return method(*arguments)
+                return method(*arguments, **options)
 
         return call
 
@@ -23,5 +44,48 @@ def _take_turns(card: Lock) -> None:
 
 
 def turn_taking_pool(jobs: int) -> ProcessPoolExecutor:
-    spawn = multiprocessing.get_context("spawn")
-    return ProcessPoolExecutor(jobs, spawn, _take_turns, (spawn.Lock(),))
+    return ProcessPoolExecutor(jobs, _SPAWN, _take_turns, (_SPAWN.RLock(),))
+
+
+def _work(card, jobs, taken, prepared, results, deadline: float) -> None:
+    _take_turns(card)
+    measures = []
+    while time.monotonic() < deadline:
+        with taken.get_lock():
+            position, taken.value = taken.value, taken.value + 1
+        if position >= len(jobs):
+            break
+        try:
+            measures.append(jobs[position]())
+        except Exception:
+            results.put(RuntimeError(f"{jobs[position]}:\n{traceback.format_exc()}"))
+    with suppress(BrokenBarrierError):
+        prepared.wait()
+    with card:
+        for measure in measures:
+            try:
+                results.put(measure())
+            except Exception:
+                results.put(RuntimeError(traceback.format_exc()))
+
+
+def measured(
+    jobs: Sequence[Job], processes: int, seconds: float = float("inf")
+) -> Iterator[object]:
+    """Each job's result or exception. Nothing is measured until all processes have prepared.
+
+    No job is begun after `seconds`.
+    """
+    count, results = min(processes, len(jobs)), _SPAWN.Queue()
+    prepared, deadline = _SPAWN.Barrier(count), time.monotonic() + seconds
+    shared = _SPAWN.RLock(), jobs, _SPAWN.Value("i"), prepared, results, deadline
+    workers = [_SPAWN.Process(target=_work, args=shared, daemon=True) for _ in range(count)]
+    for worker in workers:
+        worker.start()
+    while any(worker.is_alive() for worker in workers) or not results.empty():
+        if crashed := [worker.exitcode for worker in workers if worker.exitcode]:
+            if not prepared.broken:
+                yield RuntimeError(f"a process ended with status {crashed[0]}.")
+            prepared.abort()
+        with suppress(queue.Empty):
+            yield results.get(timeout=0.2)

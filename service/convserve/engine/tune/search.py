@@ -78,11 +78,11 @@ class Search:
         return Choice(winner, self._seconds[winner]) if winner in self._seconds else None
 
     def _likeliest(self) -> list[Candidate]:
-        """Each algorithm's best first, so that a search cut short has still seen them all."""
-        by_algorithm: dict[str, list[Candidate]] = {}
-        for candidate in self._hopeful:
-            by_algorithm.setdefault(candidate.algorithm.name, []).append(candidate)
-        families = list(by_algorithm.values())[: self._effort.algorithms]
+        """Each kernel's best first, so that a search cut short has still seen them all."""
+        by_kernel: dict[object, list[Candidate]] = {}
+        for it in self._hopeful:  # an algorithm has a kind of variant for each of its kernels
+            by_kernel.setdefault((it.algorithm.name, type(it.variant)), []).append(it)
+        families = list(by_kernel.values())[: self._effort.algorithms]
         rest = {it for family in families for it in family[1 : self._effort.variants]}
         return [family[0] for family in families] + [it for it in self._ranked if it in rest]
 
