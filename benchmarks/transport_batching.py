@@ -1,12 +1,18 @@
-"""ResNet-18 for 16 callers on one device, with batching on and off, and what limits each."""
+"""ResNet-18 for 16 callers on one device, with batching on and off, and what limits each.
+
+Callers first send as fast as they are answered. The last row of each server has them send at random
+moments, at a rate that the server without batching can bear, so that latencies compare.
+"""
 
 import argparse
+import itertools
 import multiprocessing
 import os
+import random
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
-from functools import cache
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from functools import cache, partial
 from pathlib import Path
 from statistics import fmean
 
@@ -15,13 +21,16 @@ import numpy as np
 import convserve as cs
 from benchmarks.tables import print_header, print_row
 from benchmarks.transport import CALLERS, resnet18
-from convserve.cli.commands.bench_load import Load, drive
+from convserve.cli.commands.bench_load import Load
+from convserve.client.records import Reply
+from convserve.engine.devices import default_cache_dir
 from tests.support.server import running_server
 
-PROCESSES = 4  # one Python process of callers would be the limit itself
+PROCESSES = 8  # one Python process of callers would be the limit itself
+EQUAL_LOAD = 0.8  # of the most calls a second without batching
 COLUMNS = (
     "batching",
-    "transport",
+    "callers",
     "calls/s",
     "p50 ms",
     "p99 ms",
@@ -38,18 +47,45 @@ def _client(address: str, shared: bool) -> cs.Client:
     return cs.Client(address, shared_memory=shared)
 
 
-def _call_for(address: str, shared: bool, data: np.ndarray, seconds: float) -> Load:
-    client = _client(address, shared)
+def _note(load: Load, began: float, reply: Reply) -> None:
+    phases = reply.phases
+    on_device = phases.upload + phases.compute + phases.download
+    load.seconds.append(time.perf_counter() - began)
+    load.results.append((reply.batch_size, phases.queue, on_device / reply.batch_size))
+
+
+def calling(client: cs.Client, x: np.ndarray, end: float, rate: float = 0) -> Load:
+    """With a `rate` for all callers together, a call's time counts from when it was due."""
+    load, due = Load(), time.perf_counter()
+    while due < end:
+        time.sleep(max(0, due - time.perf_counter()))
+        _note(load, due, client.run_detailed("layer", x))
+        due = due + random.expovariate(rate / CALLERS) if rate else time.perf_counter()
+    return load
+
+
+def streaming(client: cs.Client, x: np.ndarray, end: float) -> Load:
+    load, sent = Load(), []
+
+    def frames():
+        while (now := time.perf_counter()) < end:
+            sent.append(now)
+            yield x
+
+    for result in client.stream("layer", frames()):
+        if result.error:
+            raise result.error
+        _note(load, sent[result.id], result.reply)
+    return load
+
+
+def _callers(caller, address: str, shared: bool, data: np.ndarray, seconds: float) -> list[Load]:
+    client, count = _client(address, shared), CALLERS // PROCESSES
     x = client.empty(data.shape) if shared else np.empty_like(data)
     x[...] = data
-
-    def call() -> tuple[int, float, float]:
-        reply = client.run_detailed("layer", x)
-        phases = reply.phases
-        on_device = phases.upload + phases.compute + phases.download
-        return reply.batch_size, phases.queue, on_device / reply.batch_size
-
-    return drive([call] * (CALLERS // PROCESSES), seconds)
+    end = time.perf_counter() + seconds
+    with ThreadPoolExecutor(count) as pool:
+        return list(pool.map(lambda _: caller(client, x, end), range(count)))
 
 
 def _cpu_seconds(pid: int) -> np.ndarray:
@@ -59,12 +95,12 @@ def _cpu_seconds(pid: int) -> np.ndarray:
     return np.array(ticks) / os.sysconf("SC_CLK_TCK")
 
 
-def measure(pool, server, shared: bool, x: np.ndarray, seconds: float) -> list[str]:
+def measure(pool, server, x: np.ndarray, caller, shared: bool, seconds: float) -> list[str]:
     before, began = _cpu_seconds(server.process.pid), time.perf_counter()
-    parts = [pool.submit(_call_for, server.address, shared, x, seconds) for _ in range(PROCESSES)]
-    load = Load()
-    for part in parts:
-        load.extend(part.result())
+    asked = _callers, caller, server.address, shared, x, seconds
+    load, futures = Load(), [pool.submit(*asked) for _ in range(PROCESSES)]
+    for part in itertools.chain.from_iterable(it.result() for it in futures):
+        load.extend(part)
     load.elapsed = time.perf_counter() - began
     loop, cores = (_cpu_seconds(server.process.pid) - before) / load.elapsed
     batch, queue, device = map(fmean, zip(*load.results, strict=True))
@@ -80,34 +116,34 @@ def measure(pool, server, shared: bool, x: np.ndarray, seconds: float) -> list[s
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--device", default="opencl")
     parser.add_argument("--precision", default="fp32")
     parser.add_argument("--seconds", type=float, default=4.0, help="for each row")
-    parser.add_argument("--warm-up", type=float, default=20.0, help="seconds to plan batches in")
+    parser.add_argument("--warm-up", type=float, default=30.0, help="seconds to plan batches in")
     arguments = parser.parse_args()
-    spawn = multiprocessing.get_context("spawn")
+    spawn, seconds = multiprocessing.get_context("spawn"), arguments.seconds
     with tempfile.TemporaryDirectory() as name, ProcessPoolExecutor(PROCESSES, spawn) as pool:
-        folder = Path(name)
+        folder, rate = Path(name), 0.0
         model, x = resnet18(folder)
         options = {"precision": arguments.precision, "policy": arguments.device}
+        flags = "--devices", arguments.device, "--shared-memory-socket", folder / "shm"
+        flags += "--tune-share", 0, "--cache-dir", default_cache_dir()
         print_header(COLUMNS, labels=2)
-        for batching, warm_up in (("off", 1.0), ("on", arguments.warm_up)):
-            flags = [
-                "--devices",
-                arguments.device,
-                "--shared-memory-socket",
-                folder / "shm",
-            ]
-            flags.append("--batching" if batching == "on" else "--no-batching")
-            with running_server(folder, *flags) as server:
+        for batching, warm_up in (("off", 0.5), ("on", arguments.warm_up)):
+            flag = "--batching" if batching == "on" else "--no-batching"
+            with running_server(folder, *flags, flag) as server:
                 with server.client() as client:
                     client.register("layer", cs.from_onnx(model), **options)
                     client.run("layer", x)
-                measure(pool, server, True, x, warm_up)
-                for transport, shared in (("TCP", False), ("shared memory", True)):
-                    cells = measure(pool, server, shared, x, arguments.seconds)
-                    print_row([batching, transport, *cells])
+                row = partial(measure, pool, server, x)
+                row(streaming, True, warm_up)
+                print_row([batching, "streams, shared memory", *row(streaming, True, seconds)])
+                print_row([batching, "calls, shared memory", *row(calling, True, seconds)])
+                print_row([batching, "calls, TCP", *(cells := row(calling, False, seconds))])
+                rate = rate or EQUAL_LOAD * float(cells[0])
+                paced = row(partial(calling, rate=rate), False, seconds)
+                print_row([batching, "calls, TCP, equal load", *paced])
 
 
 if __name__ == "__main__":

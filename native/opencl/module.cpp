@@ -21,12 +21,17 @@ using Sizes = std::array<size_t, 3>;
 
 Handle handle(uintptr_t address) { return reinterpret_cast<Handle>(address); }
 
-std::vector<Bytes> as_bytes(const std::vector<Input>& inputs, const std::vector<Output>& outputs) {
-  std::vector<Bytes> arrays;
-  for (const Input& it : inputs)
-    arrays.emplace_back(static_cast<std::byte*>(const_cast<void*>(it.data())), it.nbytes());
+using Inputs = std::vector<std::vector<Input>>;  // each one's parts
+
+std::vector<Parts> as_bytes(const Inputs& inputs, const std::vector<Output>& outputs) {
+  std::vector<Parts> arrays;
+  for (const auto& parts : inputs) {
+    Parts& bytes = arrays.emplace_back();
+    for (const Input& it : parts)
+      bytes.emplace_back(static_cast<std::byte*>(const_cast<void*>(it.data())), it.nbytes());
+  }
   for (const Output& it : outputs)
-    arrays.emplace_back(static_cast<std::byte*>(it.data()), it.nbytes());
+    arrays.push_back({Bytes(static_cast<std::byte*>(it.data()), it.nbytes())});
   return arrays;
 }
 
@@ -83,7 +88,7 @@ NB_MODULE(_replay, module) {
            })
       .def(
           "run",
-          [](Replay& self, uintptr_t queue, const std::vector<Input>& inputs,
+          [](Replay& self, uintptr_t queue, const Inputs& inputs,
              const std::vector<Output>& outputs, Timer timer, const Interrupt& interrupt) {
             Timings it = self.run(handle(queue), as_bytes(inputs, outputs), timer, interrupt);
             return std::tuple(it.upload, it.compute, it.download, std::move(it.kernels));
@@ -92,7 +97,7 @@ NB_MODULE(_replay, module) {
           nb::arg("timer"), nb::arg("interrupt"), nb::call_guard<nb::gil_scoped_release>())
       .def(
           "repeat",
-          [](Replay& self, uintptr_t queue, const std::vector<Input>& inputs,
+          [](Replay& self, uintptr_t queue, const Inputs& inputs,
              const std::vector<Output>& outputs, size_t count, bool refill) {
             return self.repeat(handle(queue), as_bytes(inputs, outputs), count, refill);
           },

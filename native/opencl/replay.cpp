@@ -17,6 +17,12 @@ double profiled_seconds(Handle event) {
   return end > start ? static_cast<double>(end - start) * 1e-9 : 0.0;
 }
 
+bool fits(const Parts& parts, const Port& port) {
+  size_t size = 0;
+  for (const Bytes part : parts) size += part.size();
+  return size == port.array_size() && (port.pinned || parts.size() == 1);
+}
+
 double lap(Clock::time_point& since) {
   const auto before = std::exchange(since, Clock::now());
   return Seconds(since - before).count();
@@ -27,9 +33,9 @@ double lap(Clock::time_point& since) {
 // One pass over the queue. However it ends, the device has then let go of the caller's arrays.
 class Replay::Call {
  public:
-  Call(Replay& replay, Handle queue, std::span<const Bytes> arrays)
+  Call(Replay& replay, Handle queue, std::span<const Parts> arrays)
       : replay_(replay), queue_(queue), arrays_(arrays), borrowed_(arrays.size()) {
-    if (!std::ranges::equal(arrays, replay.ports_, {}, &Bytes::size, &Port::array_size))
+    if (!std::ranges::equal(arrays, replay.ports_, fits))
       throw std::invalid_argument("the arrays are not the plan's, in number or in size");
     for (size_t port = 0; port < arrays.size(); ++port) bind(port);
   }
@@ -44,16 +50,16 @@ class Replay::Call {
       if (port.pinned)
         upload_in_pieces(port, arrays_[index]);
       else if (!borrowed_[index])
-        write(port, 0, port.size, arrays_[index].data(), /*blocking=*/true);
+        write(port, 0, port.size, arrays_[index][0].data(), /*blocking=*/true);
     }
   }
 
   void start_download() {
     for (size_t index = replay_.input_count_; index < arrays_.size(); ++index) {
       const Port& port = replay_.ports_[index];
-      const Bytes array = arrays_[index];
+      const Bytes array = arrays_[index][0];
       if (port.pinned) {
-        for (const Piece& it : pieces_of(port, array, /*is_input=*/false)) {
+        for (const Piece& it : pieces_of(port, arrays_[index], /*is_input=*/false)) {
           const size_t at = it.from - port.pinned;
           pieces_.push_back(it);
           pieces_arrived_.push_back(read(port, at, it.size, port.pinned + at));
@@ -80,25 +86,35 @@ class Replay::Call {
   void flush() { check(clFlush(queue_), "clFlush"); }
 
  private:
-  static std::vector<Piece> pieces_of(const Port& port, Bytes array, bool is_input) {
-    const auto change = is_input ? Piece::kNarrow : Piece::kWiden;
+  static std::vector<Piece> pieces_of(const Port& port, const Parts& parts, bool is_input) {
+    const auto change = !port.halved ? Piece::kNone : is_input ? Piece::kNarrow : Piece::kWiden;
+    const size_t ratio = port.halved ? 2 : 1;
     std::vector<Piece> pieces;
-    for (size_t at = 0; at < port.size; at += kPiece) {
-      std::byte *pinned = port.pinned + at, *callers = &array[port.halved ? 2 * at : at];
-      pieces.push_back({is_input ? callers : pinned, is_input ? pinned : callers,
-                        std::min(kPiece, port.size - at), port.halved ? change : Piece::kNone});
+    std::byte* pinned = port.pinned;
+    for (const Bytes part : parts) {
+      for (size_t at = 0; at < part.size(); at += ratio * kPiece) {
+        const size_t size = std::min(kPiece, (part.size() - at) / ratio);
+        pieces.push_back(
+            {is_input ? &part[at] : pinned, is_input ? pinned : &part[at], size, change});
+        pinned += size;
+      }
     }
     return pieces;
   }
 
-  void upload_in_pieces(const Port& port, Bytes array) {
+  void upload_in_pieces(const Port& port, const Parts& array) {
     const std::vector<Piece> pieces = pieces_of(port, array, /*is_input=*/true);
     Copier copier(pieces, replay_.copy_threads_);
     copier.release(pieces.size());
+    size_t sent = 0, copied = 0;
     for (size_t index = 0; index < pieces.size(); ++index) {
       copier.finish(index);
-      write(port, index * kPiece, pieces[index].size, pieces[index].to, /*blocking=*/false);
-      if (index + 1 < pieces.size()) flush();
+      copied += pieces[index].size;
+      const bool is_last = index + 1 == pieces.size();
+      if (!is_last && copied - sent < kPiece) continue;  // small parts share a transfer
+      write(port, sent, copied - sent, port.pinned + sent, /*blocking=*/false);
+      sent = copied;
+      if (!is_last) flush();
     }
   }
 
@@ -120,7 +136,7 @@ class Replay::Call {
   // Points the kernels at the caller's array if the device can use it in place.
   void bind(size_t index) {
     const Port& port = replay_.ports_[index];
-    borrowed_[index].reset(borrow(port, arrays_[index].data(), index < replay_.input_count_));
+    borrowed_[index].reset(borrow(port, arrays_[index][0].data(), index < replay_.input_count_));
     Handle buffer = borrowed_[index] ? borrowed_[index].get() : port.buffer;
     if (borrowed_[index]) replay_.displaced_[index] = true;
     if (!replay_.displaced_[index]) return;
@@ -155,7 +171,7 @@ class Replay::Call {
 
   Replay& replay_;
   Handle queue_;
-  std::span<const Bytes> arrays_;
+  std::span<const Parts> arrays_;
   std::vector<Buffer> borrowed_;
   std::vector<Piece> pieces_;  // of the outputs
   std::vector<Event> pieces_arrived_, arrays_arrived_;
@@ -177,7 +193,7 @@ Replay::Replay(Handle context, bool driver_spins, size_t copy_threads, Pacing pa
   if (launches_.empty()) throw std::invalid_argument("the plan launches nothing");
 }
 
-Timings Replay::run(Handle queue, std::span<const Bytes> arrays, Timer timer,
+Timings Replay::run(Handle queue, std::span<const Parts> arrays, Timer timer,
                     const Interrupt& interrupt) {
   Timings timings{};
   auto since = Clock::now();
@@ -214,7 +230,7 @@ Timings Replay::run(Handle queue, std::span<const Bytes> arrays, Timer timer,
   return timings;
 }
 
-double Replay::repeat(Handle queue, std::span<const Bytes> arrays, size_t count, bool refill) {
+double Replay::repeat(Handle queue, std::span<const Parts> arrays, size_t count, bool refill) {
   if (count == 0) return 0.0;
   Call call(*this, queue, arrays);
   if (refill) {

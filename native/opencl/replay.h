@@ -13,6 +13,9 @@
 namespace convserve::opencl {
 
 using Bytes = std::span<std::byte>;
+// A port's array. An input that goes through pinned memory may be in parts, one for each call of a
+// batch, which spares joining them first.
+using Parts = std::vector<Bytes>;
 
 // One of the call's inputs or outputs.
 struct Port {
@@ -46,10 +49,10 @@ class Replay {
          std::vector<Launch> launches, std::vector<Port> ports, size_t input_count);
 
   // `arrays` has one for each port, inputs first.
-  Timings run(Handle queue, std::span<const Bytes> arrays, Timer timer, const Interrupt& interrupt);
+  Timings run(Handle queue, std::span<const Parts> arrays, Timer timer, const Interrupt& interrupt);
 
   // Seconds for `count` rounds of launches. With `refill` it first uploads the inputs again.
-  double repeat(Handle queue, std::span<const Bytes> arrays, size_t count, bool refill);
+  double repeat(Handle queue, std::span<const Parts> arrays, size_t count, bool refill);
 
  private:
   class Call;

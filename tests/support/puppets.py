@@ -9,6 +9,7 @@ from dataclasses import replace
 from unittest import mock
 
 import convserve as cs
+from convserve.engine.backend.device import Execution
 from convserve.engine.cpu.device import CpuDevice
 from convserve.model.options import LayerOptions
 from convserve.model.pipeline import as_pipeline
@@ -98,6 +99,8 @@ class _Context(_Proxy):
 
 
 class _Execution(_Proxy):
+    run_batch = Execution.run_batch
+
     def run(self, inputs, outputs, timed=False):
         self._strings.on_run(inputs)
         self._strings.plans_run.append(inputs[0].shape)

@@ -72,3 +72,14 @@ def test_only_floats_at_an_fp16_convolution_are_halved(card, model, precision, d
     run = prepare_on(card, model, precision)
     np.testing.assert_allclose(run(x), cs.prepare(model, tune="off")(x), rtol=2e-3)
     assert run.plan.halved == halved
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize("side", [5, 801])
+def test_the_calls_of_a_batch_arrive_without_being_joined(card, precision, side, monkeypatch):
+    run = prepare_on(card, SAME, precision, algorithm="stencil")
+    x = np.random.default_rng(0).integers(-999, 999, (3, 1, side, side)).astype(np.float32)
+    y, parts = run(0 * x), [it[None].copy() for it in x]
+    monkeypatch.delattr(np, "concatenate")
+    run._last_call()[0].run_batch([parts], [y])
+    assert (y == x).all()

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from convserve.checks import Array
 from convserve.engine.backend.algorithm import Algorithm
 from convserve.engine.backend.plan import Plan
@@ -52,6 +54,13 @@ class Execution(ABC):
 
         Arrays are C-contiguous, as the Plan describes them, and aligned to their item size only.
         """
+
+    def run_batch(
+        self, parts: Sequence[Sequence[Array]], outputs: Sequence[Array], timed: bool = False
+    ) -> Timings:
+        """Like `run`, with each input as parts to be joined along their first axis."""
+        inputs = [it[0] if len(it) == 1 else np.concatenate(it) for it in parts]
+        return self.run(inputs, outputs, timed)
 
     @abstractmethod
     def replay(self, count: int) -> float:

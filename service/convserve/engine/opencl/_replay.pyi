@@ -59,7 +59,7 @@ class Replay:
     def run(
         self,
         queue: int,
-        inputs: Sequence[Array],
+        inputs: Sequence[Sequence[Array]],
         outputs: Sequence[Array],
         timer: Timer,
         interrupt: Interrupt,
@@ -67,7 +67,7 @@ class Replay:
     def repeat(
         self,
         queue: int,
-        inputs: Sequence[Array],
+        inputs: Sequence[Sequence[Array]],
         outputs: Sequence[Array],
         count: int,
         refill: bool,

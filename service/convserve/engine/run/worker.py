@@ -1,7 +1,7 @@
 """Running Plans on one WorkerContext, for the server and for `prepare` alike."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from time import monotonic
 from typing import NamedTuple
@@ -38,13 +38,26 @@ class Worker:
         self, runnable: Runnable, inputs: Sequence[Array], outputs: Sequence[Array], timed: bool
     ) -> Run:
         """Fills `outputs`."""
+        return self._submit(runnable, lambda it: it.run(inputs, outputs, timed))
+
+    def submit_batch(
+        self,
+        runnable: Runnable,
+        parts: Sequence[Sequence[Array]],
+        outputs: Sequence[Array],
+        timed: bool,
+    ) -> Run:
+        """`parts` has, for each input, the array of each call."""
+        return self._submit(runnable, lambda it: it.run_batch(parts, outputs, timed))
+
+    def _submit(self, runnable: Runnable, run: Callable[[Execution], Timings]) -> Run:
         with self._busy:
             began = bound = monotonic()
             execution = runnable.executions.get(self.context)
             if execution is None:
                 execution = self._bind(runnable)
                 bound = monotonic()
-            timings = execution.run(inputs, outputs, timed)
+            timings = run(execution)
             return Run(timings, monotonic() - bound, bound - began)
 
     def trim(self) -> bool:

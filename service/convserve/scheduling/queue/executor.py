@@ -22,6 +22,8 @@ INLINE_SECONDS = 150e-6
 INLINE_SECONDS_ALONE = 5e-3  # when nothing else is likely to want the loop meanwhile
 # A run may take this many times its usual time, plus the timeout, before it counts as hung.
 _HUNG_FACTOR = 20
+# Timing a GPU's kernels makes each launch several times dearer, so the metrics take a sample.
+_TIMED_EVERY = 32
 
 
 class Executor:
@@ -223,7 +225,12 @@ class Executor:
 
     def _submit(self, worker: Worker, placement: Placement, jobs: list[Job]) -> Run:
         first = jobs[0]
-        timed = self._timed or not placement.settled or any(job.terms.timed for job in jobs)
+        sampled = self.name == "cpu" or placement.runs % _TIMED_EVERY == 0
+        timed = (
+            (self._timed and sampled)
+            or not placement.settled
+            or any(job.terms.timed for job in jobs)
+        )
         # A driver that hangs may wake after the call has ended, so it never gets a caller's memory.
         if placement.calls == 1 and (self.name == "cpu" or not first.terms.shared):
             return worker.submit(placement, first.inputs, first.outputs, timed)

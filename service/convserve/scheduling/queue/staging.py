@@ -15,15 +15,14 @@ def run_staged(
 ) -> tuple[Run, list[Array]]:
     """The jobs as one batch, and its outputs for `deliver`."""
     plan = placement.plan
-    columns = zip(*(job.inputs for job in jobs), strict=True)
-    inputs = [arrays[0] if len(arrays) == 1 else np.concatenate(arrays) for arrays in columns]
+    parts = list(zip(*(job.inputs for job in jobs), strict=True))
     outputs = [np.empty(it.stored_shape, it.form.dtype) for it in plan.outputs]
-    return worker.submit(placement, inputs, outputs, timed), outputs
+    return worker.submit_batch(placement, parts, outputs, timed), outputs
 
 
 def deliver(outputs: Sequence[Array], jobs: Sequence[Job]) -> None:
     for position, output in enumerate(outputs):
-        parts = np.split(output, len(jobs)) if len(jobs) > 1 else [output]
+        parts = output.reshape(len(jobs), *jobs[0].outputs[position].shape)
         for job, part in zip(jobs, parts, strict=True):
             if job.wanted:
                 job.outputs[position][...] = part

@@ -138,10 +138,10 @@ class Metrics:
     def ran(self, layer: Version, outcome: Outcome, phases: Phases, streamed: bool) -> None:
         """Call it while the layer is leased, so that no series outlives the layer."""
         if self.enabled:
-            placement, run, leads = outcome
+            placement, _, leads = outcome
             account = placement.account or self._open_account(layer, placement)
             totals = self._ended(layer, "OK", phases.total, streamed)
-            self._noted_runs.append((account, totals, phases, run.timings.kernels, leads))
+            self._noted_runs.append((account, totals, phases, placement.kernel_seconds, leads))
             if len(self._noted_runs) > _MOST_NOTES:
                 self.add_up()
 

@@ -122,15 +122,31 @@ class OpenClExecution(Execution):
     def run(
         self, inputs: Sequence[Array], outputs: Sequence[Array], timed: bool = False
     ) -> Timings:
-        worker = self.worker
         self.rehearse(inputs, outputs)
+        return self._run([[it] for it in inputs], outputs, timed, self._last)
 
-        def call(replay: Replay) -> Timings:
+    def run_batch(
+        self, parts: Sequence[Sequence[Array]], outputs: Sequence[Array], timed: bool = False
+    ) -> Timings:
+        if self.worker.device.traits.shares_host_memory:
+            return super().run_batch(parts, outputs, timed)
+        return self._run(parts, outputs, timed, None)
+
+    def _run(
+        self,
+        parts: Sequence[Sequence[Array]],
+        outputs: Sequence[Array],
+        timed: bool,
+        call: _Call | None,
+    ) -> Timings:
+        worker = self.worker
+
+        def run(replay: Replay) -> Timings:
             queue, timer = worker.timed_queue if timed else (worker.queue, Timer.NONE)
-            worker.contents = self._last
-            return Timings(*replay.run(queue.int_ptr, inputs, outputs, timer, worker.flag))
+            worker.contents = call
+            return Timings(*replay.run(queue.int_ptr, parts, outputs, timer, worker.flag))
 
-        return worker.attempt(self, call)
+        return worker.attempt(self, run)
 
     def rehearse(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
         self._last = _Call(self.plan.arena_bytes, [weakref.ref(it) for it in (*inputs, *outputs)])
@@ -144,7 +160,7 @@ class OpenClExecution(Execution):
         def repeat(replay: Replay) -> float:
             refill, worker.contents = not self._last.same_as(worker.contents), self._last
             return replay.repeat(
-                worker.queue.int_ptr, arrays[:split], arrays[split:], count, refill
+                worker.queue.int_ptr, [[it] for it in arrays[:split]], arrays[split:], count, refill
             )
 
         return worker.attempt(self, repeat)
