@@ -22,13 +22,13 @@ CONVSERVE_INLINE float neighbours(Int index, Int start, Int have, Int want, Int 
 // early.
 template <Family F>
 struct Columns {
-  static constexpr Int kMost = 512;
+  static constexpr Int kMost = 1024;
   static constexpr bool kByPixel = pixel_bytes(F) > 1;
   static constexpr int kWords = kByPixel ? 2 : plane_count(F);
 
   Columns(const Source<F>& source, Int target_width, Int first)
       : count(min(kMost, target_width - first)), left(source.box.x + first) {
-    in_a_run = is_yuv(F) && source.box.width == target_width && left % 2 == 0;
+    in_a_run = source.box.width == target_width && !(is_yuv(F) && left % 2);
     for (Int x = 0; x < round_up(count, kLanes); ++x) {
       Int pair[2];
       const Int index = min(first + x, target_width - 1);
@@ -51,7 +51,7 @@ struct Columns {
   }
 
   Int count, left;
-  bool in_a_run;        // whether they are neighbouring YUV pixels from an even one on
+  bool in_a_run;        // whether they are neighbouring pixels, from an even one on if YUV
   bool blends = false;  // whether any target pixel lies between source pixels
   std::int32_t starts[kMost][kWords];
   std::int32_t shifts[2][kWords][kMost];  // [pixel][word]: the bit at which the pixel begins
@@ -135,7 +135,16 @@ struct SourceRow {
   std::uint8_t widened[plane_count(F)][4] = {};  // for lines shorter than a word
 };
 
-// Converts as many whole vectors of pairs as a run has, and returns how many pixels that was.
+// A word for each of kLanes three-byte pixels. It reads 4 * kLanes bytes.
+template <int... Lane>
+CONVSERVE_INLINE IntVec spread_triples(const std::uint8_t* from,
+                                       std::integer_sequence<int, Lane...>) {
+  std::uint8_t __attribute__((vector_size(4 * kLanes))) bytes;
+  __builtin_memcpy(&bytes, from, sizeof bytes);
+  return (IntVec) decltype(bytes){bytes[Lane / 4 * 3 + Lane % 4]...};
+}
+
+// Converts as many whole vectors as a run has, and returns how many pixels that was.
 template <Family F>
 Int convert_run(const Source<F>& source, const Columns<F>& columns, const SourceRow<F>& row,
                 const Planes& planes, Int y, Int left) {
@@ -158,6 +167,20 @@ Int convert_run(const Source<F>& source, const Columns<F>& columns, const Source
       });
       planes.write(y, left + x, low, kLanes);
       planes.write(y, left + x + kLanes, high, kLanes);
+    }
+  } else {
+    for (; x + (F == Family::triples ? 2 : 1) * kLanes <= columns.count; x += kLanes) {
+      const std::uint8_t* at = row.lines[0] + source.bytes(0, columns.left + x);
+      IntVec words = {};
+      if constexpr (F == Family::quads) __builtin_memcpy(&words, at, sizeof words);
+      if constexpr (F == Family::triples) {
+        words = spread_triples(at, std::make_integer_sequence<int, 4 * kLanes>{});
+      }
+      Vec rgb[3];
+      unroll<3>([&](int c) CONVSERVE_LAMBDA {
+        rgb[c] = F == Family::grey ? load(at) : byte_at(words, 8 * c);
+      });
+      planes.write(y, left + x, rgb, kLanes);
     }
   }
   return x;

@@ -23,6 +23,7 @@ from convserve.errors import (
 )
 from convserve.model.options import CallShape, LayerOptions
 from convserve.model.pipeline import as_pipeline
+from tests.support.detectors import NAMES, SCENE, detector, predictions
 from tests.support.filters import small_layer
 
 FORMAT_1 = Path(__file__).with_name("format-1.safetensors")
@@ -213,3 +214,13 @@ def test_weights_are_not_world_readable_under_any_umask(tmp_path):
     finally:
         os.umask(before)
     assert [it.stat().st_mode & 0o007 for it in (path, path.parent)] == [0, 0]
+
+
+def test_metadata_and_the_detection_stage_are_kept_and_checked(tmp_path):
+    store, model = Store(tmp_path), detector(predictions("yolov8", SCENE), score=0.5)
+    written = store.write("yolo", model, LayerOptions())
+    read = store.read("yolo").pipeline
+    assert (read.metadata, read.labels[2], read.detect) == (NAMES, "cat", model.detect)
+    written.path.write_bytes(written.path.read_bytes().replace(b"cat", b"cot"))
+    with pytest.raises(DataLoss, match="metadata does not match"):
+        store.read("yolo")

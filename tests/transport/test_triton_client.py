@@ -1,5 +1,6 @@
 """The Open Inference Protocol, through the unmodified tritonclient in this same process."""
 
+import ast
 import queue
 
 import grpc
@@ -11,6 +12,7 @@ from tritonclient.grpc import service_pb2, service_pb2_grpc
 import convserve as cs
 from convserve import ops
 from convserve.wire import inference
+from tests.support.detectors import FRAME, SCENE, detector, network, predictions
 from tests.support.filters import assert_result, small_input, whole_numbers
 from tests.support.frames import jpeg
 from tests.support.server import PATIENCE
@@ -217,6 +219,29 @@ def test_whole_numbers_and_bools_keep_their_types(foreign, client):
         True,
         False,
     ]
+
+
+def test_a_detector_and_its_metadata(foreign, client):
+    client.register("yolo", detector(predictions("yolov8", SCENE), limit=4))
+    assert described(foreign.get_model_metadata("yolo").outputs) == [
+        ("boxes", "FP32", [-1, 4, 4]),
+        ("scores", "FP32", [-1, 4]),
+        ("classes", "INT32", [-1, 4]),
+        ("count", "INT32", [-1]),
+    ]
+    parameters = {"score": 0.5, "classes": "ant, bee"}
+    result = foreign.infer("yolo", [tensor(FRAME, "x")], parameters=parameters)
+    assert result.as_numpy("classes").tolist() == [[1, -1, -1, -1]]
+
+
+def test_the_configuration_has_names_where_ultralytics_looks(foreign, client):
+    model = network(np.float32([[[1, 5, 2]]]), {"task": "pose", "names": "{0: 'a'}"})
+    client.register("named", cs.from_onnx(model, labels={1: "it's"}))
+    text = foreign.get_model_config("named").config.parameters["metadata"].string_value
+    assert ast.literal_eval(text) == {"task": "pose", "names": """{1: "it's"}"""}
+    wanted = [triton.InferRequestedOutput("y", class_count=2)]
+    result = foreign.infer("named", [tensor(np.zeros((1, 3, 128, 160)), "x")], outputs=wanted)
+    assert result.as_numpy("y").tolist() == [[b"5.000000:1:it's", b"2.000000:2"]]
 
 
 def test_classification(foreign):

@@ -214,7 +214,13 @@ class Catalog:
             self._arriving.add(name)
         try:
             record = await asyncio.to_thread(transfer)
-            if name not in self._current or self._current[name].digest != record.digest:
+            old = self._current.get(name)
+            same = (
+                old
+                and old.digest == record.digest
+                and old.pipeline.metadata == record.pipeline.metadata
+            )
+            if not same:
                 spare -= record.weight_bytes
                 await self._install(name, record)
         finally:

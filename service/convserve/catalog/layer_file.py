@@ -18,17 +18,21 @@ FORMAT = "1"
 
 @dataclass(frozen=True)
 class Content:
-    """A layer as plain data, with the hash that is its version."""
+    """A layer as plain data, with the hash that is its version.
+
+    The model's metadata is outside that hash: release 1 did not keep it, and versions must last.
+    """
 
     description: Any
     arrays: Mapping[str, Array]
     digest: str
+    metadata: Mapping[str, str]
 
     @classmethod
     def of(cls, pipeline: Pipeline, options: LayerOptions) -> "Content":
         graph, arrays = describe(pipeline)
         description = {"pipeline": graph, "options": options.describe()}
-        return cls(description, arrays, content_hash(description, arrays))
+        return cls(description, arrays, content_hash(description, arrays), pipeline.metadata)
 
     @classmethod
     def read(cls, file: BinaryIO, size: int) -> "Content":
@@ -41,11 +45,14 @@ class Content:
         try:
             description = json.loads(metadata["convserve.layer"])
             digest = content_hash(description, arrays)
+            about = json.loads(metadata.get("convserve.metadata", "{}"))
         except (LookupError, ValueError, RecursionError):
             raise DataLoss("its description is missing or is not JSON.") from None
         if digest != metadata.get("convserve.version"):
             raise DataLoss("its content does not match the hash in its header.")
-        return cls(description, arrays, digest)
+        if about and content_hash(about, {}) != metadata.get("convserve.metadata_hash"):
+            raise DataLoss("its metadata does not match the hash in its header.")
+        return cls(description, arrays, digest, about or {})
 
     def write(self, file: BinaryIO) -> None:
         metadata = {
@@ -53,13 +60,16 @@ class Content:
             "convserve.layer": json.dumps(self.description),
             "convserve.version": self.digest,
         }
+        if about := dict(self.metadata):
+            metadata["convserve.metadata"] = json.dumps(about)
+            metadata["convserve.metadata_hash"] = content_hash(about, {})
         write_tensors(file, self.arrays, metadata)
 
     def layer(self) -> tuple[Pipeline, LayerOptions]:
         try:
             match self.description:
                 case {"pipeline": graph, "options": options}:
-                    return rebuild(graph, self.arrays), LayerOptions.rebuild(options)
+                    return rebuild(graph, self.arrays, self.metadata), LayerOptions.rebuild(options)
         except InvalidArgument as error:
             raise DataLoss(error.message) from None
         raise DataLoss("its description lacks a pipeline or options.")

@@ -1,7 +1,8 @@
 """The folder of layers: one file a name, which several servers may share."""
 
+import dataclasses
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,6 +26,7 @@ from convserve.errors import (
     NotFound,
     shown,
 )
+from convserve.model.metadata import GIVEN_LABELS, checked_metadata
 from convserve.model.options import LayerOptions, checked_layer_name
 from convserve.model.pipeline import Pipeline
 
@@ -100,10 +102,15 @@ class Store:
         path, content = self.path(name), Content.of(pipeline, options)
         self.create()
         with refusals(f"store layer {shown(name)}"):
-            stamp = None
+            stamp, metadata = None, content.metadata
             while stamp is None:
-                stamp = _reuse(path, content, replace) or self._put(path, content, replace)
+                if present := _present(path, content, replace):
+                    stamp, metadata = self._update_metadata(path, *present, content, replace)
+                else:
+                    stamp = self._put(path, content, replace)
             sync(self.folder)
+        if metadata != pipeline.metadata:
+            pipeline = pipeline.changed(metadata=metadata)
         return Record(path, stamp, content.digest, pipeline, options, content.nbytes)
 
     def roll_back(self, name: str, digest: str, check: Callable[[Pipeline, int], None]) -> Record:
@@ -119,7 +126,8 @@ class Store:
             except DataLoss as error:
                 raise DataLoss(f"the kept file {kept.path} is damaged: {error}") from None
             check(pipeline, content.nbytes)
-            stamp = _reuse(path, content, True) or self._put(path, content, True, restoring=True)
+            present = _present(path, content, True)
+            stamp = present[1] if present else self._put(path, content, True, restoring=True)
             assert stamp is not None
             sync(self.folder)
         return Record(path, stamp, content.digest, pipeline, options, content.nbytes)
@@ -158,6 +166,20 @@ class Store:
         with refusals(f"list the folder {shown(str(self.folder))}"):
             return os.listdir(self.folder)
 
+    def _update_metadata(
+        self, path: Path, present: Content, stamp: Stamp, new: Content, replace: bool
+    ) -> tuple[Stamp | None, Mapping[str, str]]:
+        """Without `replace`, entries that the new metadata lacks are kept."""
+        old = present.metadata
+        metadata = new.metadata if replace else checked_metadata({**old, **new.metadata})
+        if metadata != old:
+            try:
+                return self._put(path, dataclasses.replace(new, metadata=metadata), True), metadata
+            except OSError:  # a read-only store may go without, unless the caller gave names
+                if metadata.get(GIVEN_LABELS) != old.get(GIVEN_LABELS):
+                    raise
+        return stamp, old
+
     def _put(
         self, path: Path, content: Content, replace: bool, restoring: bool = False
     ) -> Stamp | None:
@@ -188,8 +210,8 @@ def _read(path: Path) -> tuple[Content, Stamp]:
         return Content.read(file, stamp.size), stamp
 
 
-def _reuse(path: Path, content: Content, replace: bool) -> Stamp | None:
-    """The stamp of the file, if it already holds this content."""
+def _present(path: Path, content: Content, replace: bool) -> tuple[Content, Stamp] | None:
+    """The file, if it already holds this version."""
     if not os.path.lexists(path):
         return None
     holds = "is in a file that cannot be read"
@@ -200,7 +222,7 @@ def _reuse(path: Path, content: Content, replace: bool) -> Stamp | None:
                 present, stamp = _read(path)
                 if present.digest == version:
                     sync(path)  # whoever copied it here may not have
-                    return stamp
+                    return present, stamp
             holds = f"has other content, version {shown(version)}"
     if replace or not os.path.lexists(path):
         return None

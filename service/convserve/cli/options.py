@@ -1,5 +1,6 @@
 """What the commands' options have in common."""
 
+import dataclasses
 import functools
 import inspect
 import re
@@ -11,6 +12,7 @@ import typer
 from convserve.errors import invalid
 
 Command = Callable[..., None]
+Text = str | None
 N = TypeVar("N", int, float)
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The layer's name.")]
@@ -64,3 +66,13 @@ def grouped(parameter: str, group: Callable[..., object]) -> Callable[[Command],
         return expanded
 
     return decorate
+
+
+def given_flags(group: Any) -> dict[str, Any]:
+    """Those of a dataclass of options that differ from their defaults."""
+    pairs = ((field, getattr(group, field.name)) for field in dataclasses.fields(group))
+    return {field.name: value for field, value in pairs if value != field.default}
+
+
+def flag_name(field: str) -> str:
+    return "--" + field.replace("_", "-")

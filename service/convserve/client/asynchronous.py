@@ -54,6 +54,7 @@ class AsyncClient(Session):
     devices = _awaited(layers.devices)
     tune = _awaited(layers.tune)
     run = _awaited(calls.run)
+    detect = _awaited(calls.detect)
     run_detailed = _awaited(calls.run_detailed)
 
     async def stream(

@@ -46,6 +46,7 @@ class Client(Session):
     devices = _blocking(layers.devices)
     tune = _blocking(layers.tune)
     run = _blocking(calls.run)
+    detect = _blocking(calls.detect)
     run_detailed = _blocking(calls.run_detailed)
 
     def stream(

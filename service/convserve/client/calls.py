@@ -1,7 +1,7 @@
 """The client's methods that run a layer once."""
 
 from asyncio import CancelledError
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -17,6 +17,7 @@ from convserve.client.regions import Regions
 from convserve.client.session import Session, ask, retrying
 from convserve.client.steps import Deadline, Rpc, Steps
 from convserve.errors import FailedPrecondition, InvalidArgument, Unavailable
+from convserve.model.detections import Detection
 from convserve.v1 import service_pb2 as pb
 from convserve.wire import payloads, tensors
 from convserve.wire.calls import RESPONSE_PLACES
@@ -42,6 +43,8 @@ def run(
     crop: Crop = None,
     frame_width: Width = None,
     frame_height: Width = None,
+    score: float | None = None,
+    classes: Sequence[int | str] | None = None,
     weight: ArrayLike | None = None,
     bias: ArrayLike | None = None,
     version: str | None = None,
@@ -53,7 +56,8 @@ def run(
     `layout` is that of input and output. `dtype` is the output's: that of `out`, else float32.
     For a frame, `crop` is (x, y, width, height) or a list of them. With `frame_width` the array is
     [rows, row pitch], and `frame_height` leaves out spare rows. `weight` and `bias` stand in for a
-    Conv2d's own in this call. The call fails if the layer's version is not `version`.
+    Conv2d's own in this call. The call fails if the layer's version is not `version`. For a
+    detector, `score` raises the threshold and `classes` keeps only those, by name or number.
     """
     options = Options(
         name,
@@ -68,10 +72,12 @@ def run(
         version,
         algorithm,
         frame_height=frame_height,
+        score=score,
+        classes=classes,
     )
     deadline = self._deadline(timeout)
     plain = crop is None and frame_width is frame_height is None and weight is None and bias is None
-    if plain and tensors.travels_as_it_is(x):
+    if plain and classes is None and tensors.travels_as_it_is(x):
         if self._regions is None and out is None:
             return retrying(partial(_send_plain, self, x, options, deadline), deadline)
         if self._regions is not None and isinstance(out, np.ndarray):
@@ -92,6 +98,11 @@ def run_detailed(
     """Takes the options of `run`, and also says what ran and where the server's time went."""
     given = Options(name, kernel_times=kernel_times, **options)
     return records.reply(*(yield from _call(self, x, given, self._deadline(timeout))))
+
+
+def detect(self: Session, /, name: str, x: Inputs, **options: Any) -> Steps[list[Detection]]:
+    """A detector's boxes, best first. It takes the options of `run`."""
+    return (yield from run_detailed(self, name, x, **options)).detections
 
 
 def reachable_regions(session: Session, deadline: Deadline) -> Steps[Regions | None]:

@@ -13,6 +13,7 @@ from convserve.client.regions import Regions
 from convserve.client.session import text
 from convserve.errors import InvalidArgument, invalid, shown
 from convserve.model.options import checked_layer_name
+from convserve.ops.detect import checked_classes
 from convserve.ops.frame_mapping import Crops, checked_crops
 from convserve.v1 import service_pb2 as pb
 from convserve.v1.tensor_pb2 import Frame, Span, Tensor
@@ -42,6 +43,8 @@ class Options(NamedTuple):
     algorithm: str | None = None
     kernel_times: bool = False
     frame_height: Width = None
+    score: float | None = None
+    classes: Sequence[int | str] | None = None
 
 
 class Exchange:
@@ -55,6 +58,8 @@ class Exchange:
             algorithm=text("algorithm", options.algorithm),
             kernel_times=bool(options.kernel_times),
         )
+        if options.score is not None or options.classes is not None:
+            _select(self._request, options.score, options.classes)
         self._tensors = _described(x, options)
         # By their names in `out`, the arrays that the server writes to itself.
         self.in_place: dict[str, tuple[Region, calls.Span]] = {}
@@ -195,6 +200,17 @@ def _frame(crop: Crops | None, width: int | None, height: int | None) -> Frame:
     return frame
 
 
+def _select(request: pb.RunRequest, score: float | None, classes: object) -> None:
+    if score is not None:
+        request.score = checks.real("score", score)
+    if classes is not None:
+        for item in checked_classes(classes):
+            if isinstance(item, str):
+                request.labels.append(text("an item of classes", item))
+            else:
+                request.classes.append(item)
+
+
 def _checked_out(out: Out) -> Mapping[str, Array]:
     if out is None:
         return {}
@@ -208,7 +224,8 @@ def _checked_out(out: Out) -> Mapping[str, Array]:
 
 def _output_dtype(dtype: DTypeLike | None, out: Mapping[str, Array]) -> np.dtype[Any]:
     """Of the outputs that hold real numbers. The others have their own."""
-    real = [array.dtype for array in out.values() if array.dtype.name not in tensors.EXACT_DTYPES]
+    free = (it for name, it in out.items() if name != "masks" or "count" not in out)  # see Detect
+    real = [array.dtype for array in free if array.dtype.name not in tensors.EXACT_DTYPES]
     given = next(iter(real), np.float32) if dtype is None else dtype
     wanted = tensors.checked_dtype("dtype", given, tensors.REAL_DTYPES)
     for other in real:

@@ -7,13 +7,16 @@ from typing import Any, TypeVar
 from google.protobuf.message import Message
 
 from convserve.checks import Array, Shape
+from convserve.model.detections import Detection, Legend, detections
+from convserve.model.metadata import Labels, labels_in
 from convserve.model.options import CallShape
 from convserve.model.pipeline import Input
+from convserve.ops.detect import Detect
 from convserve.ops.frame_mapping import Mappings
 from convserve.v1 import service_pb2 as pb
 from convserve.wire.layers import decode_options, decode_shape
-from convserve.wire.pipelines import decode_arguments, decode_input
-from convserve.wire.responses import decode_mappings
+from convserve.wire.pipelines import decode_arguments, decode_detect, decode_input
+from convserve.wire.responses import decode_legend, decode_mappings
 
 R = TypeVar("R")
 
@@ -73,6 +76,13 @@ class LayerDetails(LayerInfo):
     nodes: tuple[NodeInfo, ...]
     output_nodes: dict[str, str]  # the node or input that each output comes from
     plans: tuple[PlanInfo, ...]  # the most recently used first
+    detect: Detect | None
+    metadata: dict[str, str]
+
+    @property
+    def labels(self) -> Labels:
+        """The classes' names, by number."""
+        return labels_in(self.metadata)
 
 
 @dataclass(frozen=True)
@@ -133,6 +143,12 @@ class Reply:
     phases: Phases
     kernels: tuple[KernelTime, ...]
     mappings: Mappings
+    legend: Legend | None
+
+    @property
+    def detections(self) -> list[Detection]:
+        """What `detect` returns."""
+        return detections(self.outputs, self.mappings, self.legend)
 
     @property
     def output(self) -> Any:
@@ -175,7 +191,14 @@ def layer_details(response: pb.GetLayerResponse) -> LayerDetails:
     plans = tuple(map(plan_info, response.plans))
     sources = {it.name: it.node for it in response.pipeline.outputs}
     summary = vars(layer_info(response.layer))
-    return LayerDetails(**summary, nodes=tuple(nodes), output_nodes=sources, plans=plans)
+    return LayerDetails(
+        **summary,
+        nodes=tuple(nodes),
+        output_nodes=sources,
+        plans=plans,
+        detect=decode_detect(response.pipeline),
+        metadata=dict(response.pipeline.metadata),
+    )
 
 
 def plan_info(plan: pb.Plan) -> PlanInfo:
@@ -209,4 +232,5 @@ def reply(response: pb.RunResponse, outputs: dict[str, Array]) -> Reply:
         phases=_record(Phases, response.phases),
         kernels=tuple(_record(KernelTime, kernel) for kernel in response.kernels),
         mappings=decode_mappings(response.mappings),
+        legend=decode_legend(response),
     )

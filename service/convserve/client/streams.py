@@ -17,6 +17,7 @@ from convserve.client.records import Reply
 from convserve.client.session import Session
 from convserve.client.steps import Deadline, Steps, drive
 from convserve.errors import Error, InvalidArgument
+from convserve.model.detections import Detection
 from convserve.model.options import checked_layer_name
 from convserve.v1 import service_pb2 as pb
 from convserve.wire import payloads
@@ -52,10 +53,18 @@ class FrameResult:
     @property
     def output(self) -> Any:
         """What `run` would return, or raise."""
+        return self._checked_reply().output
+
+    @property
+    def detections(self) -> list[Detection]:
+        """What `detect` would return, or raise."""
+        return self._checked_reply().detections
+
+    def _checked_reply(self) -> Reply:
         if self.error is not None:
             raise self.error
         assert self.reply is not None
-        return self.reply.output
+        return self.reply
 
 
 class _Outgoing(NamedTuple):

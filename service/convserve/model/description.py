@@ -14,6 +14,7 @@ from convserve.checks import Array
 from convserve.errors import InvalidArgument
 from convserve.model.pipeline import Input, Node, Pipeline
 from convserve.ops.base import OPS
+from convserve.ops.detect import Detect
 from convserve.ops.sizes import Arithmetic, Extent
 
 
@@ -40,7 +41,7 @@ def describe(pipeline: Pipeline) -> tuple[dict[str, Any], dict[str, Array]]:
         values |= {name: None for name, it in op.implied(values).items() if values[name] == it}
         return {name: plain(v, f"{index}.{name}") for name, v in values.items() if v is not None}
 
-    description = {
+    description: dict[str, Any] = {
         "inputs": [
             {"name": it.name, "shape": plain(it.shape, "")}
             | ({"dtype": it.dtype} if it.dtype else {})
@@ -57,6 +58,9 @@ def describe(pipeline: Pipeline) -> tuple[dict[str, Any], dict[str, Array]]:
         ],
         "outputs": [list(output) for output in pipeline.outputs.items()],
     }
+    if pipeline.detect is not None:
+        settings = vars(pipeline.detect).items()
+        description["detect"] = {name: plain(it, "") for name, it in settings if it is not None}
     return description, arrays
 
 
@@ -76,7 +80,7 @@ def _rich(value: Any, arrays: Mapping[str, Array]) -> Any:
     return value
 
 
-def rebuild(description: Any, arrays: Mapping[str, Array]) -> Pipeline:
+def rebuild(description: Any, arrays: Mapping[str, Array], metadata: Any = None) -> Pipeline:
     """The inverse of `describe`, for data that may be damaged."""
 
     def node(entry: Any) -> Node:
@@ -87,7 +91,9 @@ def rebuild(description: Any, arrays: Mapping[str, Array]) -> Pipeline:
 
     try:
         inputs = [Input(**entry) for entry in description["inputs"]]
-        return Pipeline(inputs, map(node, description["nodes"]), dict(description["outputs"]))
+        nodes, outputs = map(node, description["nodes"]), dict(description["outputs"])
+        detect = Detect(**description["detect"]) if "detect" in description else None
+        return Pipeline(inputs, nodes, outputs, detect=detect, metadata=metadata or {})
     except InvalidArgument:
         raise
     except (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError) as e:

@@ -14,8 +14,8 @@ MAX_BYTES = 1 << 20
 Labels = Mapping[int, str]
 LabelsLike = Sequence[str] | Mapping[int, str]
 
-_NAMES = "names"  # Ultralytics's key, where its client looks
-_LABEL_KEYS = (_NAMES, "id2label", "labels", "classes", "class_names")
+GIVEN_LABELS = "convserve.labels"  # its own key, so that registering the file again keeps them
+_LABEL_KEYS = (GIVEN_LABELS, "names", "id2label", "labels", "classes", "class_names")
 
 
 def checked_metadata(given: Mapping[str, str]) -> Mapping[str, str]:
@@ -51,7 +51,7 @@ def labels_in(metadata: Mapping[str, str]) -> Labels:
 
 
 def with_labels(metadata: Mapping[str, str], labels: LabelsLike) -> dict[str, str]:
-    return {**metadata, _NAMES: repr(checked_labels(labels))}
+    return {**metadata, GIVEN_LABELS: json.dumps(checked_labels(labels))}
 
 
 def checked_labels(given: object) -> dict[int, str]:

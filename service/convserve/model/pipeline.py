@@ -7,16 +7,22 @@ from types import MappingProxyType
 from typing import Any
 
 from convserve import checks
-from convserve.checks import Shape
+from convserve.checks import Pair, Shape
 from convserve.errors import InvalidArgument, invalid, shown
 from convserve.ir.tensors import EXACT_DTYPES
+from convserve.model.heads import Evidence, recognise
+from convserve.model.metadata import Labels, checked_metadata, labels_in
 from convserve.ops import sizes
 from convserve.ops.base import Op
+from convserve.ops.constant import Constant
 from convserve.ops.conv import Conv2d
+from convserve.ops.detect import Detect
 from convserve.ops.image import Image
 
 MAX_NAME = 256
 MAX_NODE_INPUTS = 256
+
+_USUAL_SIDE = 640
 
 
 def _checked_name(field: str, name: object) -> str:
@@ -95,19 +101,26 @@ class Node:
 class Pipeline:
     """`outputs` names nodes, or maps the names that callers see to nodes.
 
-    Nodes may come in any order; they are kept in one in which they can run.
+    Nodes may come in any order; they are kept in one in which they can run. With `detect`,
+    callers get that stage's results in place of the outputs.
     """
 
     inputs: tuple[Input, ...]
     nodes: tuple[Node, ...]
     outputs: Mapping[str, str]
     types: Mapping[str, str]  # of every input and node, as `Op.output_type` names them
+    detect: Detect | None
+    metadata: Mapping[str, str]
+    labels: Labels  # the classes' names in the metadata
 
     def __init__(
         self,
         inputs: str | Iterable[str | Input],
         nodes: Iterable[Node],
         outputs: str | Iterable[str] | Mapping[str, str],
+        *,
+        detect: Detect | None = None,
+        metadata: Mapping[str, str] = MappingProxyType({}),
     ) -> None:
         declared = tuple(
             item if isinstance(item, Input) else Input(item) for item in _several(inputs)
@@ -130,7 +143,50 @@ class Pipeline:
                 types[node.name] = node.op.output_type(*(types[name] for name in node.inputs))
             except InvalidArgument as error:
                 raise node.blamed(error) from None
-        vars(self).update(types=MappingProxyType(types))
+        vars(self).update(types=MappingProxyType(types), metadata=checked_metadata(metadata))
+        vars(self).update(labels=MappingProxyType(labels_in(metadata)))
+        vars(self).update(detect=None if detect is None else self._recognised(detect))
+
+    def changed(self, **arguments: Any) -> "Pipeline":
+        """A copy with some of the constructor's arguments replaced."""
+        own = {it: getattr(self, it) for it in ("inputs", "nodes", "outputs", "detect", "metadata")}
+        return Pipeline(**own | arguments)
+
+    def _recognised(self, detect: Detect) -> Detect:
+        if not isinstance(detect, Detect):
+            raise invalid("detect", detect, "an ops.Detect")
+        shape, outputs = self.sample_shapes()
+        ops = {node.name: node for node in self.nodes}
+        last = [ops[it] for it in self.outputs.values() if it in ops]
+        joined = max((len(it.inputs) for it in last if it.op.tag == "concat"), default=0)
+        constants = [it.op.value for it in self.nodes if isinstance(it.op, Constant)]
+        size = self.network_size(shape)
+        return recognise(
+            detect, Evidence(size, outputs, self.metadata, self.labels, constants, joined)
+        )
+
+    def sample_shapes(self) -> tuple[Shape, list[Shape]]:
+        """Of a picture that a network with one input is likely to take, and of its outputs."""
+        if len(self.inputs) > 1:
+            raise invalid("the number of inputs", len(self.inputs), "1, a picture")
+        (item,) = self.inputs
+        declared = item.shape or ((None,) * 3 if self.image_stages else (None, 3, None, None))
+        shape = tuple(it or (_USUAL_SIDE if axis else 1) for axis, it in enumerate(declared))
+        shapes = self.shapes({item.name: shape})
+        return shape, [shapes[it] for it in self.outputs.values()]
+
+    def network_size(self, shape: Shape) -> Pair:
+        """The height and width that a network with one input sees, given this shape."""
+        for stage in self.image_stages.values():
+            return stage.size
+        if len(shape) != 4:
+            raise invalid("the input's shape", shape, "that of a batch of pictures")
+        return (shape[1], shape[2]) if shape[3] <= 3 < shape[1] else (shape[2], shape[3])
+
+    @property
+    def results(self) -> tuple[str, ...]:
+        """The names of what a call gets back."""
+        return tuple(self.detect.result_shapes(1, ()) if self.detect else self.outputs)
 
     def _check_frames(self) -> None:
         names = {item.name for item in self.inputs}
@@ -176,7 +232,7 @@ class Pipeline:
 
     def __repr__(self) -> str:
         inputs = [item.name for item in self.inputs]
-        return f"Pipeline(inputs={inputs}, {len(self.nodes)} nodes, outputs={list(self.outputs)})"
+        return f"Pipeline(inputs={inputs}, {len(self.nodes)} nodes, outputs={list(self.results)})"
 
 
 def as_pipeline(model: Conv2d | Pipeline) -> Pipeline:

@@ -3,6 +3,7 @@
 from convserve.ops.constant import Constant as Constant
 from convserve.ops.conv import Conv2d as Conv2d
 from convserve.ops.conv_transpose import ConvTranspose2d as ConvTranspose2d
+from convserve.ops.detect import Detect as Detect
 from convserve.ops.elementwise import Activation as Activation
 from convserve.ops.elementwise import Binary as Binary
 from convserve.ops.elementwise import Cast as Cast

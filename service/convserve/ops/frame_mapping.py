@@ -39,6 +39,9 @@ class FrameMapping:
             self.source.y + (y - self.target.y) * self.source.height / self.target.height,
         )
 
+    def to_network(self, x: Any, y: Any) -> tuple[Any, Any]:
+        return FrameMapping(self.target, self.source).to_frame(x, y)
+
 
 def checked_crops(crop: Crops) -> Box | list[Box]:
     items = checks.listed("crop", crop, MAX_CROPS)

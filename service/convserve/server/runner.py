@@ -13,13 +13,16 @@ from convserve.catalog.catalog import Catalog
 from convserve.catalog.version import Version
 from convserve.checks import Array
 from convserve.engine.backend.plan import Kernel
+from convserve.engine.detect.results import most_bytes
 from convserve.engine.run.call import Call, in_input_order
 from convserve.engine.run.frames import stage_frame
 from convserve.engine.run.handle import Lease
 from convserve.engine.run.jpeg import Jpeg
+from convserve.engine.run.outputs import copy_results, tensors_of
 from convserve.engine.run.resolver import Repeat
 from convserve.errors import Error, ResourceExhausted
 from convserve.ir.tensors import Tensor
+from convserve.model.detections import Legend
 from convserve.ops.frame_mapping import Mappings
 from convserve.scheduling.dispatcher import Dispatcher
 from convserve.scheduling.queue.job import Terms
@@ -57,6 +60,7 @@ class Result(NamedTuple):
     kernels: tuple[Kernel, ...]
     kernel_seconds: Sequence[float]
     mappings: Mappings
+    legend: Legend | None = None  # a detector's
 
 
 def _fresh_outputs(tensors: Mapping[str, Tensor]) -> list[Array]:
@@ -99,12 +103,13 @@ class Runner:
         trace = Trace(terms)
         try:
             with await self.resolve(target, inputs, trace, repeat) as lease:
+                submit = self._detect if lease.call.selection else self.submit
                 try:
-                    return await self.submit(lease, target.device, allocate, trace)
+                    return await submit(lease, target.device, allocate, trace)
                 except ResourceExhausted:
                     if not lease.handle.drop_outgrown_plans():
                         raise
-                return await self.submit(lease, target.device, allocate, trace)
+                return await submit(lease, target.device, allocate, trace)
         except asyncio.CancelledError:
             self._observer.abandoned(trace)
             raise
@@ -162,6 +167,21 @@ class Runner:
             outcome.run.timings.kernels,
             lease.call.mappings,
         )
+
+    async def _detect(
+        self, lease: Lease[ShapedLayer], device: str, allocate: Allocate, trace: Trace
+    ) -> Result:
+        """`submit` for a detector, whose network writes to the server's own arrays."""
+        shaped = lease.handle
+        with self._admission.holding(most_bytes(shaped.pipeline, shaped.outputs)):
+            trace.terms = trace.terms._replace(shared=False)
+            ran = await self.submit(lease, device, _fresh_outputs, trace)
+            began, outputs = monotonic(), list(ran.outputs.values())
+            found, legend = await in_thread_to_the_end(lease.call.detect, shaped.pipeline, outputs)
+            results = copy_results(found, allocate(tensors_of(found)))
+        phases, seconds = ran.phases, monotonic() - began
+        phases = phases._replace(compute=phases.compute + seconds, total=phases.total + seconds)
+        return ran._replace(outputs=results, phases=phases, legend=legend)
 
     async def _decode_jpegs(
         self, layer: Version, inputs: Inputs, options: Mapping[str, Any]

@@ -161,9 +161,31 @@ class Pipeline(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class MetadataEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     INPUTS_FIELD_NUMBER: _builtins.int
     NODES_FIELD_NUMBER: _builtins.int
     OUTPUTS_FIELD_NUMBER: _builtins.int
+    DETECT_FIELD_NUMBER: _builtins.int
+    METADATA_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def inputs(self) -> _containers.RepeatedCompositeFieldContainer[Global___Pipeline.Input]: ...
     @_builtins.property
@@ -172,20 +194,156 @@ class Pipeline(_message.Message):
 
     @_builtins.property
     def outputs(self) -> _containers.RepeatedCompositeFieldContainer[Global___Pipeline.Output]: ...
+    @_builtins.property
+    def detect(self) -> Global___Detect:
+        """If given, calls get its results in place of the outputs."""
+
+    @_builtins.property
+    def metadata(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """What the model's file says about it; at most 1 MiB, and no part of the version.
+        Classes are named by "convserve.labels" or else "names", as a JSON list or object.
+        """
+
     def __init__(
         self,
         *,
         inputs: _abc.Iterable[Global___Pipeline.Input] | None = ...,
         nodes: _abc.Iterable[Global___Node] | None = ...,
         outputs: _abc.Iterable[Global___Pipeline.Output] | None = ...,
+        detect: Global___Detect | None = ...,
+        metadata: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["detect", b"detect"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["inputs", b"inputs", "nodes", b"nodes", "outputs", b"outputs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["detect", b"detect", "inputs", b"inputs", "metadata", b"metadata", "nodes", b"nodes", "outputs", b"outputs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Pipeline: _TypeAlias = Pipeline  # noqa: Y015
+
+@_typing.final
+class Detect(_message.Message):
+    """Turns a YOLO head's output into boxes in the frame's pixels, best first. The results are
+    "boxes" [batch, limit, 4] as x1, y1, x2, y2; "scores" and "classes" [batch, limit]; and
+    "count" [batch], which says how many rows are filled. A task may add one more.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    class _Head:
+        ValueType = _typing.NewType("ValueType", _builtins.int)
+        V: _TypeAlias = ValueType  # noqa: Y015
+
+    class _HeadEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[Detect._Head.ValueType], _builtins.type):
+        DESCRIPTOR: _descriptor.EnumDescriptor
+        HEAD_UNSPECIFIED: Detect._Head.ValueType  # 0
+        """Told from the metadata and the shapes."""
+        HEAD_YOLOV5: Detect._Head.ValueType  # 1
+        """[batch, anchors, 5 + classes]"""
+        HEAD_YOLOV8: Detect._Head.ValueType  # 2
+        """[batch, 4 + classes, anchors], as up to YOLO11."""
+        HEAD_YOLOV8_TRANSPOSED: Detect._Head.ValueType  # 3
+        """[batch, anchors, 4 + classes]"""
+        HEAD_YOLOV10: Detect._Head.ValueType  # 4
+        """[batch, objects, 6], which needs no suppression, as also in YOLO26."""
+        HEAD_YOLOX: Detect._Head.ValueType  # 5
+        """As YOLOV5, with boxes relative to their cells."""
+
+    class Head(_Head, metaclass=_HeadEnumTypeWrapper):
+        """The layout of the network's output."""
+
+    HEAD_UNSPECIFIED: Detect.Head.ValueType  # 0
+    """Told from the metadata and the shapes."""
+    HEAD_YOLOV5: Detect.Head.ValueType  # 1
+    """[batch, anchors, 5 + classes]"""
+    HEAD_YOLOV8: Detect.Head.ValueType  # 2
+    """[batch, 4 + classes, anchors], as up to YOLO11."""
+    HEAD_YOLOV8_TRANSPOSED: Detect.Head.ValueType  # 3
+    """[batch, anchors, 4 + classes]"""
+    HEAD_YOLOV10: Detect.Head.ValueType  # 4
+    """[batch, objects, 6], which needs no suppression, as also in YOLO26."""
+    HEAD_YOLOX: Detect.Head.ValueType  # 5
+    """As YOLOV5, with boxes relative to their cells."""
+
+    class _Task:
+        ValueType = _typing.NewType("ValueType", _builtins.int)
+        V: _TypeAlias = ValueType  # noqa: Y015
+
+    class _TaskEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[Detect._Task.ValueType], _builtins.type):
+        DESCRIPTOR: _descriptor.EnumDescriptor
+        TASK_UNSPECIFIED: Detect._Task.ValueType  # 0
+        """Told from the metadata and the shapes."""
+        TASK_DETECT: Detect._Task.ValueType  # 1
+        TASK_SEGMENT: Detect._Task.ValueType  # 2
+        """Adds "masks", FLOAT16 [batch, the largest count or 1, height, width]: logits on a
+        grid over the network's input. Inside a box, above 0 is the object.
+        """
+        TASK_POSE: Detect._Task.ValueType  # 3
+        """Adds "keypoints" [batch, limit, points, values]."""
+        TASK_OBB: Detect._Task.ValueType  # 4
+        """Adds "angles" [batch, limit]: radians by which a box is turned about its centre."""
+
+    class Task(_Task, metaclass=_TaskEnumTypeWrapper):
+        """What the network gives for each box."""
+
+    TASK_UNSPECIFIED: Detect.Task.ValueType  # 0
+    """Told from the metadata and the shapes."""
+    TASK_DETECT: Detect.Task.ValueType  # 1
+    TASK_SEGMENT: Detect.Task.ValueType  # 2
+    """Adds "masks", FLOAT16 [batch, the largest count or 1, height, width]: logits on a
+    grid over the network's input. Inside a box, above 0 is the object.
+    """
+    TASK_POSE: Detect.Task.ValueType  # 3
+    """Adds "keypoints" [batch, limit, points, values]."""
+    TASK_OBB: Detect.Task.ValueType  # 4
+    """Adds "angles" [batch, limit]: radians by which a box is turned about its centre."""
+
+    SCORE_FIELD_NUMBER: _builtins.int
+    IOU_FIELD_NUMBER: _builtins.int
+    LIMIT_FIELD_NUMBER: _builtins.int
+    HEAD_FIELD_NUMBER: _builtins.int
+    TASK_FIELD_NUMBER: _builtins.int
+    KEYPOINTS_FIELD_NUMBER: _builtins.int
+    score: _builtins.float
+    """A box must score more; by default 0.25."""
+    iou: _builtins.float
+    """Of two boxes of a class that overlap by more, the worse is dropped; by default 0.45."""
+    limit: _builtins.int
+    """Boxes in one image; by default 300."""
+    head: Global___Detect.Head.ValueType
+    task: Global___Detect.Task.ValueType
+    @_builtins.property
+    def keypoints(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """For POSE: the number of points, and 2 or 3 values for each."""
+
+    def __init__(
+        self,
+        *,
+        score: _builtins.float | None = ...,
+        iou: _builtins.float | None = ...,
+        limit: _builtins.int | None = ...,
+        head: Global___Detect.Head.ValueType = ...,
+        task: Global___Detect.Task.ValueType = ...,
+        keypoints: _abc.Iterable[_builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_iou", b"_iou", "_limit", b"_limit", "_score", b"_score", "iou", b"iou", "limit", b"limit", "score", b"score"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_iou", b"_iou", "_limit", b"_limit", "_score", b"_score", "head", b"head", "iou", b"iou", "keypoints", b"keypoints", "limit", b"limit", "score", b"score", "task", b"task"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__iou: _TypeAlias = _typing.Literal["iou"]  # noqa: Y015
+    _WhichOneofArgType__iou: _TypeAlias = _typing.Literal["_iou", b"_iou"]  # noqa: Y015
+    _WhichOneofReturnType__limit: _TypeAlias = _typing.Literal["limit"]  # noqa: Y015
+    _WhichOneofArgType__limit: _TypeAlias = _typing.Literal["_limit", b"_limit"]  # noqa: Y015
+    _WhichOneofReturnType__score: _TypeAlias = _typing.Literal["score"]  # noqa: Y015
+    _WhichOneofArgType__score: _TypeAlias = _typing.Literal["_score", b"_score"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__iou) -> _WhichOneofReturnType__iou | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__limit) -> _WhichOneofReturnType__limit | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__score) -> _WhichOneofReturnType__score | None: ...
+
+Global___Detect: _TypeAlias = Detect  # noqa: Y015
 
 @_typing.final
 class Node(_message.Message):

@@ -686,6 +686,9 @@ class RunRequest(_message.Message):
     BIAS_FIELD_NUMBER: _builtins.int
     KERNEL_TIMES_FIELD_NUMBER: _builtins.int
     DESTINATIONS_FIELD_NUMBER: _builtins.int
+    SCORE_FIELD_NUMBER: _builtins.int
+    CLASSES_FIELD_NUMBER: _builtins.int
+    LABELS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """The layer."""
     output_dtype: _tensor_pb2.DataType.ValueType
@@ -700,6 +703,8 @@ class RunRequest(_message.Message):
     """
     kernel_times: _builtins.bool
     """Report each kernel's time."""
+    score: _builtins.float
+    """For a detector: a higher threshold than its own."""
     @_builtins.property
     def inputs(self) -> _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Tensor]:
         """One for each of the pipeline's inputs."""
@@ -716,6 +721,12 @@ class RunRequest(_message.Message):
     def destinations(self) -> _containers.RepeatedCompositeFieldContainer[Global___Destination]:
         """Outputs to write to shared memory. The others come in the response."""
 
+    @_builtins.property
+    def classes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """For a detector: only these classes, by number or by name."""
+
+    @_builtins.property
+    def labels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
         self,
         *,
@@ -729,12 +740,17 @@ class RunRequest(_message.Message):
         bias: _tensor_pb2.Tensor | None = ...,
         kernel_times: _builtins.bool = ...,
         destinations: _abc.Iterable[Global___Destination] | None = ...,
+        score: _builtins.float | None = ...,
+        classes: _abc.Iterable[_builtins.int] | None = ...,
+        labels: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["bias", b"bias", "weight", b"weight"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "bias", b"bias", "score", b"score", "weight", b"weight"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["algorithm", b"algorithm", "bias", b"bias", "destinations", b"destinations", "device", b"device", "inputs", b"inputs", "kernel_times", b"kernel_times", "name", b"name", "output_dtype", b"output_dtype", "version", b"version", "weight", b"weight"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "algorithm", b"algorithm", "bias", b"bias", "classes", b"classes", "destinations", b"destinations", "device", b"device", "inputs", b"inputs", "kernel_times", b"kernel_times", "labels", b"labels", "name", b"name", "output_dtype", b"output_dtype", "score", b"score", "version", b"version", "weight", b"weight"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__score: _TypeAlias = _typing.Literal["score"]  # noqa: Y015
+    _WhichOneofArgType__score: _TypeAlias = _typing.Literal["_score", b"_score"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__score) -> _WhichOneofReturnType__score | None: ...
 
 Global___RunRequest: _TypeAlias = RunRequest  # noqa: Y015
 
@@ -786,6 +802,7 @@ class RunResponse(_message.Message):
     KERNELS_FIELD_NUMBER: _builtins.int
     MAPPINGS_FIELD_NUMBER: _builtins.int
     BATCH_SIZE_FIELD_NUMBER: _builtins.int
+    LEGEND_FIELD_NUMBER: _builtins.int
     device: _builtins.str
     """"cpu" or "opencl:N"."""
     version: _builtins.str
@@ -810,6 +827,10 @@ class RunResponse(_message.Message):
     def mappings(self) -> _containers.RepeatedCompositeFieldContainer[Global___FrameMapping]:
         """One for each input that is a frame, or for each of its `crops`."""
 
+    @_builtins.property
+    def legend(self) -> Global___Legend:
+        """Only from a detector."""
+
     def __init__(
         self,
         *,
@@ -821,14 +842,66 @@ class RunResponse(_message.Message):
         kernels: _abc.Iterable[Global___KernelTime] | None = ...,
         mappings: _abc.Iterable[Global___FrameMapping] | None = ...,
         batch_size: _builtins.int = ...,
+        legend: Global___Legend | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["phases", b"phases"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["legend", b"legend", "phases", b"phases"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["algorithms", b"algorithms", "batch_size", b"batch_size", "device", b"device", "kernels", b"kernels", "mappings", b"mappings", "outputs", b"outputs", "phases", b"phases", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["algorithms", b"algorithms", "batch_size", b"batch_size", "device", b"device", "kernels", b"kernels", "legend", b"legend", "mappings", b"mappings", "outputs", b"outputs", "phases", b"phases", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___RunResponse: _TypeAlias = RunResponse  # noqa: Y015
+
+@_typing.final
+class Legend(_message.Message):
+    """What it takes to read a detector's results."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class LabelsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.int
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.int = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    LABELS_FIELD_NUMBER: _builtins.int
+    HEIGHT_FIELD_NUMBER: _builtins.int
+    WIDTH_FIELD_NUMBER: _builtins.int
+    height: _builtins.int
+    """Of the network's input, which the masks cover."""
+    width: _builtins.int
+    @_builtins.property
+    def labels(self) -> _containers.ScalarMap[_builtins.int, _builtins.str]:
+        """The names of the classes that were found, where they have one."""
+
+    def __init__(
+        self,
+        *,
+        labels: _abc.Mapping[_builtins.int, _builtins.str] | None = ...,
+        height: _builtins.int = ...,
+        width: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["height", b"height", "labels", b"labels", "width", b"width"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Legend: _TypeAlias = Legend  # noqa: Y015
 
 @_typing.final
 class Phases(_message.Message):

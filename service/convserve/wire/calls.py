@@ -144,6 +144,8 @@ def decode_request(request: pb.RunRequest) -> Request:
             "crops": crops,
             "frame_widths": widths,
             "frame_heights": heights,
+            "score": request.score if request.HasField("score") else None,
+            "classes": [*request.classes, *request.labels] or None,
         },
     )
 

@@ -63,7 +63,7 @@ def encode_layer(name: str, version: str, pipeline: Pipeline, options: LayerOpti
         version=version,
         options=encode_options(options),
         inputs=map(encode_input, pipeline.inputs),
-        outputs=list(pipeline.outputs),
+        outputs=pipeline.results,
         node_count=len(pipeline.nodes),
         weight_bytes=sum(value.nbytes for value in values if isinstance(value, np.ndarray)),
     )

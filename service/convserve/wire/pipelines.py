@@ -15,6 +15,7 @@ from convserve import checks
 from convserve.errors import InvalidArgument, invalid, shown
 from convserve.model.pipeline import MAX_NODE_INPUTS, Input, Node, Pipeline
 from convserve.ops.base import OPS
+from convserve.ops.detect import Detect
 from convserve.ops.window import Padding
 from convserve.v1 import pipeline_pb2 as pb
 from convserve.wire.enums import DTYPES, words_of
@@ -37,6 +38,8 @@ def encode_pipeline(pipeline: Pipeline, place: PlaceWeights) -> pb.Pipeline:
         inputs=map(encode_input, pipeline.inputs),
         nodes=(_encode_node(node, place) for node in pipeline.nodes),
         outputs=(pb.Pipeline.Output(name=name, node=it) for name, it in pipeline.outputs.items()),
+        detect=None if pipeline.detect is None else _encode_detect(pipeline.detect),
+        metadata=pipeline.metadata,
     )
 
 
@@ -45,7 +48,26 @@ def decode_pipeline(message: pb.Pipeline, read: ReadWeights) -> Pipeline:
     if len(outputs) < len(message.outputs):
         raise invalid("outputs", [output.name for output in message.outputs], "each name once")
     nodes = [_decode_node(node, read) for node in message.nodes]
-    return Pipeline(map(decode_input, message.inputs), nodes, outputs)
+    inputs, metadata = map(decode_input, message.inputs), dict(message.metadata)
+    return Pipeline(inputs, nodes, outputs, detect=decode_detect(message), metadata=metadata)
+
+
+def decode_detect(message: pb.Pipeline) -> Detect | None:
+    if not message.HasField("detect"):
+        return None
+    settings: dict[str, Any] = {}
+    for field, value in message.detect.ListFields():
+        if field.enum_type:
+            value = words_of(field.enum_type).word(field.name, value)
+        settings[field.name] = value[:3] if field.name == "keypoints" else value
+    return Detect(**settings)
+
+
+def _encode_detect(detect: Detect) -> pb.Detect:
+    settings = dict(vars(detect))
+    for name, kind in (("head", pb.Detect.Head), ("task", pb.Detect.Task)):
+        settings[name] = words_of(kind.DESCRIPTOR).number(name, settings[name])
+    return pb.Detect(**settings)
 
 
 def encode_input(item: Input) -> pb.Pipeline.Input:

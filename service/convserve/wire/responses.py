@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from convserve.checks import Array
+from convserve.model.detections import Legend
 from convserve.ops.frame_mapping import Box, FrameMapping, Mappings
 from convserve.v1 import service_pb2 as pb
 from convserve.v1.tensor_pb2 import Tensor
@@ -60,6 +61,15 @@ def decode_mappings(messages: Sequence[pb.FrameMapping]) -> Mappings:
         else:
             mappings[it.name] = mapping
     return mappings
+
+
+def encode_legend(legend: Legend) -> pb.Legend:
+    return pb.Legend(labels=legend.labels, height=legend.size[0], width=legend.size[1])
+
+
+def decode_legend(response: pb.RunResponse) -> Legend | None:
+    it = response.legend
+    return Legend(dict(it.labels), (it.height, it.width)) if response.HasField("legend") else None
 
 
 class Outline:

@@ -54,7 +54,7 @@ def demo(
     tiles = [as_image(as_bytes(np.moveaxis(y[0], 0, -1))) for y in reply.outputs.values()]
     write_picture(out, sheet([original, *tiles], ["original", *reply.outputs]))
     if as_json:
-        print_reply_json(reply, None)
+        print_reply_json(reply)
         return
     size, count = f"{original.width}x{original.height}", len(reply.outputs)
     print_line(f"Sent a {size} picture through {count} filters on {reply.device}:")

@@ -5,13 +5,14 @@ from typing import TYPE_CHECKING, Annotated
 
 from convserve.cli.commands.register_options import (
     File,
-    ImageFlags,
+    Labels,
     LayerFlags,
     Outputs,
     Replace,
     load,
     serving_options,
 )
+from convserve.cli.commands.register_stages import DetectFlags, ImageFlags
 from convserve.cli.connection import Connection, connected
 from convserve.cli.files.access import refuse_overwriting
 from convserve.cli.options import Command, Json, Name, grouped, option
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 
 def _defining(command: Command) -> Command:
     command = grouped("frames", ImageFlags)(grouped("layer", LayerFlags)(command))
-    return grouped("options", serving_options)(command)
+    return grouped("options", serving_options)(grouped("boxes", DetectFlags)(command))
 
 
 def _summary(nodes: int, weight_bytes: int, version: str) -> str:
@@ -38,14 +39,16 @@ def register(
     file: File,
     layer: LayerFlags,
     frames: ImageFlags,
+    boxes: DetectFlags,
     options: "LayerOptions",
     connection: Connection,
     outputs: Outputs = None,
+    labels: Labels = None,
     replace: Replace = False,
     as_json: Json = False,
 ) -> None:
     """Register a layer or an ONNX model with a server."""
-    pipeline = load(file, outputs, layer, frames)
+    pipeline = load(file, outputs, labels, layer, frames, boxes)
     with connection.open() as client:
         connection.wait_for_start(client)
         info = client.register(name, pipeline, replace=replace, **vars(options))
@@ -65,9 +68,11 @@ def pack(
     file: File,
     layer: LayerFlags,
     frames: ImageFlags,
+    boxes: DetectFlags,
     options: "LayerOptions",
     data_dir: Annotated[Path, option("DIR", "Where to write NAME.safetensors.")] = Path(),
     outputs: Outputs = None,
+    labels: Labels = None,
     replace: Replace = False,
     as_json: Json = False,
 ) -> None:
@@ -76,9 +81,9 @@ def pack(
     from convserve.engine.lower.signature import Signature
 
     store = Store(data_dir)
-    sources = file, Path(layer.bias) if layer.bias else None
+    sources = file, labels, Path(layer.bias) if layer.bias else None
     refuse_overwriting("the store file (see --data-dir)", store.path(name), sources)
-    pipeline = load(file, outputs, layer, frames)
+    pipeline = load(file, outputs, labels, layer, frames, boxes)
     for shape in options.tune_shapes:
         Signature.of_shapes(pipeline, shape.ordered(pipeline), shape.layout).shapes(pipeline)
     record = store.write(name, pipeline, options, replace)

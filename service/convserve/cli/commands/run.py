@@ -27,7 +27,13 @@ def run(
     ],
     connection: Connection,
     out: Annotated[
-        Path | None, option("FILE", "Write the result: .npy, .npz or a picture.", "--out", "-o")
+        Path | None,
+        option(
+            "FILE",
+            "Write the result: .npy, .npz or a picture, on which boxes are drawn.",
+            "--out",
+            "-o",
+        ),
     ] = None,
     stretch: Annotated[
         bool | None,
@@ -39,19 +45,29 @@ def run(
             show_default=False,
         ),
     ] = None,
-    top: Annotated[int | None, option("N", "Print the best classes.", min=1)] = None,
+    top: Annotated[int | None, option("N", "Print the best classes or boxes.", min=1)] = None,
     labels: Annotated[
         Path | None, option("FILE", "Class names: lines, numbered lines or JSON.")
     ] = None,
     layout: Layout = "nchw",
     device: Device = "auto",
     algorithm: Annotated[str | None, option("NAME", "Convolve with this algorithm.")] = None,
-    crop: Annotated[str | None, option("X,Y,W,H", "The part of a frame to use.")] = None,
+    crop: Annotated[
+        list[str] | None, option("X,Y,W,H", "The part of a frame to use. Repeats.")
+    ] = None,
+    frame_width: Annotated[
+        int | None, option("N", "Pixels in a row of a padded .npy frame.")
+    ] = None,
+    frame_height: Annotated[
+        int | None, option("N", "Rows in a padded .npy frame's picture.")
+    ] = None,
+    score: Annotated[float | None, option("X", "Raise a detector's threshold.")] = None,
+    classes: Annotated[str | None, option("NAME[,...]", "Detect only these classes.")] = None,
     timings: Annotated[bool, option(None, "Print each kernel's time.", "--timings")] = False,
     as_json: Json = False,
 ) -> None:
     """Run a layer on a picture or an array."""
-    from convserve.cli.commands import run_classes, run_report
+    from convserve.cli.commands import run_classes, run_detections, run_report
     from convserve.cli.files.access import refuse_overwriting
     from convserve.cli.files.inputs import read_inputs
     from convserve.cli.files.labels import read_labels
@@ -61,12 +77,12 @@ def run(
 
     if stretch is not None and not (out and is_picture(out)):
         raise InvalidArgument("--stretch and --no-stretch are for a picture; name one with --out.")
-    box = None if crop is None else numbers("--crop", crop, int)
+    boxes = [numbers("--crop", it, int) for it in crop or ()]
     with connection.open() as client:
         layer = client.get(name)
         inputs = read_inputs(layer, files, layout)
         if out is not None:
-            check_destination(out, len(layer.outputs))
+            check_destination(out, 1 if layer.detect and is_picture(out) else len(layer.outputs))
             refuse_overwriting("--out", out, [*inputs.paths, labels])
         reply = client.run_detailed(
             name,
@@ -76,7 +92,11 @@ def run(
             layout=layout,
             device=device,
             algorithm=algorithm,
-            crop=box,
+            crop=boxes[0] if len(boxes) == 1 else boxes or None,
+            frame_width=frame_width,
+            frame_height=frame_height,
+            score=score,
+            classes=None if classes is None else [it.strip() for it in classes.split(",")],
         )
     first, *others = reply.outputs.values()
     asked = bool(top or labels)
@@ -86,16 +106,19 @@ def run(
             "networks are trained on. Register it with --imagenet, or with --image rgb and the "
             "--mean and --scale of its training (neither, if it takes 0 to 255)."
         )
+    if layer.detect:
+        run_detections.report(reply, inputs.paths[0], out, top, labels, as_json)
+        return
     ranked = None
     if asked or (not (out or others) and first.ndim == 2 and first.shape[1] > 1):
         final = Graph.of(layer).gives_probabilities(layer.output_nodes[layer.outputs[0]])
-        names = read_labels(labels, run_classes.class_count(first)) if labels else {}
+        names = read_labels(labels, run_classes.class_count(first)) if labels else layer.labels
         ranked = run_classes.best(first, final, top or _TOP, names)
     if out is not None:
         for note in write_outputs(out, layer, reply.outputs, layout, inputs.raw_pictures, stretch):
             print_note(note)
     if as_json:
-        run_report.print_reply_json(reply, ranked)
+        run_report.print_reply_json(reply, classes=ranked)
     else:
         run_report.print_reply(reply, ranked, out)
 

@@ -15,6 +15,10 @@ def print_reply(reply: Reply, ranked: list[list[RankedClass]] | None, written: P
         run_classes.print_classes(ranked)
     else:
         _print_outputs(reply)
+    print_times(reply, written)
+
+
+def print_times(reply: Reply, written: Path | None) -> None:
     if reply.kernels:
         print()
         print_kernels(reply)
@@ -22,9 +26,10 @@ def print_reply(reply: Reply, ranked: list[list[RankedClass]] | None, written: P
     print_line(f"Ran on {reply.device}: {time_summary(reply)}{saved}")
 
 
-def print_reply_json(reply: Reply, ranked: list[list[RankedClass]] | None) -> None:
+def print_reply_json(reply: Reply, **findings: object) -> None:
     shapes = {name: {"shape": array.shape} for name, array in reply.outputs.items()}
-    print_json({**vars(reply), "outputs": shapes, "classes": ranked})
+    described = {name: it for name, it in vars(reply).items() if name != "legend"}
+    print_json({**described, "outputs": shapes, **findings})
 
 
 def time_summary(reply: Reply) -> str:

@@ -35,6 +35,7 @@ _USUAL = {
     "scale": (),
 }
 _RANKED = 10
+_LABELS_SHOWN = 8
 _UNNAMED = ("kind", "mode", "format", "fit", "weight", "kernel", "shape")
 _UNSHOWN = ("bias", "weight_zero_point", "mean", "scale", "fill", "coordinates", "rounding")
 
@@ -64,6 +65,14 @@ def show(
     )
     print_line(f"inputs:  {', '.join(inputs)}")
     print_line(f"outputs: {', '.join(layer.outputs)}")
+    if it := layer.detect:
+        print_line(
+            f"detect:  {it.head} head, task {it.task}, score {it.score:g}, iou {it.iou:g}, "
+            f"limit {it.limit}"
+        )
+    if names := list(layer.labels.values()):
+        more = f" and {len(names) - _LABELS_SHOWN} more" if len(names) > _LABELS_SHOWN else ""
+        print_line(f"classes: {', '.join(names[:_LABELS_SHOWN])}{more}")
     print()
     columns = "node", "op", *(("algorithm", ">ms", ">GFLOP/s") if plan else ()), "reads"
     print_table(columns, _node_rows(layer, plan))

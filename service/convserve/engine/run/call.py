@@ -1,6 +1,6 @@
 """A caller's arrays, checked and put in the order that a Plan takes them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,10 +9,13 @@ from numpy.typing import ArrayLike
 
 from convserve import checks
 from convserve.checks import Array
+from convserve.engine.detect.candidates import Selection
+from convserve.engine.detect.results import checked_selection, detect_in
 from convserve.engine.lower.signature import Signature, stored_tensor
 from convserve.engine.run.frames import StagedFrame, stage_frame
 from convserve.errors import InvalidArgument, invalid, shown
 from convserve.ir.tensors import REAL_DTYPES
+from convserve.model.detections import Legend
 from convserve.model.pipeline import Pipeline
 from convserve.ops.frame_mapping import Crops, Mappings
 
@@ -32,6 +35,17 @@ class Call:
     signature: Signature
     arrays: list[Array]  # the inputs, then each frame's mapping, then the call's weight and bias
     mappings: Mappings
+    selection: Selection | None = None  # for a detector
+
+    def detect(
+        self, pipeline: Pipeline, outputs: Sequence[Array]
+    ) -> tuple[dict[str, Array], Legend]:
+        """A detector's results, from its Plan's outputs."""
+        assert self.selection is not None
+        if self.signature.layout == "nhwc":
+            outputs = [it.transpose(0, 3, 1, 2) if it.ndim == 4 else it for it in outputs]
+        size = pipeline.network_size(self.signature.inputs[0].shape)
+        return detect_in(pipeline, outputs, size, self.mappings, self.selection)
 
 
 def in_input_order(pipeline: Pipeline, given: Any) -> list[Any]:
@@ -54,6 +68,8 @@ def make_call(
     frame_heights: Mapping[str, int] | None = None,
     weight: ArrayLike | None = None,
     bias: ArrayLike | None = None,
+    score: float | None = None,
+    classes: Sequence[int | str] | None = None,
 ) -> Call:
     """Checks all but the shapes, which `Signature.shapes` and planning check.
 
@@ -61,6 +77,9 @@ def make_call(
     """
     checks.one_of("layout", layout, ("nchw", "nhwc"))
     dtypes = _output_dtypes(pipeline, output_dtype)
+    selection = checked_selection(pipeline, score, classes)
+    if selection is not None and dtypes:
+        raise invalid("output dtype", output_dtype, "float32 for a detector")
     stages = pipeline.image_stages
     framing: list[Mapping[str, Any]] = [crops or {}, frame_widths or {}, frame_heights or {}]
     for name in (name for option in framing for name in option if name not in stages):
@@ -83,7 +102,7 @@ def make_call(
         arrays += _call_weights(pipeline, weight, bias)
     count = max((len(it.words) // len(it.pixels) for it in frames.values()), default=1)
     signature = Signature(tuple(tensors), layout, dtypes, call_weights, count)
-    return Call(signature, arrays, {name: it.mapping for name, it in frames.items()})
+    return Call(signature, arrays, {name: it.mapping for name, it in frames.items()}, selection)
 
 
 def _output_dtypes(pipeline: Pipeline, wanted: str | Mapping[str, str]) -> tuple[str, ...]:

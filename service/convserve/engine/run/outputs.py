@@ -4,11 +4,12 @@ Fresh pages cost a fault each, which for a light layer takes longer than the con
 """
 
 import weakref
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from convserve.checks import Array
-from convserve.ir.tensors import Tensor, aligned_bytes
+from convserve.ir.tensors import Form, Tensor, aligned_bytes
 
 _KEPT = 2  # in `y = run(x)` the last result is still held while the next is made
 
@@ -31,3 +32,14 @@ class OutputRecycler:
         owner = np.frombuffer(block, self._dtype)
         self._blocks.append((block, weakref.ref(owner)))
         return owner.reshape(self._shape)
+
+
+def tensors_of(results: Mapping[str, Array]) -> dict[str, Tensor]:
+    """For results that were made on the host, after the Plan."""
+    return {name: Tensor(it.shape, Form(dtype=it.dtype.name)) for name, it in results.items()}
+
+
+def copy_results(results: Mapping[str, Array], outputs: Sequence[Array]) -> dict[str, Array]:
+    for result, output in zip(results.values(), outputs, strict=True):
+        output[...] = result
+    return dict(zip(results, outputs, strict=True))

@@ -20,13 +20,15 @@ from convserve.engine.lower.signature import Signature
 from convserve.engine.planning.planner import Planner
 from convserve.engine.run.call import in_input_order
 from convserve.engine.run.handle import Handle, Lease
-from convserve.engine.run.outputs import OutputRecycler
+from convserve.engine.run.outputs import OutputRecycler, copy_results, tensors_of
 from convserve.engine.run.resolver import Repeat, Resolver
 from convserve.engine.run.worker import Runnable, Worker
 from convserve.engine.tune.cache import TuningCache
 from convserve.engine.tune.effort import EFFORTS
 from convserve.engine.tune.terminal import progress_bar
 from convserve.errors import FailedPrecondition, InvalidArgument, invalid
+from convserve.ir.tensors import Tensor
+from convserve.model.detections import Detection, Legend, detections
 from convserve.model.pipeline import Pipeline, as_pipeline
 from convserve.model.precision import TOLERANCES
 from convserve.ops.conv import Conv2d
@@ -91,9 +93,10 @@ class Prepared:
         self._pipeline, self._planner = pipeline, planner
         self._precision, self._tune, self._algorithm = precision, tune, algorithm
         self._worker = Worker(planner.device)
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._resolver = Resolver[_Planned](_KEPT_SHAPES)
         self._last: tuple[Runnable, list[Array], list[Array]] | None = None
+        self._legend: Legend | None = None
         self.mappings: Mappings = {}  # where the last call's frames landed
 
     def __call__(
@@ -108,10 +111,13 @@ class Prepared:
         frame_height: int | None = None,
         weight: ArrayLike | None = None,
         bias: ArrayLike | None = None,
+        score: float | None = None,
+        classes: Sequence[int | str] | None = None,
     ) -> Any:
         """One array in and out, or dicts by name. The options are those of `Client.run`."""
         plain = crop is None and frame_width is frame_height is None and weight is bias is None
-        if plain and out is None and type(x) is np.ndarray and type(layout) is type(dtype) is str:
+        plain = plain and out is None and score is None and classes is None
+        if plain and type(x) is np.ndarray and type(layout) is type(dtype) is str:
             description = x.shape, x.dtype, layout, dtype
         else:
             description = None
@@ -122,18 +128,27 @@ class Prepared:
                 options |= self._framing(
                     crops=crop, frame_widths=frame_width, frame_heights=frame_height
                 )
+                options |= {"score": score, "classes": classes}
             with self._resolve(x, options, description) as lease:
-                handle, arrays = lease.handle, lease.call.arrays
-                self.mappings, self._last = lease.call.mappings, None
-                if out is None:
+                handle, call = lease.handle, lease.call
+                self.mappings, self._last = call.mappings, None
+                if out is None or call.selection:
                     outputs = [recycler.take() for recycler in handle.recyclers]
                 else:
-                    outputs = self._given_outputs(out, handle.runnable.plan, arrays)
-                self._worker.submit(handle.runnable, arrays, outputs, False)
-            self._last = handle.runnable, arrays, outputs
+                    outputs = _given_outputs(out, handle.outputs, call.arrays)
+                self._worker.submit(handle.runnable, call.arrays, outputs, False)
+            self._last = handle.runnable, call.arrays, outputs
+            if call.selection:
+                results, self._legend = call.detect(self._pipeline, outputs)
+                return results if out is None else _copied(results, out, call.arrays)
         if len(outputs) == 1:
             return outputs[0]
         return dict(zip(self._pipeline.outputs, outputs, strict=True))
+
+    def detect(self, x: ArrayLike, **options: Any) -> list[Detection]:
+        """A detector's boxes, best first. It takes the options of a call."""
+        with self._lock:
+            return detections(self(x, **options), self.mappings, self._legend)
 
     def replay(self, count: int = 1) -> float:
         """The last call's launches again, back to back and without copies. Waits; in seconds.
@@ -207,24 +222,31 @@ class Prepared:
         )
         return Lease(self._resolver.add(handle), found)
 
-    def _given_outputs(
-        self, out: Array | Mapping[str, Array], plan: Plan, inputs: list[Array]
-    ) -> list[Array]:
-        names = list(self._pipeline.outputs)
-        named = out if isinstance(out, Mapping) else {names[0]: out}
-        if set(named) != set(names):
-            raise invalid("the list of arrays in out", list(named), str(names))
-        outputs: list[Array] = []
-        for name, tensor in zip(names, plan.outputs, strict=True):
-            array, shape, dtype = named[name], tensor.stored_shape, tensor.form.dtype
-            if not isinstance(array, np.ndarray) or not array.flags.carray:
-                raise InvalidArgument("out must be a writable, C-contiguous NumPy array.")
-            if array.shape != shape or array.dtype != dtype:
-                raise invalid("out", f"{array.dtype}{list(array.shape)}", f"{dtype}{list(shape)}")
-            if any(np.may_share_memory(array, other) for other in (*inputs, *outputs)):
-                raise InvalidArgument("out overlaps an input or another output.")
-            outputs.append(array)
-        return outputs
+
+def _given_outputs(
+    out: Array | Mapping[str, Array], tensors: Mapping[str, Tensor], inputs: list[Array]
+) -> list[Array]:
+    names = list(tensors)
+    named = out if isinstance(out, Mapping) else {names[0]: out}
+    if set(named) != set(names):
+        raise invalid("the list of arrays in out", list(named), str(names))
+    outputs: list[Array] = []
+    for name, tensor in tensors.items():
+        array, shape, dtype = named[name], tensor.stored_shape, tensor.form.dtype
+        if not isinstance(array, np.ndarray) or not array.flags.carray:
+            raise InvalidArgument("out must be a writable, C-contiguous NumPy array.")
+        if array.shape != shape or array.dtype != dtype:
+            raise invalid("out", f"{array.dtype}{list(array.shape)}", f"{dtype}{list(shape)}")
+        if any(np.may_share_memory(array, other) for other in (*inputs, *outputs)):
+            raise InvalidArgument("out overlaps an input or another output.")
+        outputs.append(array)
+    return outputs
+
+
+def _copied(
+    results: Mapping[str, Array], out: Array | Mapping[str, Array], inputs: list[Array]
+) -> dict[str, Array]:
+    return copy_results(results, _given_outputs(out, tensors_of(results), inputs))
 
 
 def _dtype_name(dtype: DTypeLike) -> str:

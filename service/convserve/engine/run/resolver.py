@@ -5,10 +5,12 @@ import math
 import threading
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping
+from dataclasses import replace
 from typing import Any, Generic, NamedTuple
 
 import numpy as np
 
+from convserve.checks import Shape
 from convserve.engine.lower.signature import Signature
 from convserve.engine.run.call import Call, make_call
 from convserve.engine.run.handle import H, Lease
@@ -26,7 +28,8 @@ class Repeat(NamedTuple):
 
 class _Remembered(NamedTuple, Generic[H]):
     handle: H
-    direct: bool  # the call was one array, which the Plan takes as it is
+    # If the call was one array, which the Plan takes as it lies: its shape there, and the rest.
+    direct: tuple[Shape, Call] | None
     note: Any
 
 
@@ -69,13 +72,18 @@ class Resolver(Generic[H]):
         if known and known.direct and known.handle.owner is owner and _lies_ready(inputs):
             handle = known.handle
             handle.last_use = next(self._clock)
-            return Lease(handle, Call(handle.signature, [inputs], {}))
+            shape, rest = known.direct
+            arrays = [inputs.reshape(shape) if rest.mappings else inputs, *rest.arrays]
+            return Lease(handle, Call(rest.signature, arrays, rest.mappings, rest.selection))
         call = make_call(pipeline, inputs, **options)
         found = self.get(owner, call.signature, algorithm)
         if found is None:
             return call
         if repeat:
-            direct = len(call.arrays) == 1 and call.arrays[0] is inputs
+            first, *others = call.arrays
+            in_place = _lies_ready(inputs) and np.may_share_memory(first, inputs)
+            plain = in_place and not call.signature.call_weights
+            direct = (first.shape, replace(call, arrays=others)) if plain else None
             self._remember(repeat.description, _Remembered(found, direct, repeat.note))
         return Lease(found, call)
 

@@ -63,7 +63,8 @@ def import_model(
     try:
         with np.errstate(all="ignore"):  # whatever is not finite is refused where it is used
             file = ModelFile(source)
-            return _Importer(file, file.outputs(outputs)).run(image)
+            network = _Importer(file, file.outputs(outputs)).run(image)
+            return network.changed(metadata=file.metadata) if file.metadata else network
     except Error:
         raise
     except _MALFORMED as error:

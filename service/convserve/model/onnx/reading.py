@@ -13,6 +13,7 @@ from onnx import inliner, numpy_helper
 
 from convserve.checks import Array
 from convserve.errors import InvalidArgument, Unimplemented, invalid, shown
+from convserve.model.metadata import within_limit
 
 STANDARD_DOMAINS = ("", "ai.onnx")
 OLDEST_OPSET = 7  # before it, operators broadcast in another way
@@ -47,6 +48,8 @@ class ModelFile:
         else:
             raise invalid("model", source, "a path or an onnx.ModelProto")
         self.opset = _opset(model)
+        texts = ((it.key, it.value) for it in model.metadata_props)  # bytes, if not UTF-8
+        self.metadata = within_limit({k: v for k, v in texts if type(k) is type(v) is str})
         self.graph = (inliner.inline_local_functions(model) if model.functions else model).graph
         self.initialisers = {tensor.name: tensor for tensor in self.graph.initializer}
         self.inputs = {it.name: it for it in self.graph.input if it.name not in self.initialisers}

@@ -19,7 +19,7 @@ from convserve.wire import calls, payloads
 from convserve.wire.calls import Request
 from convserve.wire.heap import keep_freed_memory_for
 from convserve.wire.payloads import Buffer
-from convserve.wire.responses import Outline, encode_mappings
+from convserve.wire.responses import Outline, encode_legend, encode_mappings
 
 SERVICE = pb.DESCRIPTOR.services_by_name["ConvService"]
 
@@ -141,13 +141,13 @@ def _response(
         note.outline = Outline(result.outputs, request.options["layout"], memory.spans, summary, at)
         note.outlined = outlined
     pieces = note.outline.pieces(arrays, result.phases)
-    if request.timed or result.mappings:
+    if request.timed or result.mappings or result.legend:
         pieces.append(_details(result, request.timed))
     return calls.join(pieces, envelope)
 
 
 def _details(result: Result, kernel_times: bool) -> bytes:
-    response = pb.RunResponse()
+    response = pb.RunResponse(legend=result.legend and encode_legend(result.legend))
     if kernel_times:
         for kernel, seconds in zip(result.kernels, result.kernel_seconds, strict=True):
             response.kernels.add(

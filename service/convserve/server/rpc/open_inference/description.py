@@ -6,8 +6,9 @@ import numpy as np
 
 from convserve.catalog.version import Version
 from convserve.checks import Shape
+from convserve.model.metadata import GIVEN_LABELS
 from convserve.model.pipeline import Pipeline
-from convserve.server.rpc.open_inference.shapes import takes_batches, tensor_shapes
+from convserve.server.rpc.open_inference.shapes import ANY, takes_batches, tensor_shapes
 from convserve.wire.inference import DATATYPE_NAMES, message
 
 PLATFORM = "convserve"
@@ -36,6 +37,16 @@ class Description:
             _Tensor(name, _datatype(pipeline, pipeline.outputs[name]), shape or ())
             for name, shape in outputs.items()
         ]
+        if pipeline.detect is not None:
+            shapes = list(outputs.values())
+            batch = next((it[0] for it in shapes if it), ANY)
+            grid = next((it[2:] for it in shapes if it and len(it) == 4), (ANY, ANY))
+            self._outputs = [
+                _Tensor(name, DATATYPE_NAMES[np.dtype(dtype)], shape)
+                for name, (shape, dtype) in pipeline.detect.result_shapes(
+                    batch, (ANY, *grid)
+                ).items()
+            ]
 
     def metadata(self, layer: Version) -> Any:
         return message(
@@ -64,6 +75,11 @@ class Description:
             "input": inputs,
             "output": outputs,
         }
+        if metadata := dict(layer.pipeline.metadata):
+            if metadata.pop(GIVEN_LABELS, None):
+                metadata["names"] = repr(dict(layer.pipeline.labels))
+            # Where Ultralytics's client looks, and as it expects to find it.
+            config["parameters"] = {"metadata": {"string_value": repr(metadata)}}
         return message("ModelConfigResponse", config=config)
 
 

@@ -88,7 +88,9 @@ class Models:
         outputs = {name: result.outputs[name] for name in wanted}
         for name, count in parameters.classes.items():
             batched = (await self.describe(layer)).takes_batches
-            outputs[name] = await asyncio.to_thread(best_classes, outputs[name], count, batched, {})
+            outputs[name] = await asyncio.to_thread(
+                best_classes, outputs[name], count, batched, layer.pipeline.labels
+            )
         if destinations:
             await _write_outputs(outputs, destinations, deadline)
         data = inference.encode_response(request, result.version, outputs, destinations, streamed)

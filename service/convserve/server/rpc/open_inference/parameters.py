@@ -28,13 +28,20 @@ _REQUEST: _Kinds = {
     "device": str,
     "output_datatype": str,
     **_FRAME,
+    "score": float,
+    "classes": str,
     "timeout": int,
     "triton_enable_empty_final_response": bool,  # every response here is final, and none is empty
     **_UNSERVED,
 }
 _INPUT: _Kinds = {**_FRAME, **_SHARED}
 _OUTPUT: _Kinds = {"classification": int, **_SHARED}
-_WORDS: Mapping[type, str] = {str: "a string", int: "a whole number", bool: "true or false"}
+_WORDS: Mapping[type, str] = {
+    str: "a string",
+    float: "a number",
+    int: "a whole number",
+    bool: "true or false",
+}
 
 
 class Parameters(NamedTuple):
@@ -65,6 +72,10 @@ def read_parameters(request: Any) -> Parameters:
         "crops": {name: _crop(it) for name, it in _each(inputs, "crop").items()},
         "frame_widths": _each(inputs, "frame_width"),
         "frame_heights": _each(inputs, "frame_height"),
+        "score": given.get("score"),
+        "classes": [it.strip() for it in given["classes"].split(",")]
+        if "classes" in given
+        else None,
     }
     microseconds = checks.whole("timeout", given.get("timeout", 0), 0, 2**64)
     counts = _each(outputs, "classification").items()
@@ -79,7 +90,7 @@ def _values(owner: str, message: Any, kinds: _Kinds) -> dict[str, Any]:
             raise invalid(f"a parameter of {owner}", name, "one of " + ", ".join(kinds))
         choice = parameter.WhichOneof("parameter_choice")
         values[name] = value = choice and getattr(parameter, choice)
-        if type(value) is not kinds[name]:
+        if type(value) is not kinds[name] and (type(value), kinds[name]) != (int, float):
             raise invalid(f"the parameter {name}", value, _WORDS[kinds[name]])
     return values
 
