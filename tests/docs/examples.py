@@ -16,6 +16,7 @@ NOT_CODE = ("text", "json", "yaml", "promql")
 EXEMPT = {
     r"make |(\w+=\S+ )?scripts/test-": "it would build in the checkout that is being tested",
     r"pip install .*(torch|--group peers)": "it would put gigabytes of peers into this environment",
+    r"pip install ultralytics ": "it would too; tests/onnx/test_ultralytics.py exports such files",
     r"python -m benchmarks\.": "it times for minutes, beside those peers or on a GPU",
     r"\./generate\.sh && go mod tidy": "it needs a Go proxy; test_other_languages.py runs the rest",
     r"sudo ": "it changes the machine; tests/deploy checks the unit",

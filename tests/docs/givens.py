@@ -44,6 +44,25 @@ def command_line(reader):
         Image.new("RGB", (32, 24), "orange").save(name)
 
 
+def detection(reader):
+    """A network with YOLO11's head, at any size, whose weights are noise."""
+    levels = " ".join(
+        f"p{it} = AveragePool<kernel_shape=[{it},{it}], strides=[{it},{it}]>(x)"
+        f" c{it} = Conv(p{it}, w) r{it} = Reshape(c{it}, s)"
+        for it in (8, 16, 32)
+    )
+    body = f"{levels} y = Concat<axis=2>(r8, r16, r32)"
+    model = parse("float[1,3,640,640] x", body, w=normal(6, 3, 1, 1), s=np.int64([1, 6, -1]))
+    onnx.helper.set_model_props(model, {"task": "detect", "names": "{0: 'person', 1: 'car'}"})
+    onnx.save(model, "yolo11n.onnx")
+
+
+def camera(reader):
+    detection(reader)
+    Image.new("RGB", (32, 24), "orange").save("street.jpg")
+    reader.shell("ffmpeg -v error -f lavfi -i testsrc -frames:v 2 street.mp4")
+
+
 def deploying(reader):
     models(reader)
     (Path.home() / ".convserve").mkdir()  # stands for the copy out of a container
@@ -75,6 +94,8 @@ def security(reader):
 
 GIVENS = {
     "README.md": readme,
+    "docs/camera.md": camera,
+    "docs/detection.md": detection,
     "docs/cli.md": command_line,
     "docs/deploying.md": deploying,
     "docs/frames.md": models,

@@ -19,7 +19,7 @@ from tests.support.server import PATIENCE
 from tests.support.tools import require
 
 _CLONED = ("deploy", "examples", "native", "proto")
-_OUTSIDE_PROGRAMS = ("grpcurl", "openssl", "curl")
+_OUTSIDE_PROGRAMS = ("grpcurl", "openssl", "curl", "ffmpeg")
 
 # Variables last from one example to the next. `convserve serve` runs as if in another terminal,
 # once the server that ran there has stopped.

@@ -3,5 +3,6 @@
 from convserve.client.asynchronous import AsyncClient
 from convserve.client.blocking import Client
 from convserve.client.streams import Frame
+from convserve.model.detections import Detection
 
-__all__ = ["AsyncClient", "Client", "Frame"]
+__all__ = ["AsyncClient", "Client", "Detection", "Frame"]

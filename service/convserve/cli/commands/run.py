@@ -103,8 +103,8 @@ def run(
     if inputs.raw_pictures and (asked or _is_a_network(layer, reply.outputs.values(), layout)):
         raise InvalidArgument(
             f"{shown(name)} has no image stage, so it would get a picture's raw pixels, which few "
-            "networks are trained on. Register it with --imagenet, or with --image rgb and the "
-            "--mean and --scale of its training (neither, if it takes 0 to 255)."
+            "networks are trained on. Register it with --detect or --imagenet, or with --image rgb "
+            "and the --mean and --scale of its training (neither, if it takes 0 to 255)."
         )
     if layer.detect:
         run_detections.report(reply, inputs.paths[0], out, top, labels, as_json)
