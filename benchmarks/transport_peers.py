@@ -45,7 +45,7 @@ def _time_echoes(kind: str, nbytes: int) -> None:
 
 @contextmanager
 def peer(*arguments: object) -> Iterator[Callable[[bytes], bytes]]:
-    """A call to `echo-threads`, `echo-asyncio` or `onnxruntime MODEL THREADS`, in raw bytes."""
+    """A call to `echo-threads`, `echo-asyncio`, or `onnxruntime|detector MODEL THREADS`."""
     command = [sys.executable, "-m", "benchmarks.transport_peers", *map(str, arguments)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
@@ -79,13 +79,17 @@ async def _echo_on_asyncio() -> None:
     await server.wait_for_termination()
 
 
-def _onnxruntime_handler(model: str, threads: str):
+def _session(model: str, threads: str):
     """With 0 threads, ONNX Runtime chooses."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = int(threads)
-    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def _onnxruntime_handler(model: str, threads: str):
+    session = _session(model, threads)
     (wanted,) = session.get_inputs()
 
     def infer(request, context):
@@ -93,6 +97,38 @@ def _onnxruntime_handler(model: str, threads: str):
         return session.run(None, {wanted.name: x})[0].tobytes()
 
     return infer
+
+
+def _detector_handler(model: str, threads: str):
+    """From a 1080p NV12 frame to rows of x1, y1, x2, y2, score and class."""
+    import cv2
+
+    cv2.setNumThreads(int(threads) or -1)
+    session = _session(model, threads)
+    (wanted,) = session.get_inputs()
+    height, width = wanted.shape[2:]
+    ratio = min(width / 1920, height / 1080)
+    across, down = round(1920 * ratio), round(1080 * ratio)
+    left, top = (width - across) // 2, (height - down) // 2
+
+    def detect(request, context):
+        frame = np.frombuffer(request, np.uint8).reshape(1620, 1920)
+        small = cv2.resize(cv2.cvtColor(frame, cv2.COLOR_YUV2RGB_NV12), (across, down))
+        x = np.full((1, 3, height, width), 114 / 255, np.float32)
+        inside = x[0, :, top : top + down, left : left + across]
+        np.multiply(small.transpose(2, 0, 1), np.float32(1 / 255), out=inside)
+        y = session.run(None, {wanted.name: x})[0][0]
+        scores = y[4:].max(0)
+        passing = np.flatnonzero(scores > 0.25)
+        scores, classes, boxes = scores[passing], y[4:, passing].argmax(0), y[:4, passing].T.copy()
+        boxes[:, :2] -= boxes[:, 2:] / 2
+        # Its time grows with the square of the boxes, so it gets only the best thousand.
+        kept = cv2.dnn.NMSBoxesBatched(boxes, scores, classes, 0.25, 0.45, top_k=1000)[:300]
+        boxes[:, 2:] += boxes[:, :2]
+        boxes = ((boxes - (left, top) * 2) / ratio).clip(0, (1920, 1080) * 2)
+        return np.column_stack([boxes, scores, classes])[list(kept)].astype(np.float32).tobytes()
+
+    return detect
 
 
 if __name__ == "__main__":
@@ -105,3 +141,5 @@ if __name__ == "__main__":
             asyncio.run(_echo_on_asyncio())
         case ["onnxruntime", model, threads]:
             _serve_on_threads(_onnxruntime_handler(model, threads))
+        case ["detector", model, threads]:
+            _serve_on_threads(_detector_handler(model, threads))
