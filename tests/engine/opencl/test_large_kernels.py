@@ -63,6 +63,20 @@ def test_sizes_compiled_in(card, name, shape, outputs, kernel, geometry):
     assert_a_refinement_is_right(card, name, conv_problem(shape, outputs, kernel, **geometry))
 
 
+@pytest.mark.parametrize(
+    ("kernel", "geometry"),
+    [
+        ((7, 7), {"padding": 3}),
+        ((3, 2), {"stride": 2, "dilation": (2, 3), "padding": 2, "padding_mode": "reflect"}),
+    ],
+)
+def test_depthwise_on_nhwc(card, kernel, geometry):
+    form = Form("nhwc", "float16")
+    problem = conv_problem((3, 12, 9, 11), 12, kernel, "fp16", 12, **geometry).in_forms(form, form)
+    assert_a_refinement_is_right(card, "depthwise_nhwc", problem)
+    assert_confined(card, problem, candidates(card, problem, "depthwise_nhwc")[:1])
+
+
 @pytest.mark.parametrize("name", ["implicit_gemm", "winograd_gemm", "stencil"])
 def test_every_variant(card, name):
     problem = conv_problem((2, 13, 9, 7), 21, (3, 3), padding=1)

@@ -70,7 +70,7 @@ def cases() -> dict[str, Problem]:
         "7x7 stride 2": _layer(3, 35, 113, (7, 7), 2),
         "3x3 grouped": _layer(64, 64, 29, (3, 3), groups=8),
         "3x3 depthwise": _layer(70, 70, 57, (3, 3), groups=70),
-        "3x3 depthwise fp16": _layer(70, 70, 57, (3, 3), groups=70, precision="fp16"),
+        "3x3 depthwise fp16": _layer(68, 68, 57, (3, 3), groups=68, precision="fp16"),
         "9x9 separable": _layer(3, 3, 241, (9, 9), groups=3, separable=True),
         "3x3 weights with the call": _layer(6, 9, 57, (3, 3), groups=3).with_call_weights(),
         **operation_cases(23),

@@ -12,6 +12,8 @@ def algorithms_for(traits: Traits) -> tuple[Algorithm[Any, Any, Any], ...]:
     return (
         *edge.ALGORITHMS,
         *(edge.SUBGROUP_ALGORITHMS if traits.subgroups else ()),
-        *(it for it in large.ALGORITHMS if traits.tensor_cores or it.name != "tensor_core"),
+        *large.ALGORITHMS,
+        *(large.CARD_ALGORITHMS if traits.large else ()),
+        *(large.TENSOR_ALGORITHMS if traits.tensor_cores else ()),
         *ops.ALGORITHMS,
     )

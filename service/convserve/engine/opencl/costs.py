@@ -47,6 +47,7 @@ class Costs(NamedTuple):
     unit_items: int  # likewise, work items
     unit_groups: int  # likewise, work groups
     cache_gain: float  # a factor on the memory bandwidth
+    variable_sizes: float  # a factor on the cycles of a kernel whose sizes are arguments
     gemm_product: float  # 128 multiply-adds
     gemm_fetch: float  # a load from global into local memory
     gemm_unit: float  # an item's barrier and bookkeeping for a unit of the sum
@@ -68,6 +69,7 @@ class Costs(NamedTuple):
     stencil_start_wait: float  # a group's first loads and last stores
     stencil_band_wait: float  # a window's loads
     stencil_instruction_wait: float  # one of an item's instructions
+    depthwise_pixel: float  # finding, widening and choosing four NHWC channels
     tensor_product: float  # a warp's 16 x 16 outputs, one step deep
     tensor_pixel_read: float  # 16 pixels from local memory, one step deep
     tensor_weight_read: float  # 16 filters from the first cache, one step deep

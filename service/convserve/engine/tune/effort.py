@@ -12,11 +12,15 @@ class Effort(NamedTuple):
     algorithms: int | None  # how many of the likeliest to time; None for all
     variants: int | None  # of each
     refined: int  # how many of the fastest have their refinements timed
+    doubt: float  # a cost model that can specialise is trusted to within this factor
     node_seconds: float
     card_seconds: float  # for a whole graph, on a device that specialises its kernels
 
 
-EFFORTS = {"fast": Effort(3, 3, 1, 3.0, 20.0), "full": Effort(None, None, 3, 40.0, math.inf)}
+EFFORTS = {
+    "fast": Effort(3, 3, 1, 1.6, 3.0, 20.0),
+    "full": Effort(None, None, 3, math.inf, 40.0, math.inf),
+}
 
 
 def covers(level: str, wanted: str) -> bool:

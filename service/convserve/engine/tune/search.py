@@ -48,7 +48,9 @@ class Search:
         self._cache, self._effort, self._allowance, self._stats = cache, effort, allowance, stats
         self._key = self._device.fingerprint, self._problem
         self._ranked = [it.candidate for it in ranked]
-        doubt = self._device.model_error
+        doubt = min(
+            self._device.model_error, effort.doubt if self._device.specialises else math.inf
+        )
         self._hopeful = [it.candidate for it in ranked if it.seconds / doubt <= ranked[0].seconds]
         self._seconds: dict[Candidate, float] = {}
         self._stopwatches: dict[Candidate, Stopwatch] = {}

@@ -74,14 +74,14 @@ class ImplicitGemm(Algorithm[Convolve, Variant, Target]):
     def cost(self, problem: Convolve, variant: Variant, device: Target) -> float:
         moved = problem.moved_bytes + 4 * math.prod(problem.weight_shape)
         costs = device.costs
-        seconds = _gemm(problem, variant).work(moved, costs).seconds(device)
+        seconds = _gemm(problem, variant).work(moved, costs).seconds(device, variant.fixed)
         if variant.splits > 1:
             elements = math.prod(problem.output_shape)
             groups, parts = ceil_div(elements, _JOIN_ITEMS), 4 * elements * variant.splits
             joining = Work(
                 groups, _JOIN_ITEMS, FEW_REGISTERS, costs.join_group, costs.join_wait, parts
             )
-            seconds += joining.seconds(device)
+            seconds += joining.seconds(device, fixed=True)
         return seconds
 
     def pack(

@@ -24,13 +24,16 @@ class Work(NamedTuple):
     waiting: float  # cycles for which it waits for memory, which other groups can fill
     moved_bytes: float
 
-    def seconds(self, device: Target) -> float:
+    def seconds(self, device: Target, fixed: bool) -> float:
+        """`fixed` says whether the sizes are compiled in."""
         costs, units = device.costs, device.traits.compute_units
         share = ceil_div(self.groups, units)
         items = min(costs.unit_registers // self.registers, costs.unit_items)
         held = max(1, min(items // self.items, costs.unit_groups))
         cycles = math.hypot(share * self.busy, ceil_div(share, held) * self.waiting)
-        computing = cycles * 2 * _LANES * units / device.flops
+        computing = (
+            (1.0 if fixed else costs.variable_sizes) * cycles * 2 * _LANES * units / device.flops
+        )
         moving = self.moved_bytes / (costs.cache_gain * device.bandwidth)
         # The host queues the next launch while this one runs.
         return costs.large_slowdown * math.hypot(costs.launch_seconds, computing, moving)

@@ -36,6 +36,12 @@ def variable_sizes(fixed: bool, traits: Traits) -> tuple[str, ...]:
     return IMAGE_FIELDS if traits.large else Sizes._fields
 
 
+def window_options(sizes: Sizes) -> dict[str, int | str]:
+    """For kernels that unroll the window, whatever else is an argument."""
+    names = "kernel_y", "kernel_x", "stride_y", "stride_x", "dilation_y", "dilation_x"
+    return {name.upper(): getattr(sizes, name) for name in names}
+
+
 def output_options(problem: Convolve, traits: Traits) -> dict[str, int | str]:
     options = form_options(problem) | activation_options(problem.activation)
     if not traits.large:

@@ -17,6 +17,7 @@ from convserve.engine.opencl.large.options import (
     planar,
     sizes_of,
     variable_sizes,
+    window_options,
 )
 from convserve.engine.opencl.runtime.launch import INPUT, OUTPUT, WEIGHT, Launch
 from convserve.engine.opencl.sizes import Sizes
@@ -132,7 +133,7 @@ class Stencil(Algorithm[Convolve, Block, Target]):
         registers = min(MOST_REGISTERS, FEW_REGISTERS + variant.sums + window // 2)
         groups = ceil_div(geometry.items, _ITEMS)
         work = Work(groups, _ITEMS, registers, busy, waiting, problem.moved_bytes)
-        return work.seconds(device)
+        return work.seconds(device, variant.fixed)
 
     def packing(self, problem: Convolve, variant: Block, device: Target) -> tuple[str, int, int]:
         return self.name, problem.groups, variant.channels
@@ -153,14 +154,13 @@ class Stencil(Algorithm[Convolve, Block, Target]):
     def plan(self, problem: Convolve, variant: Block, device: Target) -> Recipe:
         sizes = sizes_of(problem)
         geometry = _Geometry(sizes, variant)
-        window = ("kernel_y", "kernel_x", "stride_y", "stride_x", "dilation_y", "dilation_x")
         variable = variable_sizes(variant.fixed, device.traits)
         launch = Launch(
             file="large/stencil",
             options={
                 **output_options(problem, device.traits),
                 **sizes.options(variable),
-                **{name.upper(): getattr(sizes, name) for name in window},
+                **window_options(sizes),
                 "CHANNELS": variant.channels,
                 "ROWS": variant.rows,
                 "COLUMNS": variant.columns,

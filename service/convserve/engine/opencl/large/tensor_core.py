@@ -84,7 +84,7 @@ def _general_variants(problem: Convolve, device: Target) -> Iterator[Variant]:
 
 
 def _seconds(problem: Convolve, device: Target, variant: Variant) -> float:
-    return Tiling(problem, variant).work(device.costs).seconds(device)
+    return Tiling(problem, variant).work(device.costs).seconds(device, variant.fixed)
 
 
 @lru_cache(maxsize=256)

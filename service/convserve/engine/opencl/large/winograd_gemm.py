@@ -150,7 +150,7 @@ class WinogradGemm(Algorithm[Convolve, Variant, Target]):
         for nbytes, tensor in zip(workspace, (problem.reads[0], problem.writes), strict=True):
             groups = ceil_div(nbytes, 4 * points * _ITEMS)
             stages.append(Work(groups, _ITEMS, registers, busy, waiting, nbytes + tensor.nbytes))
-        return sum(stage.seconds(device) for stage in stages)
+        return sum(stage.seconds(device, variant.fixed) for stage in stages)
 
     def packing(self, problem: Convolve, variant: Variant, device: Target) -> tuple[str, int, Pair]:
         return self.name, problem.groups, variant.outputs
