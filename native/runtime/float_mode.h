@@ -38,4 +38,18 @@ class FlushToZero {
   const std::uint64_t before_;
 };
 
+// Whether a result on this thread has been too large for its type since the last call. Only Arm
+// processors compute in half precision, so others are not asked.
+inline bool take_overflow() {
+#if defined(__aarch64__)
+  constexpr std::uint64_t kOverflow = 1 << 2;  // FPSR's OFC
+  std::uint64_t status;
+  asm volatile("mrs %0, fpsr" : "=r"(status) : : "memory");
+  if (status & kOverflow) asm volatile("msr fpsr, %0" : : "r"(status & ~kOverflow) : "memory");
+  return status & kOverflow;
+#else
+  return false;
+#endif
+}
+
 }  // namespace convserve

@@ -112,6 +112,7 @@ NB_MODULE(_native, module) {
   nb::class_<SizedProgram>(module, "Program")
       .def(nb::init<std::vector<Int>, std::size_t>())
       .def("add", &SizedProgram::add)
+      .def_prop_ro("overflowed", [](const SizedProgram& it) { return it.overflowed(); })
       .def("run", &SizedProgram::run_on)
       .def("replay", &SizedProgram::replay);
 }

@@ -8,6 +8,8 @@
 #include <mutex>
 #include <thread>
 
+#include "runtime/core.h"
+
 namespace convserve {
 namespace {
 
@@ -28,6 +30,22 @@ void relax() {
   asm volatile("yield");
 #endif
 }
+
+// One thread's stretch of work on a job.
+class Shift {
+ public:
+  explicit Shift(const Job& job) : overflowed_(*job.overflowed) {
+    identify_core();
+    take_overflow();
+  }
+
+  ~Shift() {
+    if (take_overflow()) overflowed_ = true;
+  }
+
+ private:
+  std::atomic<bool>& overflowed_;
+};
 
 // A place to wait for a condition on atomics: a short spin, then sleep. It never yields, which
 // on a busy core would give away a whole time slice.
@@ -159,6 +177,7 @@ class Workers {
 
   // Its own share, then what is left of the others', so that slow cores do less.
   void work(std::size_t thread) {
+    const Shift shift(job_);
     for (std::size_t i = 0; i < shares_.size(); ++i) {
       Share& share = shares_[(thread + i) % shares_.size()];
       while (share.next.load(std::memory_order_relaxed) < share.end) {
@@ -235,6 +254,7 @@ Clock::duration ThreadPool::Turn::run(const Job& job) {
     give_way();
     const auto start = Clock::now();
     if (alone_ || job.tasks == 1) {
+      const Shift shift(job);
       for (Int task = 0; task < job.tasks; ++task) Workers::run_task(job, task, 0);
     } else {
       workers_.run(job, interrupt_, progress);

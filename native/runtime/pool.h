@@ -20,6 +20,7 @@ struct Job {
   Int tasks;
   std::byte* scratch;
   Int scratch_per_thread;
+  std::atomic<bool>* overflowed;  // is set if a task's arithmetic overflows
 };
 
 // Lets another thread end a run between two tasks.

@@ -49,12 +49,13 @@ double Program::run(ThreadPool& pool, const Interrupt& interrupt, Int repeats,
                     std::vector<double>* times) {
   ThreadPool::Turn turn(pool, interrupt, repeats == 1 && least_seconds_ < kBriefSeconds);
   double total = 0;
+  overflowed_ = false;
   for (Int repeat = 0; repeat < repeats; ++repeat) {
     for (const Launch& launch : launches_) {
       if (interrupt.raised) return total;
       const auto worked =
           turn.run({launch.function, words_.data() + launch.first_word, launch.tasks,
-                    arena_ + launch.scratch_offset, launch.scratch_per_thread});
+                    arena_ + launch.scratch_offset, launch.scratch_per_thread, &overflowed_});
       const double seconds = std::chrono::duration<double>(worked).count();
       total += seconds;
       if (times) times->push_back(seconds);

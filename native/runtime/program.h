@@ -30,6 +30,9 @@ class Program {
   // is appended to `times`, unless that is null. An interrupt leaves the outputs unfinished.
   double run(ThreadPool& pool, const Interrupt& interrupt, Int repeats, std::vector<double>* times);
 
+  // Whether any result of the last run was too large for its type. Known on Arm only.
+  bool overflowed() const { return overflowed_; }
+
  private:
   struct Launch {
     KernelFunction function;
@@ -41,6 +44,7 @@ class Program {
   std::vector<std::uint64_t> words_;  // each launch's arguments, as its kernel's struct
   std::vector<std::pair<std::size_t, Place>> pointers_;  // the words that `bind` fills
   std::byte* arena_ = nullptr;
+  std::atomic<bool> overflowed_{false};
   double least_seconds_ = 1;  // of any whole run so far
 };
 

@@ -20,6 +20,8 @@ GEMM_TILE = "gemm_tiles<5, 4>"
 MODELLED = (GEMM_TILE, "gemm_tiles<4, 4>", "half_tile")
 # A block with this many FMAs is the unrolled body of a loop that has branches in it.
 UNROLLED = 14
+# These keep arrays of vectors on the stack by design, which would look like spills.
+WITH_ARRAYS = ("image_stage::antialias",)
 
 FUNCTION = re.compile(r"^[0-9a-f]+ <(.*)>:\n((?: .*\n)+)", re.MULTILINE)
 BRANCH = re.compile(r"(?:b|b\.\w+|[ct]bn?z)\s.*?0x([0-9a-f]+) <")
@@ -69,7 +71,7 @@ def main(library: str) -> None:
         f"{loop.function} moves {spills} vectors to or from the stack in a loop of "
         f"{loop.count(MULTIPLY)} FMAs"
         for loop in loops
-        if (spills := loop.count(VECTOR_ON_STACK))
+        if (spills := loop.count(VECTOR_ON_STACK)) and not loop.function.startswith(WITH_ARRAYS)
     ]
     print(f"{len(loops)} inner loops multiply vectors, and {len(faults)} of them spill.")
     print(f"{'modelled share of the FMA bound':32} FMAs  instructions  {OUT_OF_ORDER}  {IN_ORDER}")

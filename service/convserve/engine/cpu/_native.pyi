@@ -32,6 +32,8 @@ class Interrupt:
     def set(self, raised: bool, /) -> None: ...
 
 class Program:
+    overflowed: bool  # whether a result of the last run was too large for its type; Arm only
+
     def __init__(self, sizes: Sequence[int], inputs: int, /) -> None:
         """`sizes` are the bytes of a run's arrays: the arena, the inputs, then the outputs."""
 
