@@ -2,7 +2,7 @@
 
 A module has `convert(model, threads)`, which turns an ONNX file into what the engine deploys, and
 `load(converted, threads)`, which returns a function from an NCHW array to an NCHW array. All are
-held to fp32.
+held to fp32, unless `load` is given `precision="fp16"`, which ours, MNN and ONNX Runtime take.
 """
 
 from importlib.metadata import PackageNotFoundError, version

@@ -12,9 +12,9 @@ def convert(model, threads):
     return Store(model.parent).write(model.stem, cs.from_onnx(model), LayerOptions()).path
 
 
-def load(converted, threads, tune="full"):
+def load(converted, threads, tune="full", precision="fp32"):
     pipeline = Store(converted.parent).read(converted.stem).pipeline
-    return cs.prepare(pipeline, device="cpu", threads=threads, tune=tune)
+    return cs.prepare(pipeline, device="cpu", threads=threads, precision=precision, tune=tune)
 
 
 def profile(run):

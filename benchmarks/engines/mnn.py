@@ -1,11 +1,12 @@
-"""MNN at high precision, through a session whose host tensors are made once."""
+"""MNN, through a session whose host tensors are made once."""
 
-import _tools  # MNN's converter itself; the command around it reports usage
 import MNN
 import numpy as np
 
 
 def convert(model, threads):
+    import _tools  # MNN's converter itself; the command around it reports usage
+
     converted = model.with_suffix(".mnn")
     files = ["--modelFile", str(model), "--MNNModel", str(converted)]
     _tools.mnnconvert(["mnnconvert", "-f", "ONNX", *files, "--bizCode", "benchmark"])
@@ -16,9 +17,10 @@ def _host_tensor(array):
     return MNN.Tensor(array.shape, MNN.Halide_Type_Float, array, MNN.Tensor_DimensionType_Caffe)
 
 
-def load(converted, threads):
+def load(converted, threads, precision="fp32"):
     interpreter = MNN.Interpreter(str(converted))
-    session = interpreter.createSession({"precision": "high", "numThread": threads})
+    level = "low" if precision == "fp16" else "high"
+    session = interpreter.createSession({"precision": level, "numThread": threads})
     source = interpreter.getSessionInput(session)
     target = interpreter.getSessionOutput(session)
     host_output = _host_tensor(np.zeros(target.getShape(), np.float32))

@@ -7,7 +7,8 @@ def convert(model, threads):
     return model
 
 
-def load(converted, threads):
+def load(converted, threads, precision="fp32"):
+    """It runs a float32 file in fp32, whatever the precision."""
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads

@@ -1,0 +1,1 @@
+"""Cycles on an Arm core, modelled on any machine: qemu counts the code, and llvm-mca prices it."""
