@@ -23,9 +23,9 @@ set(flags_neon -O2 $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns>)
 set(features_neon neon)
 
 find_package(Threads REQUIRED)
-file(GLOB runtime_sources CONFIGURE_DEPENDS runtime/*.cpp)
+file(GLOB runtime_sources CONFIGURE_DEPENDS runtime/*.cpp detect/*.cpp)
 file(GLOB kernel_sources CONFIGURE_DEPENDS */*.cpp)
-list(FILTER kernel_sources EXCLUDE REGEX "/(runtime|opencl)/[^/]*$")
+list(FILTER kernel_sources EXCLUDE REGEX "/(runtime|detect|opencl)/[^/]*$")
 
 add_library(native_options INTERFACE)
 target_include_directories(native_options INTERFACE .)

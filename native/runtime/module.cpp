@@ -7,6 +7,7 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
+#include "detect/boxes.h"
 #include "runtime/features.h"
 #include "runtime/memory.h"
 #include "runtime/program.h"
@@ -94,6 +95,32 @@ class SizedProgram : public Program {
   bool has_run_ = false;
 };
 
+template <class Item>
+using Vector = nb::ndarray<Item, nb::ndim<1>, nb::c_contig>;
+
+void find_best_classes(nb::ndarray<const float, nb::ndim<2>> scores, Vector<float> best,
+                       Vector<std::int32_t> classes) {
+  const auto rows = static_cast<Int>(scores.shape(0)), anchors = static_cast<Int>(scores.shape(1));
+  if (best.size() != scores.shape(1) || classes.size() != best.size()) {
+    throw std::invalid_argument("the results need an item for each anchor");
+  }
+  const nb::gil_scoped_release released;
+  best_classes({scores.data(), rows, anchors, scores.stride(0), scores.stride(1)}, best.data(),
+               classes.data());
+}
+
+std::vector<std::int32_t> suppress_boxes(
+    nb::ndarray<const float, nb::shape<-1, 4>, nb::c_contig> boxes, Vector<const float> angles,
+    Vector<const std::int32_t> classes, float iou, Int limit) {
+  if (boxes.shape(0) != classes.size() || (angles.size() && angles.size() != classes.size())) {
+    throw std::invalid_argument("each box needs a class, and an angle if any has one");
+  }
+  const auto count = static_cast<Int>(classes.size());
+  const nb::gil_scoped_release released;
+  if (!angles.size()) return suppress(boxes.data(), classes.data(), count, iou, limit);
+  return suppress_oriented(boxes.data(), angles.data(), classes.data(), count, iou, limit);
+}
+
 }  // namespace
 }  // namespace convserve
 
@@ -105,6 +132,8 @@ NB_MODULE(_native, module) {
   nb::class_<Kernel>(module, "Kernel").def("fields", PythonSchema::of).def("workspace", workspace);
   module.def("exports", exports);
   module.def("allocate", allocate);
+  module.def("best_classes", find_best_classes);
+  module.def("suppress", suppress_boxes);
   nb::class_<ThreadPool>(module, "ThreadPool").def(nb::init<int, std::vector<int>>());
   nb::class_<Interrupt>(module, "Interrupt")
       .def(nb::init<>())

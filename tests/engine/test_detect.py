@@ -100,6 +100,17 @@ def test_suppression_is_opencvs_when_every_anchor_passes(iou, limit):
     np.testing.assert_allclose([it.box[:2] for it in found], corners[kept, :2], atol=1e-4)
 
 
+@pytest.mark.parametrize("head", ["yolov8", "yolov8_transposed"])
+@pytest.mark.parametrize("classes", [1, 7, 8, 9, 80])
+def test_each_anchor_gets_the_first_of_its_best_classes(head, classes):
+    values = np.random.default_rng(0).integers(1, 9, (1, 4 + classes, 423)).astype(np.float32) / 8
+    given = values if head == "yolov8" else values.swapaxes(1, 2).copy()
+    y = prepared(given, {}, head=head, task="detect", score=0, iou=1, limit=423)(FRAME)
+    order = np.argsort(-values[0, 4:].max(0), kind="stable")
+    assert np.array_equal(y["scores"][0], values[0, 4:].max(0)[order])
+    assert np.array_equal(y["classes"][0], values[0, 4:].argmax(0)[order])
+
+
 def test_what_is_not_a_number_is_no_detection():
     run = prepared(predictions("yolox", [CAT]))
     values = predictions("yolox", [BEE, CAT, BEE._replace(kind=0)])

@@ -18,6 +18,12 @@ def exports() -> list[tuple[str, str, str, Kernel | int | list[int]]]:
 def allocate(nbytes: int, /) -> NDArray[np.uint8]:
     """Aligned to 64 bytes, and on huge pages if it is large."""
 
+def best_classes(scores: Array, best: Array, classes: Array, /) -> None:
+    """Writes each column's highest float32 score, and its row as int32."""
+
+def suppress(boxes: Array, angles: Array, classes: Array, iou: float, limit: int, /) -> list[int]:
+    """The positions of the boxes to keep; see native/detect/boxes.h. `angles` may be empty."""
+
 class Kernel:
     def fields(self) -> dict[str, Any]:
         """Its arguments, as native/runtime/schema.h describes them."""

@@ -1,16 +1,15 @@
-"""One image's predictions, best first. Only those that are asked for are decoded."""
+"""One image's predictions that pass a call's threshold, best first."""
 
-from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from convserve.checks import Array, Pair
+from convserve.engine.cpu import _native
 from convserve.ops.detect import HEADS, Detect, pyramid
 
 _MOST = 30_000  # as Ultralytics has it
-_CHUNK = 128
 
 
 class Selection(NamedTuple):
@@ -21,54 +20,49 @@ class Selection(NamedTuple):
 
 
 class Candidates(NamedTuple):
-    """Each has a column, or an item."""
+    """Each has an item, or a column, for every box."""
 
     anchors: Array
     scores: Array
     classes: Array
     boxes: Array  # x1, y1, x2, y2 in the network's pixels
 
-    def take(self, which: Array | slice | np.bool) -> "Candidates":
-        return Candidates(*(it[..., which] for it in self))
-
-
-def joined(parts: list[Candidates]) -> Candidates:
-    return Candidates(*(np.concatenate(it, -1) for it in zip(*parts, strict=True)))
+    def take(self, positions: Array) -> "Candidates":
+        return Candidates(*(it.take(positions, -1) for it in self))
 
 
 def best_first(
     values: Array, extra: int, detect: Detect, size: Pair, wanted: Selection
-) -> Iterator[Candidates]:
-    """`values` has a column for each anchor, which ends in `extra` others. Yields at least once."""
-    head = detect.head or ""
-    class_scores = values[HEADS[head] : len(values) - extra]
-    if head == "yolov10":
-        scores = values[4]
-    elif HEADS[head] == 5:  # no class can score more than the objectness
-        scores = np.zeros(values.shape[1], np.float32)
-        likely = np.flatnonzero(values[4] > wanted.score)
-        scores[likely] = class_scores.T[likely].max(1, initial=0) * values[4, likely]
-    else:
-        scores = class_scores.max(0)
-    order = _ranked(scores, wanted.score)
-    for start in range(0, max(len(order), 1), _CHUNK):
-        anchors = order[start : start + _CHUNK]
-        own = class_scores[:, anchors]
-        classes = own[0].astype(np.int32) if head == "yolov10" else own.argmax(0).astype(np.int32)
-        boxes = _corners(values[:4, anchors], anchors, detect, size, values.shape[1])
-        keep = np.isfinite(boxes).all(0)
-        if wanted.classes is not None:
-            keep &= np.isin(classes, wanted.classes)
-        chunk = Candidates(anchors, scores[anchors], classes, boxes)
-        yield chunk if keep.all() else chunk.take(keep)
-
-
-def _ranked(scores: Array, threshold: float) -> Array:
-    """Ties keep their order. Positive floats sort as their bits do, and a plain sort is quick."""
-    passing = np.flatnonzero(scores > threshold)
+) -> Candidates:
+    """`values` has a column for each anchor, which ends in `extra` others."""
+    scores, classes = _best_classes(
+        values[4 : len(values) - extra], detect.head or "", wanted.score
+    )
+    passing = np.flatnonzero(scores > wanted.score)
+    if wanted.classes is not None:
+        passing = passing[np.isin(classes[passing], wanted.classes)]
+    # Ties keep their order. Positive floats sort as their bits do, and a plain sort is quick.
     keys = passing - (scores[passing].view(np.int32).astype(np.int64) << 32)
     keys.sort()
-    return keys[:_MOST] & 0xFFFFFFFF
+    anchors = keys[:_MOST] & 0xFFFFFFFF
+    boxes = _corners(values[:4].take(anchors, 1), anchors, detect, size, values.shape[1])
+    found = Candidates(anchors, scores[anchors], classes[anchors], boxes)
+    finite = np.isfinite(boxes)
+    return found if finite.all() else found.take(np.flatnonzero(finite.all(0)))
+
+
+def _best_classes(values: Array, head: str, threshold: float) -> tuple[Array, Array]:
+    if head == "yolov10":
+        return values[0], values[1].astype(np.int32)
+    scores, classes = np.zeros(values.shape[1], np.float32), np.zeros(values.shape[1], np.int32)
+    if HEADS[head] == 4:
+        _native.best_classes(values, scores, classes)
+        return scores, classes
+    likely = np.flatnonzero(values[0] > threshold)  # no class scores more than the objectness
+    best, winners = scores[likely], classes[likely]
+    _native.best_classes(values[1:].T[likely].T, best, winners)
+    scores[likely], classes[likely] = best * values[0, likely], winners
+    return scores, classes
 
 
 def _corners(boxes: Array, anchors: Array, detect: Detect, size: Pair, count: int) -> Array:

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from convserve.checks import Array, Pair
+from convserve.engine.cpu import _native
 from convserve.engine.detect.candidates import Candidates, Selection, best_first
-from convserve.engine.detect.suppression import first_of, suppress, suppress_oriented
 from convserve.errors import InvalidArgument, invalid
 from convserve.ir.tensors import Tensor
 from convserve.model.detections import Legend, image_mappings
@@ -15,6 +15,8 @@ from convserve.model.metadata import Labels
 from convserve.model.pipeline import Pipeline
 from convserve.ops.detect import Detect, checked_classes, checked_share, head_outputs, pyramid
 from convserve.ops.frame_mapping import FrameMapping, Mappings
+
+_MOST_ORIENTED = 8192  # each is compared with all better ones
 
 
 def checked_selection(
@@ -90,12 +92,15 @@ def detect_in(
 
 
 def _kept(values: Array, extra: int, detect: Detect, size: Pair, wanted: Selection) -> Candidates:
-    chunks = best_first(values, extra, detect, size, wanted)
+    found = best_first(values, extra, detect, size, wanted)
     if detect.head == "yolov10":
-        return first_of(chunks, detect.limit)
+        return found.take(np.arange(min(len(found.scores), detect.limit)))
+    boxes, angles, classes = found.boxes.T, np.empty(0, np.float32), found.classes
     if detect.task == "obb":
-        return suppress_oriented(chunks, values[-1], detect.iou, detect.limit)
-    return suppress(chunks, detect.iou, detect.limit)
+        boxes, classes = boxes[:_MOST_ORIENTED], classes[:_MOST_ORIENTED]
+        angles = values[-1, found.anchors[:_MOST_ORIENTED]]
+    kept = _native.suppress(np.ascontiguousarray(boxes), angles, classes, detect.iou, detect.limit)
+    return found.take(np.array(kept, np.intp))
 
 
 def _write(rows: dict[str, Array], kept: Candidates, extras: Array, mapping: FrameMapping) -> None:
