@@ -70,5 +70,17 @@ foreach(isa portable portable16 neon avx2 avx512)
   add_kernels(kernels_${isa} ${isa} "${features_${isa}}" "${kernel_sources}")
 endforeach()
 add_extension(neon fp16 -march=armv8.2-a+fp16)
+add_extension(neon sdot -march=armv8.2-a+dotprod)
+add_extension(neon i8mm -march=armv8.2-a+i8mm)
+# These three name their instructions in assembly, and so need no flags.
+add_extension(avx2 avx_vnni)
+add_extension(avx512 avx512_vnni)
+add_extension(avx512 amx)
+# The same sources with those instructions spelt out in C++, to test them on any processor.
+if(CONVSERVE_CHECKED OR CONVSERVE_SANITIZE)
+  foreach(isa portable portable16)
+    add_kernels(kernels_${isa}_stand_in ${isa} stand_in "int8/avx512_vnni/kernels.cpp;int8/amx/gemm.cpp")
+  endforeach()
+endif()
 
 install(TARGETS _native LIBRARY DESTINATION convserve/engine/cpu)

@@ -79,7 +79,6 @@ def test_a_long_list_of_nodes_is_cut_short():
         (X, "i = Cast<to=7>(x) y = Cast<to=1>(i)", "Cast to int64"),
         ("uint8[4] x", "t = Div(x, x) y = Cast<to=1>(t)", "Div of integers"),
         (X, 'y = Resize(x, "", k)', "Resize of the batch or the channels"),
-        (X, "i = QuantizeLinear(x, s) y = DequantizeLinear(i, s)", "QuantizeLinear of anything"),
         (X, "y = Shape(x)", "output 'y' is not a tensor of floats"),
         ("float[] x", "y = Relu(x)", "input 'x' is not a tensor with a declared number of axes"),
     ],
@@ -215,7 +214,7 @@ def test_a_newer_opset_is_taken_only_for_the_operators_that_it_left_alone(monkey
 @pytest.mark.parametrize(
     ("body", "words"),
     [
-        ("z = Cast<to=22>(zero) q = QuantizeLinear(c, one, z)", "to anything but 8-bit integers"),
+        ("z = Cast<to=22>(zero) q = QuantizeLinear(c, one, z)", "anything but integers of 8"),
         ("z = Cast<to=17>(zero) q = Cast<to=17>(c)", "Cast to float8_e4m3fn"),
     ],
     ids=["int4", "float8"],

@@ -43,6 +43,8 @@ EVERY_OP = [
     ops.Constant([[-(2**40), 3]], "int64"),
     ops.Cast("bool"),
     ops.Where(),
+    ops.Quantize(0.25, 3),
+    ops.Quantize([0.5, 1, 2, 4], [-1, 0, 1, 2], "int16", -2),
 ]
 _TYPES = {"where": ["mask", "x", "x"]}
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
 from convserve.checks import Array
+from convserve.ir.quantisation import IntegerFilters
 
 
 @dataclass(frozen=True)
@@ -13,6 +14,7 @@ class Constants:
     key: Hashable  # equal for equal content
     nbytes: int
     load: Callable[[], Sequence[Array]]
+    integers: Callable[[], IntegerFilters] | None = None  # if they are filters stored as int8
 
     @classmethod
     def of(cls, key: Hashable, *arrays: Array) -> "Constants":

@@ -113,7 +113,8 @@ class Tensor(NamedTuple):
         if len(self.shape) != 4:
             form = Form(dtype=form.dtype)
         if self.quantisation:
-            form = form._replace(dtype=self.form.dtype)
+            # A block's spare lanes hold zero, which is not the code of zero.
+            form = Form("nhwc" if form.is_blocked else form.layout, self.form.dtype, form.pitch)
         return Tensor(self.shape, form, self.quantisation)
 
     @property

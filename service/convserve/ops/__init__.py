@@ -11,6 +11,7 @@ from convserve.ops.elementwise import Where as Where
 from convserve.ops.image import Image as Image
 from convserve.ops.pool import GlobalPool as GlobalPool
 from convserve.ops.pool import Pool as Pool
+from convserve.ops.quantize import Quantize as Quantize
 from convserve.ops.rearrange import Concat as Concat
 from convserve.ops.rearrange import Flatten as Flatten
 from convserve.ops.rearrange import Pad as Pad

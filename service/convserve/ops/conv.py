@@ -15,6 +15,7 @@ from convserve.ir.builder import Builder, Operand
 from convserve.ir.constants import Constants
 from convserve.ir.problems import Convolve
 from convserve.ir.problems.window import PADDING_MODES, Pads
+from convserve.ir.quantisation import IntegerFilters
 from convserve.ir.separable import is_separable
 from convserve.ir.tensors import Tensor
 from convserve.ops import window
@@ -154,6 +155,18 @@ class Conv2d(Filters):
         planes = self.weight.shape[1] == 1 and 1 not in self.kernel
         return planes and is_separable(self.float_weight())
 
+    @cached_property
+    def _integers(self) -> IntegerFilters:
+        assert self.weight_scale is not None
+        zero = self.weight_zero_point
+        return IntegerFilters(
+            (self.weights_digest, self.flip),
+            self.weight[:, :, ::-1, ::-1] if self.flip else self.weight,
+            np.zeros(self.out_channels, np.int8) if zero is None else zero,
+            self.weight_scale,
+            self.float_bias(),
+        )
+
     def lower(self, graph: Builder, *inputs: Operand) -> Operand:
         (x,) = inputs
         pads = self.pads((x.shape[2], x.shape[3]))
@@ -166,6 +179,7 @@ class Conv2d(Filters):
                 (self.weights_digest, self.flip),
                 4 * (self.weight.size + self.out_channels),
                 lambda: [self.float_weight(), self.float_bias()],
+                None if self.weight_scale is None else lambda: self._integers,
             )
         return graph.emit(
             Convolve,

@@ -46,7 +46,7 @@ class Algorithm(ABC, Generic[P, V, D]):
     name: str  # what `algorithm=` takes, and a metric label
     solves: ClassVar[type[Problem]]
     # What it opts in to. No problem that needs more is put to it.
-    requires: ClassVar[frozenset[str]] = frozenset()  # of the device's features
+    requires: frozenset[str] = frozenset()  # of the device's features
     dtypes: ClassVar[tuple[str, ...]] = REAL_DTYPES  # of its input and output
     takes_quantised: ClassVar[bool] = False
     takes_pitched: ClassVar[bool] = False
@@ -56,7 +56,8 @@ class Algorithm(ABC, Generic[P, V, D]):
         if not isinstance(problem, self.solves):
             return False
         operands = *problem.reads, problem.writes
-        if not self.takes_quantised and any(tensor.quantisation for tensor in operands):
+        coded = any(tensor.quantisation for tensor in operands)
+        if coded and not (self.takes_quantised and problem.takes_codes):
             return False
         if not self.takes_pitched and any(tensor.form.pitch for tensor in operands):
             return False

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from convserve.engine.backend.algorithm import Candidate
 from convserve.engine.backend.resource import Resource
 from convserve.ir.problems import Convolve, Problem
+from convserve.ir.problems.quantised import QuantisedConvolve
 from convserve.ir.tensors import Tensor
 
 
@@ -78,7 +79,7 @@ class Plan:
     @cached_property
     def algorithms(self) -> tuple[str, ...]:
         """The convolution algorithms in use, in order of first use."""
-        steps = (step for step in self.steps if isinstance(step.problem, Convolve))
+        steps = (it for it in self.steps if isinstance(it.problem, Convolve | QuantisedConvolve))
         return tuple(dict.fromkeys(step.candidate.algorithm.name for step in steps))
 
     @cached_property

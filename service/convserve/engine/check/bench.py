@@ -156,6 +156,9 @@ class CandidateBench:
         """Beyond what rounding to the output's own type explains."""
         error, picks = 0.0, self._abridged.result_picks()
         parts = _repeated(self.output, self._expected, self.problem.writes, picks)
+        if self.problem.writes.quantisation:
+            gap = max(np.abs(got.astype(int) - wanted).max() for got, wanted in parts)
+            return 0.0 if gap <= self.problem.step_tolerance else math.inf
         if not self.problem.writes.is_real:
             same = all(got.tobytes() == wanted.tobytes() for got, wanted in parts)
             return 0.0 if same else math.inf

@@ -10,12 +10,13 @@ from convserve.engine.backend.algorithm import Algorithm, Candidate
 from convserve.engine.backend.candidates import candidates, refinements
 from convserve.engine.backend.device import Device
 from convserve.engine.check.bench import CandidateBench
+from convserve.engine.check.int8_cases import int8_cases
 from convserve.engine.check.operations import operation_cases
 from convserve.errors import DeviceFault, ResourceExhausted
 from convserve.ir import problems
 from convserve.ir.functions import Activation
 from convserve.ir.problems import Convolve, Problem
-from convserve.ir.tensors import PLAIN, Tensor
+from convserve.ir.tensors import PLAIN, Form, Tensor
 
 _RELU6 = Activation("clip", 0.0, 6.0)
 
@@ -74,6 +75,7 @@ def cases() -> dict[str, Problem]:
         "9x9 separable": _layer(3, 3, 241, (9, 9), groups=3, separable=True),
         "3x3 weights with the call": _layer(6, 9, 57, (3, 3), groups=3).with_call_weights(),
         **operation_cases(23),
+        **int8_cases(),
     }
 
 
@@ -84,6 +86,8 @@ def in_best_forms(
     if not isinstance(problem, algorithm.solves):
         return None
     forms = [*device.forms(problem.precision if isinstance(problem, Convolve) else "fp32"), PLAIN]
+    if problem.writes.quantisation:
+        forms.insert(0, Form("nhwc"))
     sources = [problem.src] if isinstance(problem, problems.Convert | problems.Frame) else forms
     pairs = sorted(product(sources, forms), key=lambda pair: pair[0] != pair[1])
     formed = (problem.in_forms(src, dst) for src, dst in pairs)

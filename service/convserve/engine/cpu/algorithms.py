@@ -1,7 +1,7 @@
 """Every algorithm of the CPU back end."""
 
 from convserve.engine.backend.algorithm import AnyAlgorithm
-from convserve.engine.cpu import ops
+from convserve.engine.cpu import int8, ops
 from convserve.engine.cpu.direct.algorithms import Direct, DirectWinograd, Grouped
 from convserve.engine.cpu.gemm.fp16 import HalfGemm
 from convserve.engine.cpu.gemm.implicit import Gemm
@@ -20,4 +20,5 @@ ALGORITHMS: tuple[AnyAlgorithm, ...] = (
     DirectWinograd(),
     HalfGemm(),
     *ops.ALGORITHMS,
+    *int8.ALGORITHMS,
 )

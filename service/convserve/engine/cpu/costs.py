@@ -77,6 +77,22 @@ class Costs(NamedTuple):
     walk_row: float
     walk_box: float
 
+    # int8. Each instruction's is for one vector of sums, one input deep.
+    int8_widened: float
+    int8_vnni: float
+    int8_amx: float
+    int8_sdot: float
+    int8_i8mm: float
+    int8_depthwise: float  # times those
+    int8_task: float
+    int8_tile: float
+    int8_run: float
+    int8_stage: float  # two vectors' worth of inputs
+    int8_gather: float  # one of them
+    int8_finish: float  # a vector of sums
+    int8_winograd_source: float  # for each point
+    int8_winograd_destination: float
+
     op_byte: float
     op_transposed_value: float
     op_gathered_value: float

@@ -5,6 +5,7 @@ from convserve.engine.lower.chains import join_chains
 from convserve.engine.lower.cold_weights import mark_cold_weights
 from convserve.engine.lower.epilogues import fuse_epilogues
 from convserve.engine.lower.idioms import name_idioms
+from convserve.engine.lower.int8.rewrite import use_integers
 from convserve.engine.lower.pruning import prune
 from convserve.engine.lower.signature import Signature
 from convserve.ir.builder import Builder
@@ -15,7 +16,7 @@ from convserve.model.stacking import cropping_pipeline
 from convserve.ops import sizes
 
 # In order. Each takes the tasks and the values that must survive.
-_REWRITES = (prune, name_idioms, prune, fuse_epilogues, join_chains)
+_REWRITES = (prune, name_idioms, prune, use_integers, fuse_epilogues, join_chains)
 
 
 def lower(pipeline: Pipeline, signature: Signature, precision: str = "fp32") -> Graph:

@@ -84,7 +84,8 @@ class FormSearch:
 
     def _inner_forms(self, *tensors: Tensor) -> list[Form]:
         images = any(len(tensor.shape) == 4 for tensor in tensors)
-        return list(dict.fromkeys([*self._forms, PLAIN])) if images else [PLAIN]
+        codes = [Form("nhwc")] if any(tensor.quantisation for tensor in tensors) else []
+        return list(dict.fromkeys([*codes, *self._forms, PLAIN])) if images else [PLAIN]
 
     def _uniform_reads(self, task: Task) -> list[Callable[[Form], Problem]]:
         """The problem with all its inputs in one form, for each form worth trying."""

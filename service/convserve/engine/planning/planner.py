@@ -26,6 +26,7 @@ from convserve.engine.tune.verdicts import Verdict, picks_of, read_verdict, writ
 from convserve.errors import DeviceFault, ResourceExhausted, Unimplemented, invalid
 from convserve.ir.graph import Graph, Task
 from convserve.ir.problems import Convert, Convolve
+from convserve.ir.problems.quantised import QuantisedConvolve
 from convserve.ir.tensors import Form
 
 _FAST_DOUBT = 1.2  # how much slower by the model other forms may be, and still be timed
@@ -40,7 +41,7 @@ class _Pins:
         self._nodes = frozenset(nodes)
 
     def __call__(self, task: Task) -> str | None:
-        pinned = task.node in self._nodes and isinstance(task.problem, Convolve)
+        pinned = task.node in self._nodes and isinstance(task.problem, Convolve | QuantisedConvolve)
         return self.algorithm if pinned else None
 
 
@@ -177,7 +178,7 @@ class Planner:
         usable: dict[str, list[str]] = {}
 
         def note(task: Task) -> Choice | None:
-            if isinstance(task.problem, Convolve):
+            if isinstance(task.problem, Convolve | QuantisedConvolve):
                 found = self.tuner.ranked(task.problem, None)
                 usable.setdefault(task.node, []).extend(it.candidate.algorithm.name for it in found)
             return self.tuner.modelled(task.problem)

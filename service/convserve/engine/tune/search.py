@@ -16,7 +16,6 @@ from convserve.engine.tune.cache import TuningCache
 from convserve.engine.tune.duel import beats
 from convserve.engine.tune.effort import Allowance, Effort
 from convserve.errors import DeviceFault, ResourceExhausted
-from convserve.ir.problems import Convolve
 
 T = TypeVar("T")
 _log = logging.getLogger(__name__)
@@ -169,7 +168,7 @@ class Search:
                 self._stopwatches[candidate] = self._bench.stopwatch(candidate)
             stopwatch = self._stopwatches[candidate]
             resource = stopwatch.execution.plan.steps[0].resource
-            if resource and isinstance(self._problem, Convolve) and self._problem.cold_weights:
+            if resource and getattr(self._problem, "cold_weights", False):
                 return stopwatch() + resource.nbytes * self._device.cold_byte_seconds
             return stopwatch()
 

@@ -26,6 +26,13 @@ class Problem(ABC):
     mixes_forms: ClassVar[bool] = False
     # The largest error of a kernel, as a share of the largest result.
     tolerance: ClassVar[float] = 1e-5
+    # Whether it has a meaning for quantised tensors. Unless it says more, codes are plain numbers.
+    takes_codes: ClassVar[bool] = False
+
+    @property
+    def step_tolerance(self) -> int:
+        """How far a kernel's codes may be from the reference's."""
+        return 0
 
     @property
     def input_shape(self) -> Shape:

@@ -18,6 +18,7 @@ class Convert(Problem):
     """The same values in another form, or a copy in the same one."""
 
     mixes_forms = True
+    takes_codes = True
 
     def reference(self, reads: Sequence[Array], constants: Sequence[Array]) -> Array:
         return reads[0]
@@ -26,6 +27,8 @@ class Convert(Problem):
 @dataclass(frozen=True, kw_only=True)
 class View(Problem):
     """The same bytes under another shape or form. No back end sees it."""
+
+    takes_codes = True
 
     @property
     def is_view(self) -> bool:
@@ -75,6 +78,7 @@ class StridedCopy(Problem):
     fill: float | None = None  # for what the pieces leave out; None if they leave nothing
 
     mixes_forms = True
+    takes_codes = True
 
     @property
     def moved_bytes(self) -> int:

@@ -68,6 +68,12 @@ class Chained(Problem):
 class Elementwise(Chained):
     """Writes the chain's last result. An int32 or int64 output takes only whole numbers."""
 
+    takes_codes = True
+
+    @property
+    def step_tolerance(self) -> int:
+        return 1  # float32 may round a value to the other side of a tie
+
     @property
     def activation(self) -> Activation | None:
         """If it is one function of one real tensor."""

@@ -5,13 +5,13 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from enum import Enum
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import onnx
 
 from convserve.errors import Error, InvalidArgument, ResourceExhausted, Unimplemented, shown
-from convserve.model.onnx import arithmetic, folding, inputs, layers, movement
+from convserve.model.onnx import arithmetic, folding, inputs, layers, movement, quantised
 from convserve.model.onnx.graph import Graph, Tensor
 from convserve.model.onnx.operator import Operator, Pieces, Quantised, Rule, Value
 from convserve.model.onnx.reading import STANDARD_DOMAINS, ModelFile, label, revised_in
@@ -21,6 +21,8 @@ from convserve.ops.image import Image
 from convserve.ops.resize import COORDINATES
 
 RULES: dict[str, Rule] = {**arithmetic.RULES, **layers.RULES, **movement.RULES}
+_QUANTISED = quantised.rules(RULES)
+RULES |= _QUANTISED
 
 _RESIZE = {
     "mode": layers.RESIZE_MODES,
@@ -124,13 +126,16 @@ class _Importer:
         value = value.floats() if isinstance(value, Quantised) else value
         if isinstance(value, np.ndarray) and value.dtype.kind == "f":
             return self._graph.constant(name, value)
-        if not isinstance(value, Tensor) or value.whole:
+        if not isinstance(value, Tensor) or (
+            value.whole and not quantised.dtype_of(self._graph, value)
+        ):
             raise Unimplemented(f"output {shown(name)} is not a tensor of floats.")
         return value
 
     def _results(self, node: onnx.NodeProto) -> Sequence[Value | _Lost]:
         given = {name: self._value(name) for name in node.input if name}
         kind = node.op_type if node.domain in STANDARD_DOMAINS else f"{node.domain}.{node.op_type}"
+        kind = quantised.ALIASES.get(kind, kind)
         computed = any(
             isinstance(it, Tensor | Pieces) or it is _Lost.TENSOR for it in given.values()
         )
@@ -150,7 +155,8 @@ class _Importer:
     ) -> Sequence[Value | _Lost]:
         if kind != "Constant" and kind not in RULES and (computed or kind not in folding.RULES):
             raise Unsupported("of anything but constants" if kind in folding.RULES else "")
-        if opset := revised_in(kind, self._file.opset):
+        standard = node.domain in STANDARD_DOMAINS
+        if standard and (opset := revised_in(kind, self._file.opset)):
             raise Unsupported(f"as opset {opset} redefined it")
         attributes = self._attributes(node)
         if kind == "Constant":
@@ -162,7 +168,8 @@ class _Importer:
         if len(known) < len(given):
             lost = _Lost.TENSOR if computed and kind not in movement.MEASURES else _Lost.SIZES
             return [lost] * len(node.output)
-        self._check_signature(node)
+        if standard:
+            self._check_signature(node)
         values, count = [known.get(name) for name in node.input], len(node.output)
         op = Operator(self._graph, label(node), kind, self._file.opset, values, attributes, count)
         if not computed and kind in folding.RULES:
@@ -216,13 +223,19 @@ def _listed(results: Value | list[Value]) -> list[Value]:
 
 def _translated(op: Operator) -> list[Value]:
     """Integers may be moved and cast, but a pipeline has no integer arithmetic."""
+    if op.kind in _QUANTISED:
+        return _listed(RULES[op.kind](op))
     first = op.given(0)
     whole = (isinstance(first, Tensor) and first.whole) or (
         isinstance(first, np.ndarray) and first.dtype.kind in "biu"
     )
+    if quantised.casts_to_itself(op):
+        return [op.tensor()]
     if whole and op.kind in movement.MOVES:
         results = _listed(RULES[op.kind](op))
         return [replace(it, whole=True) if isinstance(it, Tensor) else it for it in results]
+    if whole and op.kind in quantised.ON_INTEGERS:
+        return [quantised.whole_result(op, cast(Tensor, RULES[op.kind](op)))]
     if whole and op.kind not in movement.RULES:
         raise Unsupported("of integers")
     return _listed(RULES[op.kind](op))

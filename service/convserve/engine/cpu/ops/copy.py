@@ -45,10 +45,15 @@ def _launch(device: Target, problem: problems.Problem, copy: strided.Copy) -> La
 
 class _Copying(Op[C]):
     dtypes = (*REAL_DTYPES, *EXACT_DTYPES)
+    takes_quantised = True
     takes_pitched = True
 
     def _cycles(self, problem: C, device: Target) -> float:
-        transposed = sum(it.loops.steps for it in strided.copies(problem) if _transposes(it))
+        copies = (it for it in strided.copies(problem) if _transposes(it))
+        # A transpose takes as long for a few channels as for a whole vector of them.
+        transposed = sum(
+            it.loops.steps * max(1, device.lanes / it.loops.lengths[-1]) for it in copies
+        )
         return problem.operations / device.lanes + transposed * device.costs.op_transposed_value
 
     def plan(self, problem: C, variant: None, device: Target) -> Recipe:

@@ -14,6 +14,7 @@ class Elementwise(Op[problems.Elementwise]):
     name = "elementwise"
     solves = problems.Elementwise
     dtypes = (*REAL_DTYPES, *EXACT_DTYPES)
+    takes_quantised = True
     takes_pitched = True
 
     def _cycles(self, problem: problems.Elementwise, device: Target) -> float:

@@ -47,6 +47,7 @@ class StridedCopy(Op[problems.StridedCopy]):
     name = "copy"
     solves = problems.StridedCopy
     dtypes = (*REAL_DTYPES, *EXACT_DTYPES)
+    takes_quantised = True
 
     def usable(self, problem: problems.StridedCopy, device: Target) -> bool:
         return strided.is_strided(problem) or _channel_runs(problem) is not None

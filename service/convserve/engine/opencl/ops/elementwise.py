@@ -15,7 +15,7 @@ from convserve.ir.tensors import EXACT_DTYPES, REAL_DTYPES
 
 
 def _is_real(problem: Problem) -> bool:
-    return all(tensor.is_real for tensor in (*problem.reads, problem.writes))
+    return all(tensor.form.dtype in REAL_DTYPES for tensor in (*problem.reads, problem.writes))
 
 
 def _recipe(problem: Problem, chain: Sequence[Instruction], integer: bool) -> Recipe:
@@ -36,6 +36,7 @@ class Convert(Op[problems.Convert]):
     name = "convert"
     solves = problems.Convert
     dtypes = (*REAL_DTYPES, *EXACT_DTYPES)
+    takes_quantised = True
 
     def usable(self, problem: problems.Convert, device: Target) -> bool:
         return _is_real(problem) or strided.is_strided(problem)
@@ -48,6 +49,7 @@ class Elementwise(Op[problems.Elementwise]):
     name = "elementwise"
     solves = problems.Elementwise
     dtypes = (*REAL_DTYPES, *EXACT_DTYPES)
+    takes_quantised = True
 
     def usable(self, problem: problems.Elementwise, device: Target) -> bool:
         return _is_real(problem) or strided.is_strided(problem)

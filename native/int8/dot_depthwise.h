@@ -1,0 +1,112 @@
+// Depthwise convolution for an instruction that adds four products of bytes to each lane.
+//
+// A lane holds one channel of four rows of the patch, so one instruction takes four taps of a
+// column. Each output row has its own such words, for all of the patch's columns.
+//
+// geometry  as one group of all the channels
+// weights   [panel][band of four rows][column][kPanel][4]
+#pragma once
+
+#include "int8/layer.h"
+
+namespace convserve::CONVSERVE_ISA {
+
+template <class Dot>
+class DotDepthwise {
+  using Item = typename Dot::Item;
+  static constexpr int kRows = 4, kSpare = max(kRows, kLanes / 2);
+
+ public:
+  DotDepthwise(const Layer& layer, Scratch& scratch)
+      : a_(layer),
+        g_(layer.geometry),
+        results_(layer, scratch),
+        list_(layer, kSpare, scratch),
+        bands_(ceil_div(g_.y.taps, 4)) {
+    const Patch patch(g_, {0, 0, a_.rows, a_.columns});
+    offsets_ = scratch.take<Int>(bands_ * g_.x.taps);
+    patch_ = scratch.take<Item>(patch.pixels() * kPanel + kStagingSlack);
+    words_ = scratch.take<std::uint32_t>(a_.rows * bands_ * patch.x.count * kPanel + kBytes);
+  }
+
+  static void run(const Layer& layer, Task task) {
+    Scratch scratch(task);
+    DotDepthwise(layer, scratch).make(Work(layer, task.index));
+  }
+
+ private:
+  void make(const Work& work) const {
+    const Patch patch(g_, work.box);
+    const Int row = patch.x.count * kPanel, steps = bands_ * g_.x.taps;
+    for (Int i = 0; i < steps; ++i) {
+      offsets_[i] = i / g_.x.taps * row + i % g_.x.taps * g_.x.dilation * kPanel;
+    }
+    list_.fill(work.box, bands_ * row, patch.x.stride * kPanel, results_, kSpare);
+    for (Int i = 0; i < work.panels; ++i) {
+      const Int first = (work.first_panel + i) * kPanel;
+      const Channels channels{work.image, first, min(kPanel, g_.channels - first)};
+      stage(a_.src, g_, channels, patch, a_.coding->zeros[0], patch_, kPanel);
+      make_words(work.box.rows, patch.y.stride, row);
+      sum(work.box.rows * work.box.columns,
+          static_cast<const std::uint32_t*>(a_.weights) + first * steps,
+          results_.finisher(work, i));
+    }
+    results_.flush(work);
+  }
+
+  __attribute__((noinline)) void make_words(Int rows, Int stride, Int row) const {
+    std::uint32_t* to = words_;
+    for (Int y = 0; y < rows; ++y) {
+      for (Int tap = 0; tap < g_.y.taps; tap += 4, to += row) {
+        const Item* from[4];
+        unroll<4>([&](auto i) CONVSERVE_LAMBDA {
+          from[i] = patch_ + (y * stride + min(tap + i, g_.y.taps - 1) * g_.y.dilation) * row;
+        });
+        for (Int at = 0; at < row; at += kBytes) {
+          Sums words[4];
+          interleave(load_as<Bytes>(from[0] + at), load_as<Bytes>(from[1] + at),
+                     load_as<Bytes>(from[2] + at), load_as<Bytes>(from[3] + at), words);
+          unroll<4>([&](auto v) CONVSERVE_LAMBDA { store_as(to + at + v * kLanes, words[v]); });
+        }
+      }
+    }
+  }
+
+  __attribute__((noinline)) void sum(Int count, const std::uint32_t* weights,
+                                     const Finisher finisher) const {
+    const Int steps = bands_ * g_.x.taps, *const offsets = offsets_;
+    const PixelList list = list_;
+    const std::uint32_t* const words = words_;
+    for (Int first = 0; first < count; first += kRows) {
+      const std::uint32_t* pixels[kRows];
+      unroll<kRows>([&](auto r) CONVSERVE_LAMBDA { pixels[r] = words + list.sources[first + r]; });
+      Tile<kRows> sums;
+      finisher.start(sums);
+      Int step = 0;
+      do {
+        Sums w[kPanelVectors];
+        unroll<kPanelVectors>([&](auto v) CONVSERVE_LAMBDA {
+          w[v] = load_as<Sums>(weights + step * kPanel + v * kLanes);
+        });
+        unroll<kRows>([&](auto r) CONVSERVE_LAMBDA {
+          const std::uint32_t* x = pixels[r] + offsets[step];
+          unroll<kPanelVectors>([&](auto v) CONVSERVE_LAMBDA {
+            sums[r][v] = Dot::dot(sums[r][v], load_as<Sums>(x + v * kLanes), w[v]);
+          });
+        });
+      } while (++step < steps);
+      finisher.finish(sums, list.places + first);
+    }
+  }
+
+  const Layer& a_;
+  const Geometry& g_;
+  Results results_;
+  PixelList list_;
+  Int bands_;
+  Int* offsets_;
+  Item* patch_;
+  std::uint32_t* words_;
+};
+
+}  // namespace convserve::CONVSERVE_ISA

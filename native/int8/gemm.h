@@ -1,0 +1,164 @@
+// Convolution as a product of staged pixels and packed weights, for any multiplying instruction.
+//
+// weights  [group][panel][depth / kGroup][kPanel][kGroup]. With weight zero points, a panel of ones
+//          follows the last. Depth runs over a window's rows, columns and channels; each run that
+//          is contiguous in the patch is padded with zeros to a multiple of kStep.
+//
+// A Dot has the types Item and Weight; kGroup and kStep; kRows, the pixels in a tile, and kRowStep,
+// by which the last tile may shrink; kTurn, the depth between two prefetches; and
+//   multiply<Rows>(sums, starts, pixels, runs, weights, ahead)
+// With kUnfolds it reads each window as one run, and the windows one after the other.
+// A Dot object lasts for a task.
+#pragma once
+
+#include "int8/layer.h"
+
+namespace convserve::CONVSERVE_ISA {
+
+// The stretches of a patch that make up one window.
+struct Runs {
+  const Int* offsets;
+  Int count, length;
+};
+
+// Fetches the next panel's weights a little at a time while all of this panel's tiles are made.
+struct Prefetcher {
+  std::uintptr_t address, step;
+
+  // `bytes` is what the loop that calls `advance` reads in one turn.
+  Prefetcher(const void* next, Int bytes, Int tiles)
+      : address(reinterpret_cast<std::uintptr_t>(next)), step(min(64, ceil_div(bytes, tiles))) {}
+
+  CONVSERVE_INLINE void advance() {
+    __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
+    address += step;
+  }
+};
+
+template <int Rows>
+CONVSERVE_INLINE void start_sums(Tile<Rows>& sums, const std::uint32_t* starts) {
+  Finisher{nullptr, starts, nullptr, Shorts{}}.start(sums);
+}
+
+template <class Dot>
+class Gemm {
+  using Item = typename Dot::Item;
+  using Weight = typename Dot::Weight;
+
+ public:
+  Gemm(const Layer& layer, Scratch& scratch)
+      : a_(layer), g_(layer.geometry), results_(layer, scratch), list_(layer, kSpare, scratch) {
+    const bool joined = g_.x.dilation == 1, lone_tap = g_.y.taps * g_.x.taps == 1;
+    runs_.count = g_.y.taps * (joined ? 1 : g_.x.taps);
+    run_ = g_.channels * (joined ? g_.x.taps : 1);
+    runs_.length = round_up(run_, Dot::kStep);
+    depth_ = Dot::kUnfolds ? round_up(runs_.count * run_, Dot::kStep) : runs_.count * runs_.length;
+    unfolds_ = Dot::kUnfolds && !lone_tap;
+    pixel_ = Dot::kUnfolds && lone_tap ? depth_ : g_.channels;
+    in_place_ = std::is_same_v<Item, Code> && !Dot::kUnfolds && lone_tap &&
+                run_ == runs_.length && a_.src.channel == 1 && is_inside(g_.y) && is_inside(g_.x);
+    runs_.offsets = offsets_ = scratch.take<Int>(runs_.count);
+    const Int pixels = Patch(g_, {0, 0, a_.rows, a_.columns}).pixels();
+    const Int spare = Dot::kUnfolds && lone_tap ? Dot::kRows : 0;
+    patch_ = scratch.take<Item>(in_place_ ? 0 : (pixels + spare) * pixel_ + kStagingSlack);
+    windows_ = scratch.take<Item>(unfolds_ ? (a_.rows * a_.columns + Dot::kRows) * depth_ : 0);
+  }
+
+  static void run(const Layer& layer, Task task) {
+    Scratch scratch(task);
+    Gemm(layer, scratch).make(Work(layer, task.index));
+  }
+
+ private:
+  static constexpr int kSpare = max(Dot::kRows, kLanes / 2);
+
+  static bool is_inside(const Axis& axis) {
+    return !axis.pad && (axis.out_size - 1) * axis.stride < axis.size;
+  }
+
+  void make(const Work& work) {
+    const Item* pixels = gather(work);
+    const Dot dot;
+    const Int size = depth_ * kPanel, count = work.box.rows * work.box.columns;
+    const auto* weights = static_cast<const Weight*>(a_.weights);
+    const Weight* panel = weights + (work.group * a_.group_panels() + work.first_panel) * size;
+    for (Int i = 0; i < work.panels; ++i, panel += size) {
+      multiply(dot, pixels, count, panel, results_.finisher(work, i));
+    }
+    if (a_.weight_zeros) {
+      const Weight* ones = weights + g_.groups * a_.group_panels() * size;
+      multiply(dot, pixels, count, ones, results_.totals_finisher());
+    }
+    results_.flush(work);
+  }
+
+  // Sets the runs and the list of pixels, and returns what their offsets count from.
+  const Item* gather(const Work& work) {
+    const Box& box = work.box;
+    const Channels channels{work.image, work.group * g_.channels, g_.channels};
+    if (in_place_) {
+      const Int down = g_.y.stride * a_.src.row, across = g_.x.stride * a_.src.column;
+      offsets_[0] = 0;
+      list_.fill(box, down, across, results_, kSpare);
+      return static_cast<const Item*>(a_.src.data) + work.image * a_.src.image + box.top * down +
+             box.left * across + channels.first;
+    }
+    const Patch patch(g_, box);
+    stage(a_.src, g_, channels, patch, a_.coding->zeros[0], patch_, pixel_);
+    const Int row = patch.x.count * pixel_, across = runs_.count / g_.y.taps;
+    for (Int i = 0; i < runs_.count; ++i) {
+      offsets_[i] = i / across * g_.y.dilation * row + i % across * g_.x.dilation * pixel_;
+    }
+    list_.fill(box, patch.y.stride * row, patch.x.stride * pixel_, results_, kSpare);
+    if constexpr (Dot::kUnfolds) {
+      if (unfolds_) return unfold(box.rows * box.columns);
+    }
+    return patch_;
+  }
+
+  const Item* unfold(Int count) {
+    for (Int p = 0; p < count; ++p) {
+      // Whole vectors overshoot into the next run, and in the end into the next window.
+      for (Int i = 0; i < runs_.count; ++i) {
+        const Item* from = patch_ + list_.sources[p] + offsets_[i];
+        Item* to = windows_ + p * depth_ + i * run_;
+        for (Int at = 0; at < run_; at += kBytes) store_as(to + at, load_as<Bytes>(from + at));
+      }
+      list_.sources[p] = p * depth_;
+    }
+    runs_ = {offsets_, 1, depth_};
+    return windows_;
+  }
+
+  __attribute__((noinline)) void multiply(const Dot& dot, const Item* pixels, Int count,
+                                          const Weight* weights, const Finisher& finisher) const {
+    Prefetcher ahead(weights + depth_ * kPanel, Dot::kTurn * kPanel * sizeof(Weight),
+                     ceil_div(count, Dot::kRows));
+    in_tiles<Dot::kRows, Dot::kRowStep>(count, [&](auto rows, Int first) CONVSERVE_LAMBDA {
+      const Item* windows[rows.value];
+      unroll<rows.value>([&](auto r)
+                             CONVSERVE_LAMBDA { windows[r] = pixels + list_.sources[first + r]; });
+      Tile<rows.value> sums;
+      dot.multiply(sums, finisher.starts, windows, runs_, weights, ahead);
+      finisher.finish(sums, list_.places + first);
+    });
+  }
+
+  const Layer& a_;
+  const Geometry& g_;
+  Results results_;
+  PixelList list_;
+  Runs runs_;
+  Int* offsets_;
+  Int run_, depth_, pixel_;
+  bool unfolds_, in_place_;
+  Item *patch_, *windows_;
+};
+
+}  // namespace convserve::CONVSERVE_ISA
+
+// Exports the kernel, and the figures that engine/cpu/int8/dots.py reads.
+#define CONVSERVE_INT8_GEMM(name, Dot)                                                     \
+  CONVSERVE_KERNEL("int8_gemm_" name, Gemm<Dot>::run, scratch_of<Gemm<Dot>, Layer>);       \
+  CONVSERVE_FIGURES("int8_dot_" name, sizeof(Dot::Item), kCentre<Dot::Item>, Dot::kGroup, \
+                    Dot::kStep, Dot::kRows, Dot::kRowStep, Dot::kUnfolds)

@@ -1,0 +1,140 @@
+// What the int8 convolutions share: their arguments, their tasks, and what becomes of their sums.
+//
+// A sum becomes a float, is multiplied, and is rounded to nearest even. No step is fused with
+// another, so every instruction set gives the same bits.
+#pragma once
+
+#include "int8/staging.h"
+
+namespace convserve::CONVSERVE_ISA {
+
+// A task makes a box of one image's output, for some panels of one group.
+struct Layer {
+  View src, dst;  // dst is nhwc, of codes or of floats
+  Geometry geometry;
+  const void* weights;
+  // For each output channel, with each group's padded to whole panels.
+  const std::uint32_t* starts;  // of the sums
+  const float *multipliers, *offsets;
+  const std::uint32_t* weight_zeros;  // null unless the sums of the inputs must be taken off
+  const Coding* coding;
+  Int mapped;  // whether codes pass through the table
+  Int plain;   // whether it writes codes, with multipliers under 1 and no offsets
+  Int rows, columns, panels;
+  CONVSERVE_FIELDS(src, dst, geometry, weights, starts, multipliers, offsets, weight_zeros, coding,
+                   mapped, plain, rows, columns, panels)
+
+  Int group_panels() const { return ceil_div(geometry.out_channels, kPanel); }
+};
+
+struct Work {
+  Int image, group;
+  Box box;
+  Int first_panel, panels;
+
+  // Boxes change fastest, so that a thread's next task finds its weights in the cache.
+  Work(const Layer& layer, Int index);
+};
+
+template <int Rows>
+using Tile = Sums[Rows][kPanelVectors];
+
+// Finishes tiles of one panel. A place is a pixel's distance from the first, in items.
+struct Finisher {
+  void* to;
+  const std::uint32_t* starts;
+  const float* multipliers;  // null to store the sums as they are
+  Shorts zero;
+
+  template <int Rows>
+  CONVSERVE_INLINE void start(Tile<Rows>& sums) const {
+    unroll<Rows * kPanelVectors>([&](auto i) CONVSERVE_LAMBDA {
+      sums[i / kPanelVectors][i % kPanelVectors] =
+          load_as<Sums>(starts + i % kPanelVectors * kLanes);
+    });
+  }
+
+  // Last row first: a tile's spare rows repeat the last place, and may hold anything.
+  template <int Rows, class Places>
+  CONVSERVE_INLINE void finish(const Tile<Rows>& sums, const Places& places) const {
+    if (__builtin_expect(!multipliers, false)) {
+      auto* items = static_cast<std::uint32_t*>(to);
+      return unroll<Rows * kPanelVectors>([&](auto i) CONVSERVE_LAMBDA {
+        constexpr int row = Rows - 1 - i / kPanelVectors, v = i % kPanelVectors;
+        store_as(items + places[row] + v * kLanes, sums[row][v]);
+      });
+    }
+    Vec scale[kPanelVectors];
+    unroll<kPanelVectors>([&](auto v)
+                              CONVSERVE_LAMBDA { scale[v] = load(multipliers + v * kLanes); });
+    constexpr int together = 4 / kPanelVectors;
+    static_assert(Rows % together == 0);
+    Code* const codes = static_cast<Code*>(to);
+    const Shorts out_zero = zero;
+    unroll<Rows / together>([&](auto i) CONVSERVE_LAMBDA {
+      constexpr int row = Rows - (i + 1) * together;
+      const auto whole = [&](int at) CONVSERVE_LAMBDA {
+        const int v = at % kPanelVectors;
+        return round_to_sums(to_floats(sums[row + at / kPanelVectors][v]) * scale[v]);
+      };
+      const Bytes bytes = narrow(whole(0), whole(1), whole(2), whole(3), out_zero);
+#if !defined(CONVSERVE_LANE_FMA)
+      if constexpr (together == 2) {
+        store_half<1>(codes + places[row + 1], bytes);
+        return store_half<0>(codes + places[row], bytes);
+      }
+#endif
+      store_as(codes + places[row], bytes);
+    });
+  }
+};
+
+// Where a task's tiles go: straight to the output if they can, and else through scratch.
+class Results {
+ public:
+  // With `ragged`, tiles may reach past the image, up to the layer's full box.
+  Results(const Layer& layer, Scratch& scratch, bool ragged = false);
+
+  Int place(Int y, Int x) const { return y * row_ + x * pixel_; }
+
+  // `panel` counts from the task's first.
+  Finisher finisher(const Work& work, Int panel) const;
+
+  // Takes each pixel's sum of inputs, in every lane.
+  Finisher totals_finisher() const;
+
+  void flush(const Work& work) const;
+
+ private:
+  Int first_output(const Work& work) const;
+  void scale_row(const Work& work, const std::uint32_t* sums, Int output) const;
+
+  const Layer& layer_;
+  Int pixel_, row_;
+  std::uint32_t* sums_ = nullptr;
+  Code* codes_ = nullptr;
+};
+
+// For each pixel of a box, where its window starts and its place. A tile may reach past the last
+// pixel, which is repeated.
+struct PixelList {
+  Int *sources, *places;
+
+  PixelList(const Layer& layer, int tile_rows, Scratch& scratch)
+      : sources(scratch.take<Int>(layer.rows * layer.columns + tile_rows)),
+        places(scratch.take<Int>(layer.rows * layer.columns + tile_rows)) {}
+
+  void fill(const Box& box, Int down, Int across, const Results& results, int tile_rows) const;
+};
+
+// Calls body(Constant<rows>, first) for whole tiles, then for the smallest that holds the rest.
+template <int Rows, int Step, class Body>
+CONVSERVE_INLINE void in_tiles(Int count, Body&& body) {
+  Int first = 0;
+  for (; count - first > Rows - Step; first += Rows) body(Constant<Rows>{}, first);
+  unroll<Rows / Step - 1>([&](auto i) CONVSERVE_LAMBDA {
+    if (ceil_div(count - first, Step) == i + 1) body(Constant<(i + 1) * Step>{}, first);
+  });
+}
+
+}  // namespace convserve::CONVSERVE_ISA

@@ -1,0 +1,9 @@
+#include "int8/widened.h"
+
+namespace convserve::CONVSERVE_ISA {
+namespace {
+
+CONVSERVE_INT8_GEMM("widened", Widened);
+
+}  // namespace
+}  // namespace convserve::CONVSERVE_ISA

@@ -1,0 +1,13 @@
+"""The problems on 8-bit codes."""
+
+from convserve.engine.backend.algorithm import AnyAlgorithm
+from convserve.engine.opencl.int8 import layers, ops
+
+ALGORITHMS: tuple[AnyAlgorithm, ...] = (
+    layers.Convolve(),
+    layers.Depthwise(),
+    ops.Lookup(),
+    ops.Combine(),
+    ops.Pool(),
+    ops.Resize(),
+)
