@@ -1,7 +1,7 @@
 """The benchmark layers on an NVIDIA GPU beside cuDNN: python -m benchmarks.gpu_layers
 
 Both sides are timed over back-to-back launches on tensors that are already on the card. cuDNN runs
-through PyTorch in benchmark mode, in the better of its layouts, from a CUDA graph of ten. It runs
+through PyTorch in benchmark mode, in the better of its likely layouts, from a CUDA graph of ten. It runs
 the convolution alone, where ours adds the bias and applies the activation as well.
 """
 
@@ -75,7 +75,8 @@ def cudnn_timers(shape: LayerShape, case: Case, layer: cs.Conv2d) -> dict[object
         timer = gpu_timing.graph_timer(graph, _GRAPH_LAUNCHES)
         return lambda runs, kept=(x, weight): timer(runs)
 
-    return {layout: in_layout(layout) for layout in gpu_timing.LAYOUTS}
+    dense = shape.groups == 1 and shape.input[1] > 4 and case.batch > 1
+    return {it: in_layout(it) for it in gpu_timing.layouts(case.precision, dense)}
 
 
 def prepare(shape: LayerShape, case: Case, tune: str) -> Callable[[], Result]:

@@ -1,7 +1,8 @@
 """Whole networks on an NVIDIA GPU beside PyTorch: python -m benchmarks.gpu_network
 
 From a float32 host array to another, and again without the copies. PyTorch replays a CUDA graph,
-with cuDNN's benchmark mode, its batch normalisations folded, and the better of its layouts.
+with cuDNN's benchmark mode, its batch normalisations folded, and channels last. In fp32, and at batch
+1, it has the better of its two layouts.
 """
 
 import argparse
@@ -20,7 +21,7 @@ import torch
 import convserve as cs
 from benchmarks import gpu_timing
 from benchmarks.gpu_models import MODELS, build
-from benchmarks.gpu_turns import measured
+from benchmarks.gpu_turns import measured, own_time
 from benchmarks.tables import milliseconds, print_header, print_row
 
 # The error allowed in the first image's result, as a share of its largest value.
@@ -88,20 +89,21 @@ def prepare(name: str, batch: int, precision: str, tune: str) -> Callable[[], Re
     pipeline, expected = imported(model, x), model(torch.from_numpy(x[:1])).numpy()
     runs, timers = {}, {}
     for level in dict.fromkeys(("off", tune)):
-        began = time.monotonic()
+        began = own_time()
         run = runs[level] = cs.prepare(pipeline, device="opencl", precision=precision, tune=level)
         allowed = _TOLERANCES[precision] * np.abs(expected).max()
         np.testing.assert_allclose(run(x)[:1], expected, atol=allowed, rtol=0)
-        tuning = 0.0 if level == "off" else time.monotonic() - began
+        tuning = 0.0 if level == "off" else own_time() - began
         timers[level] = repeated(partial(run, x)), run.replay
-    timers |= {it: pytorch_timers(model, x, precision, it) for it in gpu_timing.LAYOUTS}
+    layouts = gpu_timing.layouts(precision, tensor_cores_busy=batch > 1)
+    timers |= {it: pytorch_timers(model, x, precision, it) for it in layouts}
 
     def measure() -> Result:
         calls, kernels = (
             gpu_timing.best_rounds({it: pair[side] for it, pair in timers.items()}, 8 // batch + 2)
             for side in (0, 1)
         )
-        theirs = Times(*(min(map(it.get, gpu_timing.LAYOUTS)) for it in (calls, kernels)))
+        theirs = Times(*(min(map(it.get, layouts)) for it in (calls, kernels)))
         ours = (Times(calls[level], kernels[level]) for level in ("off", tune))
         return Result(name, batch, precision, len(runs[tune].plan.kernels), tuning, *ours, theirs)
 

@@ -14,10 +14,15 @@ import torch
 from benchmarks.gpu_turns import card_turn
 from benchmarks.tables import write_json
 
-LAYOUTS = torch.contiguous_format, torch.channels_last
 Timer = Callable[[int], float]  # from a number of runs to the seconds of all
 
 _ROUNDS, _ROUND_SECONDS = 3, 4e-3
+
+
+def layouts(precision: str, tensor_cores_busy: bool) -> list[torch.memory_format]:
+    """Those worth trying. cuDNN's tensor cores read NHWC, so NCHW only adds transposes there."""
+    only_nhwc = precision != "fp32" and tensor_cores_busy
+    return [torch.channels_last, *([] if only_nhwc else [torch.contiguous_format])]
 
 
 def captured(launch: Callable[[], object], times: int = 1) -> tuple[torch.cuda.CUDAGraph, object]:

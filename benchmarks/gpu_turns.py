@@ -9,32 +9,46 @@ import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import wraps
 from threading import BrokenBarrierError
+from types import SimpleNamespace
 
 from convserve.engine.opencl.runtime.execution import OpenClExecution
+from convserve.engine.tune import effort
 
 # Prepares, and gives the function that measures.
 Job = Callable[[], Callable[[], object]]
 
 _SPAWN = multiprocessing.get_context("spawn")
 _card: AbstractContextManager = nullcontext()
+_waited = 0.0
 
 
-def card_turn() -> AbstractContextManager:
+@contextmanager
+def card_turn() -> Iterator[None]:
     """Inside it, no other process of the pool runs anything on the card."""
-    return _card
+    global _waited
+    began = time.monotonic()
+    with _card:
+        _waited += time.monotonic() - began
+        yield
+
+
+def own_time() -> float:
+    """A clock that stands still while this process waits for its turn."""
+    return time.monotonic() - _waited
 
 
 def _take_turns(card: AbstractContextManager) -> None:
     global _card
     _card = card
+    effort.time = SimpleNamespace(monotonic=own_time)
 
     def in_turn(method: Callable) -> Callable:
         @wraps(method)
         def call(*arguments: object, **options: object) -> object:
-            with card:
+            with card_turn():
                 return method(*arguments, **options)
 
         return call
@@ -47,10 +61,10 @@ def turn_taking_pool(jobs: int) -> ProcessPoolExecutor:
     return ProcessPoolExecutor(jobs, _SPAWN, _take_turns, (_SPAWN.RLock(),))
 
 
-def _work(card, jobs, taken, prepared, results, deadline: float) -> None:
+def _work(card, jobs, taken, prepared, results) -> None:
     _take_turns(card)
     measures = []
-    while time.monotonic() < deadline:
+    while True:
         with taken.get_lock():
             position, taken.value = taken.value, taken.value + 1
         if position >= len(jobs):
@@ -69,16 +83,11 @@ def _work(card, jobs, taken, prepared, results, deadline: float) -> None:
                 results.put(RuntimeError(traceback.format_exc()))
 
 
-def measured(
-    jobs: Sequence[Job], processes: int, seconds: float = float("inf")
-) -> Iterator[object]:
-    """Each job's result or exception. Nothing is measured until all processes have prepared.
-
-    No job is begun after `seconds`.
-    """
+def measured(jobs: Sequence[Job], processes: int) -> Iterator[object]:
+    """Each job's result or exception. Nothing is measured until all processes have prepared."""
     count, results = min(processes, len(jobs)), _SPAWN.Queue()
-    prepared, deadline = _SPAWN.Barrier(count), time.monotonic() + seconds
-    shared = _SPAWN.RLock(), jobs, _SPAWN.Value("i"), prepared, results, deadline
+    prepared = _SPAWN.Barrier(count)
+    shared = _SPAWN.RLock(), jobs, _SPAWN.Value("i"), prepared, results
     workers = [_SPAWN.Process(target=_work, args=shared, daemon=True) for _ in range(count)]
     for worker in workers:
         worker.start()
