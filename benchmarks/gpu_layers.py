@@ -1,8 +1,8 @@
 """The benchmark layers on an NVIDIA GPU beside cuDNN: python -m benchmarks.gpu_layers
 
 Both sides are timed over back-to-back launches on tensors that are already on the card. cuDNN runs
-through PyTorch in benchmark mode, in the better of its likely layouts, from a CUDA graph of ten. It runs
-the convolution alone, where ours adds the bias and applies the activation as well.
+through PyTorch in benchmark mode, in the better of its likely layouts, from a CUDA graph of ten. It
+runs the convolution alone, where ours adds the bias and applies the activation as well.
 """
 
 import argparse

@@ -1,8 +1,8 @@
 """Whole networks on an NVIDIA GPU beside PyTorch: python -m benchmarks.gpu_network
 
 From a float32 host array to another, and again without the copies. PyTorch replays a CUDA graph,
-with cuDNN's benchmark mode, its batch normalisations folded, and channels last. In fp32, and at batch
-1, it has the better of its two layouts.
+with cuDNN's benchmark mode, its batch normalisations folded, and channels last. In fp32, and at
+batch 1, it has the better of its two layouts.
 """
 
 import argparse
