@@ -35,6 +35,7 @@ def models(reader):
 
 def command_line(reader):
     models(reader)
+    detection(reader)
     np.save("gaussian.npy", np.outer([1, 2, 1], [1, 2, 1]) / 16)
     np.save("x.npy", normal(1, 3, 16, 16))
     save_file({"conv1.weight": normal(8, 3, 7, 7), "fc.weight": normal(4, 8)}, "model.safetensors")

@@ -22,7 +22,8 @@ from convserve.errors import Error
 
 app = typer.Typer(
     name="convserve",
-    help="Serve convolutions and convolutional networks, and talk to a server that does.",
+    help="Serve convolutions and convolutional networks, and talk to a server that does. "
+    "A layer is whatever is registered under one name: one convolution, or a whole network.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

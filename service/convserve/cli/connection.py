@@ -26,22 +26,33 @@ def _option(name: str, metavar: str | None, help: str) -> Any:
 class Connection:
     server: Annotated[
         str | None,
-        _option("server", "ADDRESS", f"HOST:PORT or unix:PATH.  [default: {DEFAULT_SERVER}]"),
+        _option(
+            "server",
+            "ADDRESS",
+            f"The server's HOST:PORT or unix:PATH.  [default: {DEFAULT_SERVER}]",
+        ),
     ] = None
-    timeout: Annotated[float | None, _option("timeout", "SECONDS", "For each call.")] = None
+    timeout: Annotated[
+        float | None, _option("timeout", "SECONDS", "How long to wait for each call.")
+    ] = None
     token: Annotated[
         str | None, _option("token", "TOKEN", "A bearer token; safer in CONVSERVE_TOKEN.")
     ] = None
-    tls: Annotated[bool, _option("tls", None, "Use TLS. The three files imply it.")] = False
+    tls: Annotated[
+        bool, _option("tls", None, "Use TLS. Any of the next three flags implies it.")
+    ] = False
     ca_file: Annotated[Path | None, _option("ca-file", "FILE", "Certificates to trust.")] = None
-    cert_file: Annotated[Path | None, _option("cert-file", "FILE", "For mutual TLS.")] = None
+    cert_file: Annotated[
+        Path | None, _option("cert-file", "FILE", "Your client certificate, for mutual TLS.")
+    ] = None
     key_file: Annotated[Path | None, _option("key-file", "FILE", "That certificate's key.")] = None
     server_name: Annotated[
-        str | None, _option("server-name", "HOST", "The name in the server's certificate.")
+        str | None,
+        _option("server-name", "HOST", "The name to expect in the server's certificate."),
     ] = None
     credentials_dir: Annotated[
         Path | None,
-        _option("credentials-dir", "DIR", "A server's own folder: gives the token and --ca-file."),
+        _option("credentials-dir", "DIR", "Take the token and --ca-file from a server's folder."),
     ] = None
     allow_cleartext_tokens: Annotated[
         bool, _option("allow-cleartext-tokens", None, "Send the token beyond loopback without TLS.")

@@ -15,7 +15,10 @@ Command = Callable[..., None]
 Text = str | None
 N = TypeVar("N", int, float)
 
-Name = Annotated[str, typer.Argument(metavar="NAME", help="The layer's name.")]
+Name = Annotated[
+    str,
+    typer.Argument(metavar="NAME", help="The name that the layer or network is registered under."),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -23,8 +26,10 @@ def option(metavar: str | None, help: str, *names: str, **more: Any) -> Any:
     return typer.Option(*names, metavar=metavar, help=help, **more)
 
 
-Layout = Annotated[str, option("LAYOUT", "Of arrays with four axes: nchw or nhwc.")]
-Device = Annotated[str, option("DEVICE", "auto, cpu, opencl or opencl:N.")]
+Layout = Annotated[
+    str, option("LAYOUT", "Where 4-D arrays have their channels: nchw (first) or nhwc (last).")
+]
+Device = Annotated[str, option("DEVICE", "Where to run: auto, cpu, opencl or opencl:N.")]
 
 
 def numbers(flag: str, text: str, kind: type[N]) -> list[N]:

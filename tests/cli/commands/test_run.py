@@ -7,6 +7,7 @@ import onnx
 import pytest
 from PIL import Image
 
+import convserve as cs
 from tests.cli.samples import CLASSIFIER, PIXELS
 from tests.support.onnx_models import normal, parse
 
@@ -147,3 +148,17 @@ def test_a_picture_of_another_size_is_told_about_the_image_stage(convserve):
         "INVALID_ARGUMENT: 'small.png' is 30 wide and 20 high, but input 'input' takes "
         "[1, 3, 64, 64]. Register the model with --image or --imagenet to have pictures resized."
     )
+
+
+def test_whole_numbers_and_bools_go_in_and_out(convserve, client):
+    inputs = [cs.Input("n", (1, 1, 1, 2), "int64"), cs.Input("flag", (1, 1, 1, 2), "bool")]
+    chosen = [cs.Node("y", cs.ops.Where(), ["flag", "n", "n"])]
+    client.register("exact", cs.Pipeline(inputs, chosen, "y"))
+    client.register("mask", cs.Pipeline(inputs[1:], [], "flag"))
+    np.save("n.npy", np.int64([[[[2**60 + 1, 7]]]]))
+    np.save("flag.npy", [[[[True, False]]]])
+    assert str(2**60 + 1) in convserve("run exact n.npy flag.npy -o y.npy")
+    assert np.array_equal(np.load("y.npy"), np.load("n.npy"))
+    convserve("bench exact --callers 1 --seconds 0.01")
+    convserve("run mask flag.npy -o mask.png")
+    assert np.asarray(Image.open("mask.png")).tolist() == [[255, 0]]

@@ -28,21 +28,25 @@ def bench(
         typer.Argument(metavar="[[INPUT=]FILE...]", help="Inputs; by default random values."),
     ] = None,
     shape: Annotated[
-        str | None, option("SHAPE", "Of random inputs; by default the layer's own.", "--shape")
+        str | None,
+        option("SHAPE", "The random inputs' shape.  [default: the layer's own]", "--shape"),
     ] = None,
-    dtype: Annotated[str, option("TYPE", "Of random inputs.")] = "float32",
+    dtype: Annotated[str, option("TYPE", "The random inputs' type.")] = "float32",
     output_dtype: Annotated[str, option("TYPE", "float32, float16, uint8 or uint16.")] = "float32",
     layout: Layout = "nchw",
     device: Device = "auto",
     callers: Annotated[str, option("N,N,...", "How many call at once.")] = "1,2,4,8,16",
     seconds: Annotated[
-        float, option("SECONDS", "For each count of callers.", "--seconds", min=0, max=3600)
+        float,
+        option(
+            "SECONDS", "How long to measure each count of callers.", "--seconds", min=0, max=3600
+        ),
     ] = 2.0,
     shared_memory: Annotated[bool, option(None, "Use shared memory.", "--shared-memory")] = False,
     plot: Annotated[Path | None, option("FILE", "Draw the results: .png, .svg or .pdf.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Measure a layer's throughput and latency, and where the time goes."""
+    """Measure a layer's speed, and where the time goes."""
     from convserve.cli.commands.bench_workload import Workload, random_inputs
     from convserve.cli.files.inputs import read_inputs
 

@@ -109,6 +109,7 @@ def random_inputs(
 ) -> dict[str, Array]:
     """Frames are uint8 whatever `dtype` is."""
     frames = {it.inputs[0]: it.arguments["format"] for it in layer.nodes if it.op == "image"}
+    exacts = {item.name: item.dtype for item in layer.inputs}
     random, inputs = np.random.default_rng(0), {}
     for given, lengths in (shapes or _own_shapes(layer, layout, bool(frames))).items():
         name, shape = given or layer.inputs[0].name, checks.wholes("--shape", lengths, 1)
@@ -116,6 +117,8 @@ def random_inputs(
         kind = checked_dtype("--dtype", "uint8" if name in frames else dtype, REAL_DTYPES)
         if frames.get(name) == "jpeg":
             inputs[name] = sample_jpeg(shape)
+        elif exact := exacts.get(name):  # 0 is an index on any axis
+            inputs[name] = np.zeros(shape, exact)
         elif kind.kind == "f":
             inputs[name] = random.standard_normal(shape, np.float32).astype(kind, copy=False)
         else:

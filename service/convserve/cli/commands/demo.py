@@ -21,7 +21,8 @@ _LONGEST_SIDE = 1024
 
 def demo(
     picture: Annotated[
-        Path | None, typer.Argument(metavar="[PICTURE]", help="In place of the built-in one.")
+        Path | None,
+        typer.Argument(metavar="[PICTURE]", help="A picture to use in place of the built-in one."),
     ] = None,
     out: Annotated[Path, option("FILE", "The picture to write.", "--out", "-o")] = Path("demo.png"),
     device: Device = "auto",

@@ -39,16 +39,27 @@ class ImageFlags:
     imagenet: Annotated[
         bool, option(None, "Prepare frames as for ImageNet classifiers.", "--imagenet")
     ] = False
-    size: Annotated[Text, option("N|H,W", "To resize frames to.  [default: the model's]")] = None
-    fit: Annotated[Text, option("FIT", "stretch, letterbox or cover.")] = None
-    channels: Annotated[Text, option("ORDER", "The network's: rgb, bgr or grey.")] = None
-    mean: Annotated[Text, option("X[,X,X]", "Subtracted from pixels of 0 to 255.")] = None
-    scale: Annotated[Text, option("X[,X,X]", "Multiplies them after that.")] = None
-    fill: Annotated[int | None, option("N", "A letterbox's pixel value.  [default: 114]")] = None
-    matrix: Annotated[
-        Text, option("MATRIX", "Of YUV frames: bt601 or bt709.  [default: by the frame's height]")
+    size: Annotated[
+        Text, option("N|H,W", "The size that frames are resized to.  [default: the model's]")
     ] = None
-    range: Annotated[Text, option("RANGE", "Of YUV frames: limited (default) or full.")] = None
+    fit: Annotated[
+        Text,
+        option("FIT", "If the shapes differ: stretch (default), letterbox (pad) or cover (cut)."),
+    ] = None
+    channels: Annotated[
+        Text, option("ORDER", "The colours that the network takes: rgb, bgr or grey.")
+    ] = None
+    mean: Annotated[
+        Text, option("X[,X,X]", "Subtract this from pixels of 0 to 255.  [default: 0]")
+    ] = None
+    scale: Annotated[Text, option("X[,X,X]", "Then multiply them by this.  [default: 1]")] = None
+    fill: Annotated[
+        int | None, option("N", "The pixel value of a letterbox's bars.  [default: 114]")
+    ] = None
+    matrix: Annotated[
+        Text, option("MATRIX", "YUV frames' colours: bt601 or bt709.  [default: by their height]")
+    ] = None
+    range: Annotated[Text, option("RANGE", "YUV frames' values: limited (default) or full.")] = None
     antialias: Annotated[
         bool | None,
         option(
@@ -102,16 +113,27 @@ class DetectFlags:
     detect: Annotated[
         bool, option(None, "Take frames and give boxes, for a YOLO model.", "--detect")
     ] = False
-    score: Annotated[float | None, option("X", "A box must score more.  [default: 0.25]")] = None
+    score: Annotated[
+        float | None, option("X", "Keep boxes that score more than this.  [default: 0.25]")
+    ] = None
     iou: Annotated[
-        float | None, option("X", "Boxes that overlap more are one object.  [default: 0.45]")
+        float | None, option("X", "Drop the worse of two boxes that overlap more.  [default: 0.45]")
     ] = None
     limit: Annotated[int | None, option("N", "The most boxes in a frame.  [default: 300]")] = None
     head: Annotated[
-        Text, option("HEAD", "If asked for: yolov5, yolov8, yolov8_transposed, yolov10 or yolox.")
+        Text,
+        option(
+            "HEAD",
+            "The output's layout: yolov5, yolov8, yolov8_transposed, yolov10 or yolox.  "
+            "[default: from the model]",
+        ),
     ] = None
-    task: Annotated[Text, option("TASK", "If asked for: detect, segment, pose or obb.")] = None
-    keypoints: Annotated[Text, option("N,VALUES", "If asked for: a pose's points, as 17,3.")] = None
+    task: Annotated[
+        Text, option("TASK", "detect, segment, pose or obb.  [default: from the model]")
+    ] = None
+    keypoints: Annotated[
+        Text, option("N,VALUES", "A pose's points, as 17,3.  [default: from the model]")
+    ] = None
 
     def build(self) -> "Detect | None":
         from convserve.ops.detect import Detect

@@ -30,7 +30,7 @@ def run(
         Path | None,
         option(
             "FILE",
-            "Write the result: .npy, .npz or a picture, on which boxes are drawn.",
+            "Write the result as .npy, .npz or a picture. Boxes are drawn on the input.",
             "--out",
             "-o",
         ),

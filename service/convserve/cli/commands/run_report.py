@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from convserve.checks import Array
 from convserve.cli.commands import run_classes
 from convserve.cli.commands.run_classes import RankedClass
 from convserve.cli.terminal import print_json, print_line, print_table, shape_text, timing_cells
@@ -38,12 +39,16 @@ def time_summary(reply: Reply) -> str:
 
 
 def _print_outputs(reply: Reply) -> None:
-    with np.errstate(all="ignore"):
-        rows = [
-            (name, shape_text(y.shape), *(f"{it:.5g}" for it in (y.min(), y.mean(), y.max())))
-            for name, y in reply.outputs.items()
-        ]
+    rows = [(name, shape_text(y.shape), *_spread(y)) for name, y in reply.outputs.items()]
     print_table(("output", "shape", ">min", ">mean", ">max"), rows)
+
+
+def _spread(y: Array) -> tuple[str, str, str]:
+    if not y.size:
+        return "", "", ""
+    low, high = (f"{it:.5g}" if y.dtype.kind == "f" else str(it) for it in (y.min(), y.max()))
+    with np.errstate(all="ignore"):
+        return low, f"{y.mean():.5g}", high
 
 
 def print_kernels(reply: Reply) -> None:

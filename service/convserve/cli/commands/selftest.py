@@ -25,8 +25,10 @@ def selftest(
     device: Annotated[
         str | None, option("DEVICE", "cpu, opencl or opencl:N. By default, the CPU and every GPU.")
     ] = None,
-    algorithm: Annotated[str | None, option("NAME", "Only this algorithm.")] = None,
-    full: Annotated[bool, typer.Option("--full", help="Every variant too; much slower.")] = False,
+    algorithm: Annotated[str | None, option("NAME", "Check only this algorithm.")] = None,
+    full: Annotated[
+        bool, typer.Option("--full", help="Check every variant too, which is much slower.")
+    ] = False,
     report: Annotated[Path, option("FILE", "Where to write the report.")] = Path(
         "convserve-selftest.json"
     ),

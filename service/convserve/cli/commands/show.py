@@ -45,11 +45,11 @@ def show(
     name: Name,
     connection: Connection,
     device: Annotated[
-        str | None, option("DEVICE", "Whose times.  [default: the last used]")
+        str | None, option("DEVICE", "The device whose times to show.  [default: the last used]")
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Print a layer's graph, with each node's algorithm and mean time, and the slowest nodes."""
+    """Print a layer's nodes, with their algorithms and times."""
     with connection.open() as client:
         layer = client.get(name)
     if as_json:

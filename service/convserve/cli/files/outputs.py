@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from convserve.checks import Array
 from convserve.cli.files.arrays import write_arrays
 from convserve.cli.files.picture_reading import Picture
@@ -36,6 +38,7 @@ def write_outputs(
     ((name, result),) = outputs.items()
     if result.ndim != 4:
         raise InvalidArgument(f"the output is {shape_text(result.shape)}; a picture needs 4 axes.")
+    result = result.astype(np.float32, copy=False)  # it may be a mask, or a class for each pixel
     if layout == "nhwc":
         result = result.transpose(0, 3, 1, 2)
     if Graph.of(layer).channels_last(layer.output_nodes[name], result.shape):
