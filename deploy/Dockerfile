@@ -57,6 +57,6 @@ USER 10001:10001
 VOLUME ["/etc/convserve", "/var/lib/convserve", "/var/cache/convserve"]
 EXPOSE 50051 9464
 HEALTHCHECK --interval=15s --timeout=5s --start-period=60s CMD \
-    ["python3", "-c", "import os, urllib.request as web; port = os.environ['CONVSERVE_METRICS_LISTEN'].rpartition(':')[2]; web.build_opener(web.ProxyHandler({})).open(f'http://127.0.0.1:{port}/readyz')"]
+    ["python3", "-m", "convserve.server.observe.healthcheck"]
 ENTRYPOINT ["convserve"]
 CMD ["serve"]

@@ -2,6 +2,10 @@
 #   docker compose -f deploy/compose.yaml -f deploy/compose/intel.yaml up -d
 name: convserve
 
+x-logging: &rotated
+  driver: json-file
+  options: {max-size: 10m, max-file: "3"}
+
 services:
   convserve:
     image: convserve:cpu
@@ -16,11 +20,15 @@ services:
       - credentials:/etc/convserve # tokens and TLS, made at the first start
       - layers:/var/lib/convserve
       - cache:/var/cache/convserve
+    # The server sizes its memory budget and its threads by these.
+    mem_limit: ${MEMORY_LIMIT:-2g}
+    cpus: ${CPU_LIMIT:-2}
     read_only: true
     tmpfs: [/tmp]
     cap_drop: [ALL]
     security_opt: ["no-new-privileges:true"]
     stop_grace_period: 30s
+    logging: *rotated
     restart: unless-stopped
 
   prometheus:
@@ -32,6 +40,9 @@ services:
     volumes:
       - ./prometheus:/etc/prometheus:ro
       - prometheus:/prometheus
+    mem_limit: 512m
+    cpus: 0.5
+    logging: *rotated
     restart: unless-stopped
 
   grafana:
@@ -47,7 +58,7 @@ services:
         export GF_SECURITY_ADMIN_PASSWORD
         exec /run.sh
     environment:
-      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/service.json
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/fleet.json
     ports:
       - 127.0.0.1:3000:3000
     volumes:
@@ -55,6 +66,9 @@ services:
       - ./grafana/provisioning:/etc/grafana/provisioning:ro
       - ./grafana/dashboards:/etc/grafana/dashboards:ro
     depends_on: [prometheus]
+    mem_limit: 512m
+    cpus: 0.5
+    logging: *rotated
     restart: unless-stopped
 
 volumes:

@@ -62,3 +62,29 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} cannot read {{ $value }} of its files. Its log names them."
+
+      - alert: ConvserveCrashLoop
+        expr: changes(process_start_time_seconds{job="convserve"}[15m]) >= 3
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has restarted {{ $value }} times in 15 minutes."
+
+      - alert: ConvserveNearMemoryLimit
+        expr: process_resident_memory_bytes / convserve_memory_limit_bytes > 0.9
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} uses {{ $value | humanizePercentage }} of its memory limit."
+
+      - alert: ConvserveDiskNearlyFull
+        expr: convserve_disk_free_bytes < 256 * 2^20
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has {{ $value | humanize1024 }}B free for its {{ $labels.folder }} folder."
+
+      - alert: ConvserveCertificateExpiring
+        expr: (convserve_certificate_expiry_timestamp_seconds - time()) / 86400 < 14
+        labels: {severity: warning}
+        annotations:
+          summary: "The {{ $labels.file }} certificate of {{ $labels.instance }} has {{ $value | humanize }} days left."

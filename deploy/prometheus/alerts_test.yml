@@ -103,3 +103,53 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: a}
             exp_annotations: {summary: a cannot read 2 of its files. Its log names them.}
+
+  - name: one restart is no crash loop
+    interval: 1m
+    input_series:
+      - {series: 'process_start_time_seconds{job="convserve", instance="a"}', values: 0 0 110 _ 230 _ 350}
+      - {series: 'process_start_time_seconds{job="convserve", instance="b"}', values: 0 0 110x5}
+    alert_rule_test:
+      - eval_time: 6m
+        alertname: ConvserveCrashLoop
+        exp_alerts:
+          - exp_labels: {severity: critical, job: convserve, instance: a}
+            exp_annotations: {summary: a has restarted 3 times in 15 minutes.}
+
+  - name: a short peak in memory passes
+    interval: 1m
+    input_series:
+      - {series: 'process_resident_memory_bytes{instance="a"}', values: 95x6}
+      - {series: 'process_resident_memory_bytes{instance="b"}', values: 50x4 95 95}
+      - {series: 'convserve_memory_limit_bytes{instance="a"}', values: 100x6}
+      - {series: 'convserve_memory_limit_bytes{instance="b"}', values: 100x6}
+    alert_rule_test:
+      - eval_time: 6m
+        alertname: ConvserveNearMemoryLimit
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: a uses 95% of its memory limit.}
+
+  - name: a gigabyte of disk is enough
+    interval: 1m
+    input_series:
+      - {series: 'convserve_disk_free_bytes{instance="a", folder="data"}', values: 104857600x11}
+      - {series: 'convserve_disk_free_bytes{instance="b", folder="data"}', values: 1000000000x11}
+    alert_rule_test:
+      - eval_time: 11m
+        alertname: ConvserveDiskNearlyFull
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, folder: data}
+            exp_annotations: {summary: a has 100MiB free for its data folder.}
+
+  - name: a certificate with a month left is fine
+    interval: 1m
+    input_series:
+      - {series: 'convserve_certificate_expiry_timestamp_seconds{instance="a", file="server"}', values: 432060x2}
+      - {series: 'convserve_certificate_expiry_timestamp_seconds{instance="b", file="server"}', values: 2592060x2}
+    alert_rule_test:
+      - eval_time: 1m
+        alertname: ConvserveCertificateExpiring
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, file: server}
+            exp_annotations: {summary: The server certificate of a has 5 days left.}

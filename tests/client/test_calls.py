@@ -242,3 +242,16 @@ def test_closing_during_calls_gives_errors_of_ours(server):
         return await asyncio.gather(dropped, cut, return_exceptions=True)
 
     assert list(map(type, asyncio.run(close_early()))) == [asyncio.CancelledError, errors.Cancelled]
+
+
+def test_calls_whose_messages_have_one_length_keep_their_own_options_and_values(client):
+    x = np.arange(24, dtype=np.float32)
+    for turn in range(9):
+        shape, dtype = [
+            ((1, 1, 4, 6), "float32"),
+            ((1, 1, 6, 4), "float32"),
+            ((1, 1, 4, 6), "uint8"),
+        ][turn // 3]
+        for given in (x.reshape(shape) + turn, x.reshape(1, 1, 2, 12)):
+            y = client.run("identity", given, dtype=dtype)
+            np.testing.assert_array_equal(y, given.astype(dtype), strict=True)

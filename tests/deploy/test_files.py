@@ -48,6 +48,9 @@ def test_compose_publishes_only_guarded_ports_and_mounts_files_that_exist():
         ("127.0.0.1", 3000),
     }
     for service in services.values():
+        assert (
+            service["mem_limit"] and service["cpus"] and service["logging"]["options"]["max-size"]
+        )
         assert all(Path(it["source"]).is_dir() for it in service["volumes"] if it["type"] == "bind")
 
 
@@ -65,6 +68,14 @@ def test_compose_opens_the_port_only_with_tokens():
     assert [port["target"] for port in server["ports"] if "host_ip" not in port] == [50051]
     (folder,) = (it["target"] for it in server["volumes"] if it["type"] == "bind")
     assert server["environment"] == {"CONVSERVE_TOKEN_FILE": f"{folder}/tokens"}
+
+
+def test_the_shared_memory_socket_lies_in_a_volume_that_callers_can_mount():
+    project = compose("shared-memory")
+    server = project["services"]["convserve"]
+    folder = str(Path(server["environment"]["CONVSERVE_SHARED_MEMORY_SOCKET"]).parent)
+    (volume,) = (it["source"] for it in server["volumes"] if it["target"] == folder)
+    assert project["volumes"][volume]["name"] == "convserve_sockets"
 
 
 def test_grafana_starts_with_a_random_password_that_lasts_or_not_at_all(tmp_path):

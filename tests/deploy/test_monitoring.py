@@ -101,7 +101,10 @@ def test_every_panel_has_data_and_everything_is_documented(tmp_path):
                 assert api(f"label/{label}/values", **{"match[]": metric}), variable["name"]
 
         exported = set(api("label/__name__/values"))
-        assert set(METRIC.findall((PROMETHEUS / "alerts.yml").read_text())) <= exported
+        alerted = set(METRIC.findall((PROMETHEUS / "alerts.yml").read_text()))
+        assert alerted - exported == {
+            "convserve_certificate_expiry_timestamp_seconds"
+        }  # no TLS here
         rules = api("rules")["groups"][0]["rules"]
         assert {(rule["health"], rule["state"]) for rule in rules} == {("ok", "inactive")}
 

@@ -1,5 +1,6 @@
 import asyncio
 import shutil
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -82,5 +83,6 @@ async def test_the_old_version_serves_until_the_new_is_planned_for_its_shapes(tm
         assert (await box.run("layer", x)).version == old.digest
         hold.release()
         new = await replacing
-        box.cpu.on_compile = box.cpu.on_bind = lambda *_: pytest.fail("it was not ready")
+        box.cpu.on_compile = compiled = mock.Mock()
         assert (await box.run("layer", x)).version == new.digest != old.digest
+        assert not compiled.called

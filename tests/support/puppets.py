@@ -119,7 +119,7 @@ class Rig:
             for kind in (Target, Terms)
         )
         asked = Target(name, **target, options=given), inputs, Terms(time.monotonic(), **terms)
-        return await self.core.runner.run(*asked, *filter(None, [allocate]))
+        return await self.core.runner.run(*asked, None, *filter(None, [allocate]))
 
     async def register(self, name, layer, replace=False, **options):
         pipeline = as_pipeline(layer)

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
+import grpc
 from google.protobuf.descriptor_pb2 import FileDescriptorProto
 from google.protobuf.descriptor_pool import DescriptorPool
 from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
@@ -19,6 +20,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import convserve as cs
 from convserve import errors
+from convserve.client.exchange import Exchange, Options
+from convserve.v1 import service_pb2 as pb
 
 PATIENCE = 120.0  # for things that must happen; a loaded machine may be very slow
 
@@ -174,3 +177,24 @@ def _add_files(pool, files, file):
     for dependency in FileDescriptorProto.FromString(file).dependency:
         _add_files(pool, files, files[dependency])
     pool.AddSerializedFile(file)
+
+
+def with_memory_limit(nbytes):
+    """A launcher for a server that finds this limit, as if in its cgroup."""
+    script = f"""if True:
+        from convserve.server import process_memory
+        process_memory.memory_bytes = lambda: {nbytes}
+        from convserve.cli import main
+        main()"""
+    return sys.executable, "-c", script
+
+
+@contextmanager
+def stalled_stream(server, name, x, frames=20):
+    """A stream on a connection of its own, whose results nobody reads."""
+    options = [("grpc.max_receive_message_length", -1), ("grpc.use_local_subchannel_pool", 1)]
+    request = Exchange(x, Options(name)).encode(pb.RunStreamRequest())
+    with grpc.insecure_channel(server.address, [*options, ("grpc.http2.bdp_probe", 0)]) as channel:
+        run = channel.stream_stream("/convserve.v1.ConvService/RunStream")
+        call = run(iter([request] * frames))  # held here, or collecting it would cancel it
+        yield call

@@ -1,12 +1,12 @@
 """Accounting for one physical memory."""
 
+import math
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from contextlib import contextmanager
+from time import monotonic
 
-from convserve.engine.cpu.runtime.host import cgroup_folders, memory_bytes
 from convserve.errors import ResourceExhausted
 
 
@@ -20,6 +20,7 @@ class MemoryBudget:
         self.name = name
         self.total = total
         self.pinned = 0  # the part of `used` that neither eviction nor waiting gives back
+        self.last_shortage = -math.inf  # when a reservation last had to evict, or failed
         self._reclaim = reclaim
         self._used = 0
         self._lock = threading.Lock()
@@ -32,10 +33,20 @@ class MemoryBudget:
             return self._settle()
 
     def reserve(self, nbytes: int) -> None:
-        while not self._take(nbytes):
+        while True:
+            with self._lock:
+                if self._settle() + nbytes <= self.total:
+                    self._used += nbytes
+                    return
             self.check_possible(nbytes)
+            self.last_shortage = monotonic()
             if not self._reclaim(self):
                 raise self._refusal(nbytes, f"{self.used} are in use", retryable=True)
+
+    def charge(self, nbytes: int) -> None:
+        """For memory that is taken already. It may overdraw, and then reservations fail."""
+        with self._lock:
+            self._used += nbytes
 
     def room(self) -> int:
         """The most that waiting and eviction can ever free."""
@@ -63,24 +74,7 @@ class MemoryBudget:
             retryable=retryable,
         )
 
-    def _take(self, nbytes: int) -> bool:
-        with self._lock:
-            fits = self._settle() + nbytes <= self.total
-            if fits:
-                self._used += nbytes
-            return fits
-
     def _settle(self) -> int:
         while self._released:
             self._used -= self._released.popleft()
         return self._used
-
-
-def host_memory(root: Path = Path("/")) -> int:
-    """The box's RAM, or the tightest limit on this process's cgroup and those above it."""
-    limits = [memory_bytes()]
-    for folder in cgroup_folders("memory", root):
-        for name in ("memory.max", "memory.limit_in_bytes"):
-            with suppress(OSError, ValueError):  # absent, or "max"
-                limits.append(int((folder / name).read_text()))
-    return min(limits)

@@ -83,8 +83,8 @@ class Catalog:
         return name in self._current
 
     def versions(self) -> list[Version]:
-        """In order of name."""
-        return [self._current[name] for name in sorted(self._current)]
+        """In order of name. For any thread."""
+        return [version for _, version in sorted(self._current.copy().items())]
 
     async def find(self, name: str, digest: str = "") -> Version:
         """The current version, which must be `digest` if that is given."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 from convserve.model.options import LayerOptions
 from convserve.model.pipeline import Pipeline
@@ -33,6 +34,10 @@ class Version:
 
     def __exit__(self, *_: object) -> None:
         self.release()
+
+    @cached_property
+    def takes_jpegs(self) -> bool:
+        return any(stage.format == "jpeg" for stage in self.pipeline.image_stages.values())
 
     @property
     def retired(self) -> bool:

@@ -147,7 +147,8 @@ class AsyncClient(Session):
             await asyncio.sleep(step)
             return None
         uploads = not isinstance(step.request, bytes)
-        call = self._start(grpc if uploads else grpc.aio, step.method, step.request, step.timeout)
+        api = grpc if uploads else grpc.aio
+        call = self._start(api, step.method, step.request, step.timeout, step.layer)
         try:
             if uploads:
                 return await asyncio.to_thread(call.result)

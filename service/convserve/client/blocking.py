@@ -99,9 +99,9 @@ class Client(Session):
         self.close()
 
     def _call(self, step: Rpc) -> object:
-        method, request, timeout, on_reply = step
+        method, request, timeout, on_reply, layer = step
         try:
-            started = self._start(grpc, method, request, timeout)
+            started = self._start(grpc, method, request, timeout, layer)
             if on_reply is None:
                 return started if isinstance(request, bytes) else started.result()
         except grpc.RpcError as failed:

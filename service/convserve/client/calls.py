@@ -145,7 +145,7 @@ def _send_plain(session: Session, x: Array, options: Options, deadline: Deadline
     key = options, x.shape, x.dtype
     before = _described(session, key, lambda: Exchange(x, options).encode()[: -x.nbytes])
     request = b"".join((before, x.data))
-    data = yield Rpc("Run", request, deadline.left())
+    data = yield Rpc("Run", request, deadline.left(), None, options.name)
     session._exchanged(len(request) + len(data))
     response, payload = payloads.parse_response(pb.RunResponse, data, RESPONSE_PLACES)
     outputs = {it.name: output_view(it, payload(it.data)).copy() for it in response.outputs}
@@ -186,7 +186,7 @@ def _run_in_place(
 def _send(session: Session, exchange: Exchange, deadline: Deadline) -> Steps[Result]:
     request = exchange.encode()
     try:
-        data = yield Rpc("Run", request, deadline.left())
+        data = yield Rpc("Run", request, deadline.left(), None, exchange.layer)
     except _ENDINGS:
         if session._regions is not None:
             yield from session._regions.recall(exchange.in_place.values())

@@ -49,6 +49,7 @@ class Options(NamedTuple):
 
 class Exchange:
     def __init__(self, x: Inputs, options: Options) -> None:
+        self.layer = options.name
         self._out = _checked_out(options.out)
         self._request = pb.RunRequest(
             name=checked_layer_name(options.name),

@@ -4,6 +4,7 @@ Each method is written once, as a generator that yields the RPCs and pauses it n
 their results. The two clients differ only in how they carry those out.
 """
 
+import math
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -33,6 +34,7 @@ from convserve.errors import (
     invalid,
 )
 from convserve.v1 import service_pb2 as pb
+from convserve.wire import announcement
 from convserve.wire.failures import error_of
 from convserve.wire.heap import keep_freed_memory_for
 
@@ -87,7 +89,7 @@ class Session:
         self._methods: dict[str, Any] = {}
         self._closed = False
         self._descriptions: dict[tuple[object, ...], bytes] = {}
-        self._keeps_freed_memory = keep_freed_memory
+        self._heap_suits = 0 if keep_freed_memory else math.inf  # messages up to this size
         self._lock = threading.Lock()
 
     def empty(self, shape: int | Sequence[int], dtype: DTypeLike = "float32") -> Array:
@@ -96,20 +98,26 @@ class Session:
             raise FailedPrecondition("empty() needs a client made with shared_memory=True.")
         return self._regions.empty(shape, dtype)
 
-    def _start(self, api: Any, method: str, request: object, timeout: float | None) -> Any:
+    def _start(
+        self, api: Any, method: str, request: object, timeout: float | None, layer: str = ""
+    ) -> Any:
         """A call through `api`, which is `grpc` or `grpc.aio`. An upload gives a future."""
         if timeout == 0:  # gRPC rounds a deadline up, and a small call may fit into that
             raise DeadlineExceeded("the deadline had passed before the call was sent.")
         start = self._methods.get(method) or self._bind(api, method)
+        metadata = self._metadata
+        if layer and isinstance(request, bytes) and len(request) >= announcement.SMALLEST:
+            metadata = (*(metadata or ()), announcement.announce(len(request), layer))
         try:
-            return start(request, timeout=timeout, metadata=self._metadata)
+            return start(request, timeout=timeout, metadata=metadata)
         except ValueError:  # gRPC's word for a channel that another thread has just closed
             self._check_open()
             raise
 
     def _exchanged(self, nbytes: int) -> None:
         """Told the size of each call's messages."""
-        if self._keeps_freed_memory:
+        if nbytes > self._heap_suits:
+            self._heap_suits = nbytes
             keep_freed_memory_for(nbytes)
 
     def _check_open(self) -> None:

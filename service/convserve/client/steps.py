@@ -19,6 +19,7 @@ class Rpc(NamedTuple):
     request: bytes | Iterator[bytes]
     timeout: float | None
     on_reply: Callable[[bytes], None] | None = None  # for a method that streams its replies
+    layer: str = ""  # of a call, which announces itself if it is large
 
 
 class Wait(NamedTuple):

@@ -22,13 +22,16 @@ from convserve.server.core import Core
 from convserve.server.observe.exposition import Exposition
 from convserve.server.observe.liveness import Liveness
 from convserve.server.observe.monitoring import MonitoringServer
+from convserve.server.observe.process import ProcessExposition
 from convserve.server.opencl_devices import add_opencl_devices, check_device_names
 from convserve.server.rpc import listeners
-from convserve.server.rpc.calls import CallService
+from convserve.server.rpc.calls import CallService, package_version
 from convserve.server.rpc.gate import Gate, as_error
-from convserve.server.rpc.grpc_options import grpc_options
+from convserve.server.rpc.grpc_options import grpc_options, longest_message
+from convserve.server.rpc.intake import Intake
 from convserve.server.rpc.management import LayerService
 from convserve.server.rpc.open_inference.service import InferenceService
+from convserve.server.rpc.outbox import Outbox
 from convserve.server.rpc.shared_memory import SharedMemory
 from convserve.server.rpc.standard import add_health, add_reflection
 from convserve.server.rpc.streams import add_streams
@@ -59,13 +62,15 @@ class Server:
         self.metrics_address = ""
         options = grpc_options(settings, core.host.total, self._access.meets_strangers)
         self._grpc = grpc.aio.server(options=options)
-        self.gate = Gate(self._grpc, self._access, self.metrics)
+        self._intake = Intake(core, longest_message(settings, core.host.total))
+        self.gate = Gate(self._grpc, self._access, self.metrics, self._intake, Outbox(core.host))
+        self._memory = SharedMemory(settings)
         self._held = AsyncExitStack()  # closed when the server has stopped
         self._tasks = Tasks()
 
     def _add_services(self) -> None:
         LayerService(self.core, self.gate)
-        memory = SharedMemory(self.settings)
+        memory = self._memory
         if memory.path is not None:
             self._held.enter_context(memory.listening())
         add_streams(
@@ -88,11 +93,13 @@ class Server:
         if self.settings.require_device:
             await devices
         await self._grpc.start()
+        self._tasks.start(self._intake.guard())
+        self._tasks.start(self.gate.outbox.watch())
         self._tasks.start(self._poll("store", self.catalog.rescan))
         for name, reload in self._access.reloaders.items():
             self._tasks.start(self._poll(name, partial(self._reload_access, reload)))
         self.ready = True
-        log.info("serving", extra={"addresses": self.addresses, "metrics": self.metrics_address})
+        log.info("serving", extra=self._summary())
 
     async def stop(self) -> None:
         """Lets calls finish, and leaves the connections open for the process's exit to close.
@@ -112,6 +119,19 @@ class Server:
         await self._grpc.stop(None)
         await self._release()
 
+    def _summary(self) -> dict[str, object]:
+        core = self.core
+        return {
+            "addresses": self.addresses,
+            "metrics": self.metrics_address,
+            "version": package_version(),
+            "layers": len(self.catalog),
+            "cpu_threads": core.dispatcher.cpu.info.compute_units,
+            "memory_budget": core.host.total,
+            "memory_limit": core.memory_limit.nbytes,
+            "memory_limit_from": core.memory_limit.source,
+        }
+
     async def _release(self) -> None:
         self._tasks.cancel()
         await self._held.aclose()
@@ -127,6 +147,7 @@ class Server:
         ProcessCollector(registry=registry)
         if self.settings.metrics:
             registry.register(Exposition(self.core))
+            registry.register(ProcessExposition(self.core, self.gate, self._memory, self._access))
         endpoint = listeners.parse_endpoint("--metrics-listen", self.settings.metrics_listen)
         monitoring = MonitoringServer(
             endpoint, registry, self.liveness.problem, lambda: None if self.ready else "not serving"
@@ -166,9 +187,12 @@ async def serve(settings: Settings) -> NoReturn:
     tasks.start(_exit_if_frozen())
     lost = tasks.start(server.liveness.watch(_LOST_SECONDS))
     try:
-        await server.start()
+        starting, told = asyncio.create_task(server.start()), tasks.start(signalled.wait())
+        await asyncio.wait([starting, told], return_when="FIRST_COMPLETED")
+        if not starting.cancel():  # a large store takes a while to load
+            starting.result()
         gc.freeze()  # so that no collection walks the imported modules again
-        await asyncio.wait([tasks.start(signalled.wait()), lost], return_when="FIRST_COMPLETED")
+        await asyncio.wait([told, lost], return_when="FIRST_COMPLETED")
         log.info("stopping", extra={"cause": server.liveness.problem() or "signal"})
         await server.stop()
     except BaseException:

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from functools import partial
 
-from convserve.catalog.budget import MemoryBudget, host_memory
+from convserve.catalog.budget import MemoryBudget
 from convserve.catalog.catalog import Catalog, Rules
 from convserve.catalog.history import Cap
 from convserve.catalog.store import Store
@@ -21,13 +21,12 @@ from convserve.server.admission import Admission
 from convserve.server.limits import Limits
 from convserve.server.observe.calls import CallObserver
 from convserve.server.observe.metrics import Metrics
+from convserve.server.process_memory import memory_limit
 from convserve.server.runner import Runner
 from convserve.server.settings import Settings
 from convserve.server.shapes import Shapes
 from convserve.server.warmup import Warmup
 
-# The rest is for messages in transit, the interpreter, and whatever else the box runs.
-_HOST_SHARE = 0.5
 _GPU_SHARE = 0.9
 _QUEUE_SHARE = 0.25  # of the host's budget
 
@@ -40,7 +39,8 @@ class Core:
         self.cache_dir = settings.cache_dir or default_cache_dir()
         self.limits = Limits(settings)
         self.metrics = Metrics(settings.metrics)
-        total = settings.memory_budget or int(_HOST_SHARE * host_memory())
+        self.memory_limit = memory_limit()
+        total = settings.memory_budget or self.memory_limit.default_budget
         self.host = MemoryBudget("host", total, self._reclaim)
         self.budgets = [self.host]
         self.shapes = Shapes(self.host, self.limits, settings.max_plans)
@@ -67,9 +67,9 @@ class Core:
             lambda: self.host.total - self.host.used,
         )
         queue_bytes = settings.queue_bytes or int(_QUEUE_SHARE * total)
-        admission = Admission(settings.queue_calls, queue_bytes, self.host)
+        self.admission = Admission(settings.queue_calls, queue_bytes, self.host)
         observer = CallObserver(self.metrics, settings.slow_call_seconds)
-        self.runner = Runner(self.catalog, self.shapes, self.dispatcher, admission, observer)
+        self.runner = Runner(self.catalog, self.shapes, self.dispatcher, self.admission, observer)
         self._tasks = Tasks()
         self._preparing: dict[Version, asyncio.Task[None]] = {}
         self._tasks.start(self.tuning.tune_in_background(self.shapes.entries, settings.tune_share))

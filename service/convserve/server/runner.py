@@ -93,8 +93,8 @@ class Runner:
         target: Target,
         inputs: Inputs,
         terms: Terms,
-        allocate: Allocate = _fresh_outputs,
         repeat: Repeat | None = None,
+        allocate: Allocate = _fresh_outputs,
     ) -> Result:
         """`allocate` gives the outputs, in order, once the call has passed every check.
 
@@ -126,9 +126,9 @@ class Runner:
         layer = trace.layer = await self._catalog.find(name, version)
         layer.acquire()
         try:
-            if any(map(options.get, _BY_INPUT)):
+            if not options.keys().isdisjoint(_BY_INPUT):
                 options = _with_input_names(options, layer)
-            if any(it.format == "jpeg" for it in layer.pipeline.image_stages.values()):
+            if layer.takes_jpegs:
                 inputs = await self._decode_jpegs(layer, inputs, options)
             found = self._shapes.resolve(layer, layer.pipeline, inputs, options, algorithm, repeat)
             trace.decoded = monotonic()

@@ -92,7 +92,10 @@ def take_contents(request: pb.RunRequest, payload: Payload) -> list[Buffer]:
     What remains is the same for every repeat of the call.
     """
     contents = []
-    for tensor in (*request.inputs, *_weights(request).values()):
+    present = request.inputs[:]
+    if request.HasField("weight") or request.HasField("bias"):
+        present += _weights(request).values()
+    for tensor in present:
         if data := tensor.data:
             tensor.ClearField("data")
         contents.append(payload(data))
@@ -129,6 +132,7 @@ def decode_request(request: pb.RunRequest) -> Request:
     destinations = {it.name: Span.decode(it.span) for it in request.destinations}
     if len(destinations) < len(request.destinations):
         raise InvalidArgument("two destinations have the same name.")
+    framing: dict[str, Any] = {"crops": crops, "frame_widths": widths, "frame_heights": heights}
     return Request(
         request.name,
         request.version,
@@ -141,11 +145,9 @@ def decode_request(request: pb.RunRequest) -> Request:
         {
             "layout": layouts.pop(),
             "output_dtype": _DTYPE_NAMES[tensors.call_dtype("output_dtype", request.output_dtype)],
-            "crops": crops,
-            "frame_widths": widths,
-            "frame_heights": heights,
             "score": request.score if request.HasField("score") else None,
             "classes": [*request.classes, *request.labels] or None,
+            **{option: by_input for option, by_input in framing.items() if by_input},
         },
     )
 

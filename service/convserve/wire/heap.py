@@ -12,7 +12,7 @@ import numpy as np
 
 _SMALLEST = 128 << 10  # glibc's own first threshold
 _JUST_UNDER_THE_LIMIT = 31 << 20
-_COPIES = 4
+_COPIES = 8
 
 
 def keep_freed_memory_for(message_bytes: int) -> None:

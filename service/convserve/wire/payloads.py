@@ -74,6 +74,12 @@ def parse_response(kind: type[M], data: bytes, places: Places) -> tuple[M, Paylo
     return _parsed(kind, split.rest), split.reader(data)
 
 
+def only_payload(data: bytes, places: Places) -> slice | None:
+    """Where it lies, if the message has just one."""
+    found = _split(data, places).payloads
+    return found[0] if found is not None and len(found) == 1 else None
+
+
 class _Split(NamedTuple):
     rest: bytes
     payloads: list[slice] | None = None  # None if they are still in `rest`
@@ -151,7 +157,9 @@ class _Scan:
 
     def _field(self, at: int, end: int) -> tuple[int, int, int]:
         """Its number if it is length-delimited, else 0; and where its value starts and ends."""
-        tag, body = self._varint(at, end)
+        tag, body = self._data[at], at + 1
+        if tag > 127:
+            tag, body = self._varint(at, end)
         field, wire_type = 0, tag & 7
         if wire_type == _LENGTH_DELIMITED:
             length, body = self._varint(body, end)

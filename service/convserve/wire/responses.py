@@ -1,7 +1,7 @@
 """A call's response as pieces to join. Serialised messages merge when they are joined."""
 
 import struct
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from convserve.checks import Array
@@ -101,7 +101,7 @@ class Outline:
             at += len(before) + (0 if span else array.nbytes)
         payloads.check_length(at)
 
-    def pieces(self, outputs: Sequence[Array], phases: Phases) -> list[Any]:
+    def pieces(self, outputs: Iterable[Array], phases: Phases) -> list[Any]:
         pieces: list[Any] = []
         for (before, inline), array in zip(self._before, outputs, strict=True):
             pieces += (before, array) if inline else (before,)

@@ -85,3 +85,38 @@ async def test_node_series_are_capped_and_queues_are_seen(tmp_path, monkeypatch)
         series = scrape(box.core).select("convserve_node_operations_total")
         assert [it.labels["node"] for it in series] == ["n1", "n2", metrics.OTHER]
         assert sum(it.value for it in series) == 3 * 5 * 2 * 72 * 18
+
+
+def test_a_layers_calls_errors_and_memory_carry_its_name_across_a_replacement(server, client):
+    client.register("named", small_layer())
+    client.run("named", X)
+    version = client.register("named", small_layer(1), replace=True).version
+    list(client.stream("named", [X, X]))
+    with suppress(cs.Error):
+        client.run("named", small_input(channels=3))
+    samples = server.metrics()
+    counted = samples.select("convserve_requests_total", layer="named")
+    assert {(it.labels["method"], it.labels["status"]): it.value for it in counted} == {
+        ("Run", "OK"): 1,
+        ("Run", "INVALID_ARGUMENT"): 1,
+        ("Frame", "OK"): 2,
+    }
+    assert samples.total("convserve_request_duration_seconds_count", layer="named") == 4
+    assert samples.total("convserve_layer_phase_seconds_total", layer="named", phase="plan") > 0
+    assert samples.total("convserve_layer_memory_bytes", layer="named", kind="weights") == 144
+    (info,) = samples.select("convserve_layer_info", layer="named")
+    assert info.labels["version"] == version[:12]
+    assert not samples.total("convserve_layer_tuned", layer="named")
+    client.tune("named", [X.shape], device="cpu")
+    assert server.metrics().total("convserve_layer_tuned", layer="named") == 1
+
+
+@on_loop
+async def test_layer_labels_are_capped(tmp_path, monkeypatch):
+    monkeypatch.setattr(metrics, "MOST_LAYER_LABELS", 2)
+    async with rig(tmp_path) as box:
+        for name in "abcd":
+            await box.register(name, small_layer())
+            await box.run(name, X, streamed=True)
+        counted = scrape(box.core).select("convserve_requests_total")
+        assert {it.labels["layer"]: it.value for it in counted} == {"a": 1, "b": 1, "(other)": 2}

@@ -87,9 +87,13 @@ class Plan:
         return sum(step.problem.operations for step in self.steps)
 
     @cached_property
-    def nbytes(self) -> int:
-        """Its arena, packed weights and constants."""
+    def resources(self) -> frozenset[Resource]:
+        """Its packed weights and constants."""
         reads = (ref for step in self.steps for ref in step.reads)
         resources = {ref.resource for ref in reads if isinstance(ref, ConstantRef)}
         resources.update(step.resource for step in self.steps if step.resource)
-        return self.arena_bytes + sum(resource.nbytes for resource in resources)
+        return frozenset(resources)
+
+    @cached_property
+    def nbytes(self) -> int:
+        return self.arena_bytes + sum(resource.nbytes for resource in self.resources)

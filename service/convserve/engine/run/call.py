@@ -30,7 +30,7 @@ def _readable(array: Array, exact: str | None) -> Array:
     return np.array(array, dtype=exact or _WIRE_NAMES.get(array.dtype, "float32"), order="C")
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Call:
     signature: Signature
     arrays: list[Array]  # the inputs, then each frame's mapping, then the call's weight and bias

@@ -43,6 +43,10 @@ class Placement(Runnable):
         return self.runs >= SETTLED_RUNS
 
     @property
+    def last_kernel_seconds(self) -> Sequence[float]:
+        return self._timed_runs[-1] if self._timed_runs else ()
+
+    @property
     def kernel_seconds(self) -> list[float]:
         """Each launch's mean over the last timed runs. The first counts only until the second."""
         return [fmean(times) for times in zip(*self._timed_runs.copy(), strict=True)]
@@ -52,9 +56,9 @@ class Placement(Runnable):
         self.last_run = monotonic()
         self.total_seconds += seconds
         self.recent.append(timings.compute)
-        if self.runs == 2:
-            self._timed_runs.clear()
         if timings.kernels:
+            if self.runs == 2:
+                self._timed_runs.clear()
             self._timed_runs.append(timings.kernels)
         if self.runs == 1:
             self.seconds, self.compute_seconds = seconds, timings.compute

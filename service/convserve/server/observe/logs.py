@@ -2,9 +2,15 @@
 
 import json
 import logging
+import os
+import subprocess
+import sys
+import threading
 from collections import Counter
 from collections.abc import Hashable
+from contextlib import suppress
 from datetime import UTC, datetime
+from pathlib import Path
 from time import monotonic
 
 _BUILT_IN = {*vars(logging.makeLogRecord({})), "message"}
@@ -49,9 +55,26 @@ class Throttle:
 
 
 def log_as_json(level: str) -> None:
+    _relay_native_output()
     handler = logging.StreamHandler()
     handler.setFormatter(JsonFormatter())
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     # Ours alone: a library's debugging lines may quote requests.
     logging.getLogger("convserve").setLevel(level.upper())
     logging.captureWarnings(True)
+    sys.unraisablehook = lambda it: logging.error("ignored_error", exc_info=it.exc_value)
+    threading.excepthook = lambda it: logging.error("thread_failed", exc_info=it.exc_value)
+
+
+def _relay_native_output() -> None:
+    """Descriptor 2 leads to the relay from here on, and `sys.stderr` to where it led before."""
+    with suppress(OSError):  # without the relay, those lines stay as they are
+        script = Path(__file__).with_name("relay.py")
+        relay = subprocess.Popen(
+            [sys.executable, "-I", "-S", script], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL
+        )
+        assert relay.stdin is not None
+        sys.stderr = open(os.dup(2), "w", buffering=1, errors="backslashreplace")  # noqa: SIM115
+        with relay.stdin:
+            os.dup2(relay.stdin.fileno(), 2)
+        relay.returncode = 0  # it outlives us, so there is nothing to wait for

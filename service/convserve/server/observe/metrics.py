@@ -135,13 +135,21 @@ class Metrics:
         if self.enabled:
             self.unlabelled.rejections[reason] += 1
 
+    def shed(self, name: str, reason: str) -> None:
+        """A call that named this layer was refused before its message was read."""
+        if self.enabled:
+            totals = self.labelled.get(name, self.unlabelled)
+            totals.rejections[reason] += 1
+            _called.set(totals)
+
     def ran(self, layer: Version, outcome: Outcome, phases: Phases, streamed: bool) -> None:
         """Call it while the layer is leased, so that no series outlives the layer."""
         if self.enabled:
-            placement, _, leads = outcome
+            placement, run, leads = outcome
             account = placement.account or self._open_account(layer, placement)
             totals = self._ended(layer, "OK", phases.total, streamed)
-            self._noted_runs.append((account, totals, phases, placement.kernel_seconds, leads))
+            kernels = run.timings.kernels or placement.last_kernel_seconds
+            self._noted_runs.append((account, totals, phases, kernels, leads))
             if len(self._noted_runs) > _MOST_NOTES:
                 self.add_up()
 

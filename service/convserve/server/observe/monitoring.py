@@ -9,11 +9,10 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from http import HTTPStatus
-from http.server import BaseHTTPRequestHandler
 from typing import Any
 from urllib.parse import urlsplit
 
-from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client import CollectorRegistry, MetricsHandler
 
 from convserve.errors import FailedPrecondition
 from convserve.server.rpc.listeners import Endpoint
@@ -73,7 +72,7 @@ class MonitoringServer(socketserver.ThreadingTCPServer):
             log.exception("scrape_failed")
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _Handler(MetricsHandler):
     server: MonitoringServer
     timeout = 10
 
@@ -91,9 +90,13 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         path = urlsplit(self.path).path
         if path == "/metrics":
-            with self.server.rendering:
-                page = generate_latest(self.server.registry)
-            self._answer(HTTPStatus.OK, page, "text/plain; version=0.0.4; charset=utf-8")
+            self.registry, self.wfile, sender = self.server.registry, io.BytesIO(), self.wfile
+            try:
+                with self.server.rendering:  # into memory, so that a slow scraper holds up no other
+                    super().do_GET()
+                sender.write(self.wfile.getvalue())
+            finally:
+                self.wfile = sender
         elif path not in self.server.probes:
             self._answer(HTTPStatus.NOT_FOUND, b"There are /metrics, /livez and /readyz.\n")
         elif problem := self.server.probes[path]():
@@ -101,9 +104,9 @@ class _Handler(BaseHTTPRequestHandler):
         else:
             self._answer(HTTPStatus.OK, b"ok\n")
 
-    def _answer(self, status: HTTPStatus, body: bytes, kind: str = "text/plain") -> None:
+    def _answer(self, status: HTTPStatus, body: bytes) -> None:
         self.send_response(status)
-        self.send_header("Content-Type", kind)
+        self.send_header("Content-Type", "text/plain")
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         self.wfile.write(body)

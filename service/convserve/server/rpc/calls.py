@@ -2,9 +2,10 @@
 
 import itertools
 import math
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
+from operator import attrgetter
 from time import monotonic
 
 from convserve.engine.run.resolver import Repeat
@@ -15,15 +16,17 @@ from convserve.server.rpc.gate import Context, Gate
 from convserve.server.rpc.shared_memory import SharedMemory
 from convserve.server.runner import Result, Runner, Target
 from convserve.v1 import service_pb2 as pb
-from convserve.wire import calls, payloads
-from convserve.wire.calls import Request
+from convserve.wire import calls, payloads, tensors
+from convserve.wire.calls import Request, Source, Span
 from convserve.wire.heap import keep_freed_memory_for
 from convserve.wire.payloads import Buffer
 from convserve.wire.responses import Outline, encode_legend, encode_mappings
 
 SERVICE = pb.DESCRIPTOR.services_by_name["ConvService"]
 
-_LONGEST_REMEMBERED = 2048
+_LONGEST_REMEMBERED, _MOST_LENGTHS = 2048, 1024
+_SHAPE = attrgetter("shape")
+_NO_SPANS: Mapping[str, Span] = {}
 _LOOK_EVERY = 16
 _QUIET_SECONDS = 1.0
 
@@ -34,6 +37,7 @@ class _Note:
 
     request: Request
     target: Target
+    only: Source | None  # its one tensor, if that is unnamed and all else is in the messages too
     outline: Outline | None = None
     outlined: object = None  # what the outline depends on besides the request
 
@@ -44,13 +48,14 @@ class CallService:
         self._memory = memory
         self._metrics = metrics
         self._gate = gate
+        self._payloads: dict[int, slice] = {}  # where the last message of each length had its one
         self._count = itertools.count()
         self._last_busy = -_QUIET_SECONDS
         keep_freed_memory_for(1 << 30)
         gate.add(SERVICE, {"Run": self._run}, raw=True)
         gate.add(SERVICE, {"GetServerInfo": self._describe})
 
-    async def answer(
+    def answer(
         self,
         message: pb.RunRequest,
         contents: Sequence[Buffer],
@@ -58,40 +63,73 @@ class CallService:
         deadline: float,
         envelope: pb.RunStreamResponse | None = None,
         alone: bool = False,
-    ) -> bytes:
+    ) -> Awaitable[bytes]:
         """`contents` is what `take_contents` took from the message. Times are monotonic."""
         description = message.SerializeToString()
         note = self._runner.recall(description) or _note(message)
         repeat = Repeat(description, note) if len(description) <= _LONGEST_REMEMBERED else None
-        request, target, given = note.request, note.target, iter(contents)
-        memory = CallMemory(self._memory, request.destinations)
-        inputs = {name: it.array(next(given), memory.read) for name, it in request.inputs.items()}
-        if request.weights:
-            own = {name: it.array(next(given), memory.read) for name, it in request.weights.items()}
-            target = target._replace(options={**target.options, **own})
-        shared, streamed = bool(request.destinations), envelope is not None
-        try:
-            result = await self._runner.run(
-                target,
-                inputs[""] if len(inputs) == 1 and "" in inputs else inputs,
-                Terms(arrived, deadline, request.timed, alone, shared, streamed),
-                memory.allocate,
-                repeat,
-            )
-        finally:
-            memory.end_writes()
-        memory.check_still_attached()
-        data = _response(note, result, memory, envelope)
+        return self._answer(note, repeat, contents, arrived, deadline, envelope, alone)
+
+    async def _answer(
+        self,
+        note: _Note,
+        repeat: Repeat | None,
+        contents: Sequence[Buffer],
+        arrived: float,
+        deadline: float,
+        envelope: pb.RunStreamResponse | None,
+        alone: bool,
+    ) -> bytes:
+        request, streamed = note.request, envelope is not None
+        terms = Terms(arrived, deadline, request.timed, alone, bool(request.destinations), streamed)
+        if note.only is not None:
+            field, shape, dtype, _ = note.only
+            x, spans = tensors.view(field, contents[0], shape, dtype), _NO_SPANS
+            result = await self._runner.run(note.target, x, terms, repeat)
+        else:
+            result, spans = await self._run_in_general(note, contents, terms, repeat)
+        data = _response(note, result, spans, envelope)
         self._metrics.encoded(monotonic() - arrived - result.phases.total)
         return data
 
+    async def _run_in_general(
+        self, note: _Note, contents: Sequence[Buffer], terms: Terms, repeat: Repeat | None
+    ) -> tuple[Result, Mapping[str, Span]]:
+        """Also gives the spans of the outputs that lie in shared memory."""
+        request, target, given = note.request, note.target, iter(contents)
+        memory = CallMemory(self._memory, request.destinations)
+        named = {name: it.array(next(given), memory.read) for name, it in request.inputs.items()}
+        if request.weights:
+            own = {name: it.array(next(given), memory.read) for name, it in request.weights.items()}
+            target = target._replace(options={**target.options, **own})
+        inputs = named[""] if len(named) == 1 and "" in named else named
+        try:
+            result = await self._runner.run(target, inputs, terms, repeat, memory.allocate)
+        finally:
+            memory.end_writes()
+        memory.check_still_attached()
+        return result, memory.spans
+
     def _run(self, data: bytes, context: Context) -> Awaitable[bytes]:
         arrived = monotonic()
+        deadline, alone = deadline_of(context), self._alone(arrived)
+        # Parsing takes as long as a small layer, so a repeat is known by all but its tensor.
+        if (where := self._payloads.get(len(data))) is not None:
+            description = data[: where.start], len(data), data[where.stop :]
+            if note := self._runner.recall(description):
+                repeat, contents = Repeat(description, note), [memoryview(data)[where]]
+                return self._answer(note, repeat, contents, arrived, deadline, None, alone)
         message, payload = payloads.parse_request(pb.RunRequest, data, calls.REQUEST_PLACES)
-        contents = calls.take_contents(message, payload)
-        return self.answer(
-            message, contents, arrived, deadline_of(context), alone=self._alone(arrived)
-        )
+        taken = calls.take_contents(message, payload)
+        if len(taken) == 1 and 0 < len(taken[0]) >= len(data) - _LONGEST_REMEMBERED:
+            where = payloads.only_payload(data, calls.REQUEST_PLACES)
+            if where is not None:
+                if len(self._payloads) >= _MOST_LENGTHS:
+                    self._payloads.clear()
+                self._payloads[len(data)], note = where, _note(message)
+                repeat = Repeat((data[: where.start], len(data), data[where.stop :]), note)
+                return self._answer(note, repeat, taken, arrived, deadline, None, alone)
+        return self.answer(message, taken, arrived, deadline, alone=alone)
 
     def _alone(self, now: float) -> bool:
         """Whether a short call may run on the event loop, which spares it two thread wake-ups.
@@ -121,15 +159,18 @@ def package_version() -> str:
 
 def _note(message: pb.RunRequest) -> _Note:
     it = calls.decode_request(message)
-    return _Note(it, Target(it.name, it.version, it.device, it.algorithm, it.options))
+    only = it.inputs.get("")
+    simple = only and not (only.span or len(it.inputs) > 1 or it.weights or it.destinations)
+    target = Target(it.name, it.version, it.device, it.algorithm, it.options)
+    return _Note(it, target, only if simple else None)
 
 
 def _response(
-    note: _Note, result: Result, memory: CallMemory, envelope: pb.RunStreamResponse | None
+    note: _Note, result: Result, spans: Mapping[str, Span], envelope: pb.RunStreamResponse | None
 ) -> bytes:
     request, at = note.request, calls.start_of(envelope)
-    arrays = list(result.outputs.values())
-    shapes = [array.shape for array in arrays]
+    arrays = result.outputs.values()
+    shapes = [*map(_SHAPE, arrays)]
     outlined = result.version, result.device, result.algorithms, result.batch_size, at, shapes
     if note.outline is None or note.outlined != outlined:
         summary = pb.RunResponse(
@@ -138,7 +179,7 @@ def _response(
             version=result.version,
             batch_size=result.batch_size,
         )
-        note.outline = Outline(result.outputs, request.options["layout"], memory.spans, summary, at)
+        note.outline = Outline(result.outputs, request.options["layout"], spans, summary, at)
         note.outlined = outlined
     pieces = note.outline.pieces(arrays, result.phases)
     if request.timed or result.mappings or result.legend:

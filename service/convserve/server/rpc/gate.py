@@ -25,6 +25,8 @@ from convserve.errors import (
     Unimplemented,
 )
 from convserve.server.observe.metrics import Metrics
+from convserve.server.rpc.intake import Intake
+from convserve.server.rpc.outbox import LARGE, STALLED_SECONDS, Outbox
 from convserve.server.security.access import Access, Role
 from convserve.wire.failures import Status, status_of
 
@@ -32,7 +34,9 @@ log = logging.getLogger(__name__)
 
 # Two bytes on the wire can be a hundred once parsed.
 MOST_PARSED_BYTES = 8 << 20
+_UNCHARGED_BYTES = 4 << 20  # of replies; accounting for them would slow a lone caller
 MOST_ANONYMOUS_STREAMS = 256  # health watches, each with a window of unread bytes
+_STALLED = f"a result lay unread for {STALLED_SECONDS:g} s while other calls needed its memory."
 
 Context = grpc.aio.ServicerContext[bytes, bytes]
 
@@ -58,7 +62,16 @@ class _OpenStream:
 class Gate(grpc.GenericRpcHandler):
     """To gRPC every method takes a stream, so no request is read before its caller is known."""
 
-    def __init__(self, server: grpc.aio.Server, access: Access, metrics: Metrics) -> None:
+    def __init__(
+        self,
+        server: grpc.aio.Server,
+        access: Access,
+        metrics: Metrics,
+        intake: Intake,
+        outbox: Outbox,
+    ) -> None:
+        self.outbox = outbox
+        self._intake = intake
         self.services: dict[str, Any] = {}  # their descriptors
         self.closing = asyncio.Event()
         self.drained = asyncio.Event()
@@ -127,25 +140,45 @@ class Gate(grpc.GenericRpcHandler):
     def review_streams(self) -> None:
         """Ends the streams, idle ones too, whose callers have lost their role."""
         for task, stream in self._streams.items():
-            if stream.role is not None and stream.withdrawn is None:
+            if stream.role is not None:
                 try:
                     self._access.check(stream.context, stream.role)
                 except Error as error:
-                    stream.withdrawn = error.with_traceback(None)
-                    task.cancel()
+                    self._end_stream(task, error.with_traceback(None))
+
+    @property
+    def open_streams(self) -> int:
+        """Of callers with a role. For any thread."""
+        return sum(it.role is not None for it in self._streams.copy().values())
+
+    def _end_stream(self, task: asyncio.Task[Any], error: Error) -> None:
+        stream = self._streams.get(task)
+        if stream is not None and stream.withdrawn is None:
+            stream.withdrawn = error
+            task.cancel()
 
     def _one_reply(self, method: _Method) -> Any:
         async def reply(context: Context) -> bytes:
-            return _encoded(await method.handler(await self._request(method, context), context))
+            data = _encoded(await method.handler(await self._request(method, context), context))
+            if len(data) >= LARGE and len(data) * len(self._admitted) > _UNCHARGED_BYTES:
+                self.outbox.sending(_current_task(), context, len(data))
+            return data
 
         return grpc.stream_unary_rpc_method_handler(self._guarded(method, reply))
 
     def _many_replies(self, method: _Method) -> Any:
         async def reply(context: Context) -> None:
             replies = method.handler(await self._request(method, context), context)
+            stalled = ResourceExhausted(_STALLED, retryable=True)
+            end = partial(self._end_stream, _current_task(), stalled)
+            begun = False
             async with aclosing(replies):
                 async for message in replies:
-                    await context.write(_encoded(message))
+                    if not begun:  # apart, or no status could follow a first message that stalls
+                        await context.send_initial_metadata(())
+                        begun = True
+                    await self.outbox.write(context, _encoded(message), end)
+                    del message  # or an idle stream would hold its last result
 
         return grpc.stream_stream_rpc_method_handler(self._guarded(method, reply))
 
@@ -219,22 +252,28 @@ class Gate(grpc.GenericRpcHandler):
             return self._requests(method, context)
         if method.role is None and method.parse and not self._access.knows(context):
             return method.parse(b"")  # reading it would take in a message of any size
-        data = await context.read()
+        if self.in_flight == 1:  # there is always room for one message
+            data: object = await context.read()
+        else:
+            data = await self._intake.only_message(context, _current_task())
         if not isinstance(data, bytes):
             raise InvalidArgument("the call ended without a request.")
         return data if method.parse is None else _parsed(method.parse, data)
 
     async def _requests(self, method: _Method, context: Context) -> AsyncIterator[Any]:
-        while isinstance(data := await self._next(context), bytes):
+        last = None
+        while isinstance(data := await self._next(context, last), bytes):
+            last = len(data)
             self._admit(method, context)  # a token may be withdrawn while its stream is open
             yield data if method.parse is None else _parsed(method.parse, data)
+            del data
 
-    async def _next(self, context: Context) -> object:
+    async def _next(self, context: Context, last: int | None) -> object:
         if self.closing.is_set():
             raise Stopping
         self._readers.add(reader := _current_task())
         try:
-            return await context.read()
+            return await self._intake.next_message(context, reader, last)
         except asyncio.CancelledError:
             if self.closing.is_set() and not reader.uncancel():
                 raise Stopping from None

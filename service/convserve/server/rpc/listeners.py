@@ -4,11 +4,13 @@ import fcntl
 import ipaddress
 import os
 import socket
+import stat
 import termios
 from collections.abc import Iterator
 from contextlib import AsyncExitStack, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import unquote
 
 import grpc
 
@@ -102,6 +104,27 @@ def has_unsent_bytes() -> bool:
                 if descriptor > 2 and any(fcntl.ioctl(descriptor, termios.TIOCOUTQ, bytes(4))):
                     return True
     return False
+
+
+def hang_up(peer: str) -> None:
+    """Closes the TCP connection that gRPC knows by this name. Unix sockets' peers have none."""
+    family, _, address = unquote(peer).partition(":")
+    if family not in ("ipv4", "ipv6"):
+        return
+    host, _, port = address.rpartition(":")
+    wanted = host.strip("[]").partition("%")[0], int(port)
+    with suppress(OSError):
+        for descriptor in map(int, os.listdir("/proc/self/fd")):
+            with suppress(OSError):
+                if stat.S_ISSOCK(os.fstat(descriptor).st_mode):
+                    with socket.socket(fileno=os.dup(descriptor)) as link:
+                        if link.family != socket.AF_UNIX and _peer_of(link) == wanted:
+                            link.shutdown(socket.SHUT_RDWR)
+
+
+def _peer_of(link: socket.socket) -> tuple[str, int]:
+    host, port, *_ = link.getpeername()
+    return host.removeprefix("::ffff:").partition("%")[0], port
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from convserve.server.admission import QueueFull
 from convserve.server.observe.metrics import Metrics
 from convserve.server.rpc.calls import SERVICE, CallService, deadline_of
 from convserve.server.rpc.gate import Context, Gate, as_error
+from convserve.server.rpc.outbox import LARGE, Outbox
 from convserve.v1 import service_pb2 as pb
 from convserve.wire import payloads
 from convserve.wire.calls import STREAM_REQUEST_PLACES, take_contents
@@ -22,12 +23,13 @@ from convserve.wire.payloads import Buffer
 _DEPTHS = {"all": 4, "newest": 1}
 # With this many drops unreported the caller has stopped reading, and so does the server.
 _MOST_DROPPED = 1 << 16
+_MOST_BYTES_AHEAD = 16 << 20  # so a stream of large tensors has fewer frames begun
 _LONGEST_HOLD = 86400  # seconds; a caller's NaN or infinity would spoil the metric for good
 
 
 def add_streams(calls: CallService, metrics: Metrics, gate: Gate) -> None:
     def run_stream(requests: AsyncIterator[bytes], context: Context) -> AsyncIterator[bytes]:
-        return _Stream(calls, metrics, deadline_of(context)).results(requests)
+        return _Stream(calls, metrics, gate.outbox, deadline_of(context)).results(requests)
 
     gate.add(SERVICE, {"RunStream": run_stream}, raw=True)
 
@@ -36,6 +38,7 @@ def add_streams(calls: CallService, metrics: Metrics, gate: Gate) -> None:
 class _Frame:
     message: pb.RunStreamRequest
     contents: list[Buffer]
+    nbytes: int
     arrived: float
     parse_seconds: float
     skipped: int  # by the caller, before this frame and those in `dropped`
@@ -50,11 +53,17 @@ class _Frame:
 
 
 class _Stream:
-    def __init__(self, calls: CallService, metrics: Metrics, deadline: float) -> None:
+    def __init__(
+        self, calls: CallService, metrics: Metrics, outbox: Outbox, deadline: float
+    ) -> None:
+        self._outbox = outbox
+        self._held = 0  # bytes of frames that are not running, and of results not yet written
+        self._largest = LARGE  # of its last frame and result; until then, assumed
         self._calls = calls
         self._metrics = metrics
         self._deadline = deadline
         self._keep = ""
+        self._over = False
         self._waiting: _Frame | None = None
         self._begun: deque[tuple[_Frame, asyncio.Task[bytes | Error]]] = deque()
         self._has_work, self._has_room = asyncio.Event(), asyncio.Event()
@@ -65,7 +74,7 @@ class _Stream:
             while self._begun or not reader.done():
                 if self._begun:
                     yield await self._first_result()
-                    self._begun.popleft()
+                    self._hold(-self._begun.popleft()[0].nbytes)
                     self._advance()
                 else:
                     self._has_work.clear()
@@ -77,6 +86,9 @@ class _Stream:
             for _, task in self._begun:
                 task.cancel()
             self._begun.clear()
+            self._waiting = None
+            self._hold(-self._held)
+            self._over = True
 
     async def _read(self, requests: AsyncIterator[bytes]) -> Exception | None:
         """Returns what ended the requests, if it was not the caller."""
@@ -102,8 +114,11 @@ class _Stream:
         message, payload = payloads.parse_request(pb.RunStreamRequest, data, STREAM_REQUEST_PLACES)
         self._keep = self._keep or KEEPS.word("keep", message.keep, "all")
         contents = take_contents(message.run, payload)
-        frame = _Frame(message, contents, began, monotonic() - began, message.skipped)
+        frame = _Frame(message, contents, len(data), began, monotonic() - began, message.skipped)
+        self._hold(frame.nbytes)
+        self._largest = max(self._largest, frame.nbytes)
         if self._waiting is not None:
+            self._hold(-self._waiting.nbytes)
             frame.skipped += self._waiting.skipped
             frame.dropped = self._waiting.dropped
             frame.dropped.append(self._waiting.message.id)
@@ -111,7 +126,8 @@ class _Stream:
         self._advance()
 
     def _advance(self) -> None:
-        if self._waiting is not None and len(self._begun) < _DEPTHS[self._keep]:
+        depth = min(_DEPTHS[self._keep], _MOST_BYTES_AHEAD // self._largest + 1)
+        if self._waiting is not None and len(self._begun) < depth:
             frame, self._waiting = self._waiting, None
             self._begun.append((frame, asyncio.create_task(self._run(frame))))
             self._has_work.set()
@@ -131,16 +147,31 @@ class _Stream:
             frame.age() if isinstance(result, bytes) else None,
         )
         if isinstance(result, bytes):
+            self._hold(-len(result))  # the outbox counts it from here
             return result
         response = frame.envelope()
         response.failure.CopyFrom(encode_failure(result))
         return response.SerializeToString()
 
     async def _run(self, frame: _Frame) -> bytes | Error:
+        if self._largest >= LARGE:
+            await self._outbox.room()
         arrived = monotonic() - frame.parse_seconds
+        self._hold(-frame.nbytes)  # admission counts it while it runs
         try:
-            return await self._calls.answer(
+            result = await self._calls.answer(
                 frame.message.run, frame.contents, arrived, self._deadline, frame.envelope()
             )
         except Exception as error:
+            self._hold(frame.nbytes)
             return as_error(error).with_traceback(None)
+        self._largest = max(frame.nbytes, len(result))
+        frame.contents, frame.nbytes = [], 0
+        self._hold(len(result))
+        return result
+
+    def _hold(self, nbytes: int) -> None:
+        """Or releases them, if negative."""
+        if not self._over:
+            self._held += nbytes
+            (self._outbox.hold if nbytes > 0 else self._outbox.release)(abs(nbytes))

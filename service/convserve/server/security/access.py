@@ -8,7 +8,7 @@ import grpc
 
 from convserve.errors import InvalidArgument, PermissionDenied, Unauthenticated
 from convserve.server.rpc.listeners import Endpoint
-from convserve.server.security.certificate import ServerCertificate
+from convserve.server.security.certificate import ServerCertificate, first_expiry
 from convserve.server.security.first_start import with_credentials
 from convserve.server.security.tokens import Tokens, presented_digest
 from convserve.server.settings import Settings
@@ -47,6 +47,12 @@ class Access:
     def tls(self) -> grpc.ServerCredentials | None:
         """For one listener."""
         return self._certificate.credentials() if self._certificate else None
+
+    def expiries(self) -> dict[str, float]:
+        """Of the certificates in use, as Unix times. For any thread."""
+        chain = self._certificate.chain if self._certificate else None
+        files = {"server": chain, "client_ca": self._roots()}
+        return {name: first_expiry(pem) for name, pem in files.items() if pem}
 
     def check(self, context: Any, needed: Role) -> None:
         """Raises unless the caller of a gRPC context has this role now."""

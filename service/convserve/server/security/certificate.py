@@ -1,7 +1,9 @@
 """The server's own certificate, from files that may change."""
 
+import math
 import ssl
 from collections.abc import Callable
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,10 @@ class ServerCertificate:
         self._cert, self._key, self._client_roots = cert, key, client_roots
         self._pair = b"", b""
         self.reload()
+
+    @property
+    def chain(self) -> bytes:
+        return self._pair[1]
 
     def reload(self) -> bool:
         """Whether the files changed. If they are unusable the old ones stay, and this raises."""
@@ -58,3 +64,14 @@ class ServerCertificate:
                 "--tls-cert and --tls-key must be a PEM certificate and its unencrypted key: "
                 f"{error.strerror}."
             ) from None
+
+
+@lru_cache(maxsize=4)
+def first_expiry(pem: bytes) -> float:
+    from cryptography import x509  # 10 MB resident, so not before the first scrape
+
+    try:
+        certificates = x509.load_pem_x509_certificates(pem)
+    except ValueError:
+        return math.nan
+    return min(it.not_valid_after_utc.timestamp() for it in certificates)

@@ -1,0 +1,97 @@
+"""Results that their callers have yet to read: charged to the budget, and not held for ever."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from functools import partial
+from time import monotonic
+from typing import Any, NamedTuple
+
+from convserve.catalog.budget import MemoryBudget
+from convserve.server.rpc.listeners import hang_up
+
+log = logging.getLogger(__name__)
+
+STALLED_SECONDS = 5.0
+LARGE = 64 << 10  # a smaller result is within the cost of a connection
+_COPIES = 2  # ours and gRPC's
+_STREAMS_SHARE = 1 / 3  # of the budget
+
+
+class _Write(NamedTuple):
+    began: float
+    peer: str
+    nbytes: int
+    end: Callable[[], object] | None  # ends its stream
+
+
+class Outbox:
+    """It belongs to the event loop."""
+
+    def __init__(self, host: MemoryBudget) -> None:
+        self.nbytes = 0
+        self._host = host
+        self._writes: dict[asyncio.Future[Any], _Write] = {}
+        self._freed = asyncio.Event()
+        self._waiting = 0
+
+    def hold(self, nbytes: int) -> None:
+        self.nbytes += nbytes
+        self._host.charge(nbytes)
+
+    def release(self, nbytes: int) -> None:
+        self.nbytes -= nbytes
+        self._host.release(nbytes)
+        self._freed.set()
+
+    async def room(self) -> None:
+        """Waits while unread results have their share, so that streams leave memory to calls."""
+        self._waiting += 1
+        try:
+            while self.nbytes > _STREAMS_SHARE * self._host.total and self._writes:
+                self._freed.clear()
+                await self._freed.wait()
+        finally:
+            self._waiting -= 1
+
+    def sending(
+        self,
+        write: asyncio.Future[Any],
+        context: Any,
+        nbytes: int,
+        end: Callable[[], object] | None = None,
+    ) -> None:
+        """`write` is done when gRPC has let go of the message."""
+        self._writes[write] = _Write(monotonic(), context.peer(), _COPIES * nbytes, end)
+        self.hold(_COPIES * nbytes)
+        write.add_done_callback(partial(self._sent, _COPIES * nbytes))
+
+    def write(self, context: Any, data: bytes, end: Callable[[], object]) -> Awaitable[None]:
+        """One message of a stream."""
+        if len(data) < LARGE:
+            return context.write(data)  # type: ignore[no-any-return]
+        write = asyncio.ensure_future(context.write(data))
+        self.sending(write, context, len(data), end)
+        return asyncio.shield(write)  # gRPC keeps the message even when its stream is ended
+
+    async def watch(self) -> None:
+        """For ever: while others are short of memory, it cuts off readers who have stopped."""
+        while True:
+            await asyncio.sleep(STALLED_SECONDS / 10)
+            now = monotonic()
+            if not self._waiting and now - self._host.last_shortage > STALLED_SECONDS / 5:
+                continue
+            for key, write in list(self._writes.items()):
+                if now - write.began > STALLED_SECONDS:
+                    del self._writes[key]
+                    log.warning("reader_stalled", extra={"peer": write.peer, "bytes": write.nbytes})
+                    if write.end is not None:
+                        write.end()
+                    hang_up(write.peer)  # the only way to make gRPC drop the message
+                    self._freed.set()
+
+    def _sent(self, nbytes: int, write: asyncio.Future[Any]) -> None:
+        self._writes.pop(write, None)
+        if not write.cancelled():
+            write.exception()  # its stream may have ended, and be unable to look
+        self.release(nbytes)
