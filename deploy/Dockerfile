@@ -11,10 +11,11 @@ COPY kernels kernels
 COPY native native
 COPY proto proto
 COPY service service
+ARG CCACHE_DIR=/var/cache/ccache
 RUN --mount=type=cache,target=/var/cache/ccache \
     python3 -m venv /opt/pip \
  && python3 -m venv --without-pip /opt/convserve \
- && CMAKE_CXX_COMPILER_LAUNCHER=ccache CCACHE_DIR=/var/cache/ccache CCACHE_BASEDIR=/src \
+ && CMAKE_CXX_COMPILER_LAUNCHER=ccache CCACHE_BASEDIR=/src \
     /opt/pip/bin/pip --python /opt/convserve install --no-cache-dir --no-compile \
       --config-settings build-dir=build/native .
 # The demo proves the build, and leaves bytecode for just the libraries that a server imports.

@@ -1,4 +1,4 @@
-"""Builds the Dockerfile in clean Debian roots, and runs the result as Compose would.
+"""Builds the Dockerfile with buildah, and runs the result as Compose would.
 
     python -m scripts.image.check
 
@@ -16,7 +16,8 @@ from pathlib import Path
 import numpy as np
 
 import convserve as cs
-from scripts.image.chroot import Builder, Image
+from scripts.image.buildah import Buildah
+from scripts.image.chroot import Image
 from tests.support.networks import resnet18
 from tests.support.server import ServerProcess, admits, eventually, running_server
 
@@ -31,7 +32,7 @@ class Container:
     def __init__(self, image: Image, folder: Path) -> None:
         self.image, self.folder = image, folder
         self.mounts = {}
-        for number, path in enumerate([*image.lists["VOLUME"], "/tmp"]):
+        for number, path in enumerate([*image.volumes, "/tmp"]):
             self.mounts[path] = folder / f"volume-{number}"
             subprocess.run(["cp", "-a", image.path(path), self.mounts[path]], check=True)
 
@@ -42,7 +43,7 @@ class Container:
         """On loopback, since the host's network is shared."""
         env = self.image.env
         folders = "--data-dir", env["CONVSERVE_DATA_DIR"], "--cache-dir", env["CONVSERVE_CACHE_DIR"]
-        launcher = self.command(self.image.lists["ENTRYPOINT"])
+        launcher = self.command(self.image.entrypoint)
         return running_server(self.folder, *folders, launcher=launcher)
 
     def owner_of(self, server: ServerProcess) -> cs.Client:
@@ -53,7 +54,7 @@ class Container:
         return server.client(ca_file=folder / "server.pem", token=tokens["admin"])
 
     def is_healthy(self, server: ServerProcess) -> bool:
-        probe = self.image.lists["HEALTHCHECK"]
+        probe = self.image.healthcheck
         command = self.command(probe, CONVSERVE_METRICS_LISTEN=server.metrics_address)
         return subprocess.run(command, capture_output=True).returncode == 0
 
@@ -65,7 +66,7 @@ def check_serving(container: Container) -> float:
     with container.serve() as server, container.owner_of(server) as client:
         assert os.stat(f"/proc/{server.process.pid}").st_uid != 0
         assert container.is_healthy(server)
-        inside = [*container.image.lists["ENTRYPOINT"], "list"]
+        inside = [*container.image.entrypoint, "list"]
         subprocess.run(container.command(inside, CONVSERVE_SERVER=server.address), check=True)
         idle = server.resident_bytes() / 1e6
         client.register("resnet18", model, tune_shapes=[PICTURE.shape])
@@ -99,7 +100,8 @@ def main() -> None:
     cache = Path(os.environ.get("CCACHE_DIR", folder / "ccache"))
     for path in (folder, cache):
         path.mkdir(parents=True, exist_ok=True)
-    check(Builder(ROOT, folder, cache).build(ROOT / "deploy/Dockerfile"))
+    with Buildah(folder).built(ROOT, ROOT / "deploy/Dockerfile", cache) as image:
+        check(image)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,6 @@ import logging
 import os
 import signal
 from collections.abc import Awaitable, Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack
 from functools import partial
 from pathlib import Path
@@ -17,6 +16,7 @@ from typing import NoReturn
 import grpc
 from prometheus_client import CollectorRegistry, ProcessCollector
 
+from convserve.scheduling.background import BackgroundThreads
 from convserve.scheduling.tasks import Tasks
 from convserve.server.core import Core
 from convserve.server.observe.exposition import Exposition
@@ -180,7 +180,7 @@ class Server:
 async def serve(settings: Settings) -> NoReturn:
     """Runs until SIGTERM or SIGINT, or until a driver is lost, and then ends the process."""
     loop, signalled = asyncio.get_running_loop(), asyncio.Event()
-    loop.set_default_executor(ThreadPoolExecutor(_HELPER_THREADS))
+    loop.set_default_executor(BackgroundThreads(_HELPER_THREADS))
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, signalled.set)
     server, tasks = Server(settings), Tasks()

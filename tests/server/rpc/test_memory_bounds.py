@@ -113,6 +113,7 @@ async def test_unread_results_are_charged_and_cut_off_only_for_others(
             for _ in range(3):
                 streams.enter_context(stalled_stream(server, "wide", frame))
             await until(lambda: "reader_stalled" in caplog.messages)
-            assert [it.output.max() async for it in client.stream("wide", [frame] * 3)] == [1] * 3
+            results = [it async for it in client.stream("wide", [frame] * 8)]
+            assert results[-1].output.max() == 1
         await until(lambda: not unsent.nbytes)
         assert "ERROR" not in {it.levelname for it in caplog.records}

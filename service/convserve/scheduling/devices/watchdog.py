@@ -8,6 +8,7 @@ from time import monotonic
 from typing import Any, TypeVar, cast
 
 from convserve.errors import DeviceFault
+from convserve.scheduling.background import giving_way
 from convserve.scheduling.tasks import outlast, settle, tell
 
 T = TypeVar("T")
@@ -73,7 +74,8 @@ class Watchdog:
     ) -> None:
         self.expect(seconds)
         try:
-            tell(loop, self._settle, ticket, work())
+            with giving_way():
+                tell(loop, self._settle, ticket, work())
         except Exception as error:
             tell(loop, self._settle, ticket, error)
         finally:

@@ -15,6 +15,7 @@ from urllib.parse import urlsplit
 from prometheus_client import CollectorRegistry, MetricsHandler
 
 from convserve.errors import FailedPrecondition
+from convserve.scheduling.background import giving_way
 from convserve.server.rpc.listeners import Endpoint
 
 log = logging.getLogger(__name__)
@@ -92,7 +93,8 @@ class _Handler(MetricsHandler):
         if path == "/metrics":
             self.registry, self.wfile, sender = self.server.registry, io.BytesIO(), self.wfile
             try:
-                with self.server.rendering:  # into memory, so that a slow scraper holds up no other
+                # Into memory, so that a slow scraper holds up no other.
+                with self.server.rendering, giving_way():
                     super().do_GET()
                 sender.write(self.wfile.getvalue())
             finally:

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable, Hashable, Mapping
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from functools import partial
 from time import perf_counter
@@ -204,7 +204,9 @@ class Gate(grpc.GenericRpcHandler):
                 self.in_flight -= 1
                 self._metrics.request(method.name, outcome, perf_counter() - began)
             # Out here the error is gone, and with it the frames that hold the request.
-            return await context.abort(*status)
+            with suppress(grpc.aio.InternalError):  # the connection has closed meanwhile
+                await context.abort(*status)
+            return None
 
         return guarded
 
