@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from convserve import ops
     from convserve.client import AsyncClient, Client
+    from convserve.engine.quantise.calibration import quantize
     from convserve.engine.run.prepared import algorithms, prepare
     from convserve.errors import Error
     from convserve.model.onnx import from_onnx
@@ -25,6 +26,7 @@ __all__ = [
     "from_onnx",
     "ops",
     "prepare",
+    "quantize",
 ]
 
 # Loaded on first use, so that a client needs neither OpenCL nor the native kernels.
@@ -39,6 +41,7 @@ _HOMES = {
     "algorithms": "engine.run.prepared",
     "from_onnx": "model.onnx",
     "prepare": "engine.run.prepared",
+    "quantize": "engine.quantise.calibration",
 }
 
 

@@ -15,6 +15,7 @@ EVERY_OP = [
     ops.ConvTranspose2d(
         WEIGHT, np.arange(2), stride=2, padding="same_lower", output_padding=(1, 0)
     ),
+    ops.ConvTranspose2d(WEIGHT.astype(np.int8), weight_scale=[0.5, 2], weight_zero_point=1),
     ops.Activation("relu6"),
     ops.Activation("clip", 0.0),
     ops.Activation("leaky_relu", 0.0),

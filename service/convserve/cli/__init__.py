@@ -10,6 +10,7 @@ from convserve.cli.commands.delete import delete
 from convserve.cli.commands.demo import demo
 from convserve.cli.commands.devices import devices
 from convserve.cli.commands.list import list_layers
+from convserve.cli.commands.quantize import quantize
 from convserve.cli.commands.register import pack, register
 from convserve.cli.commands.run import run
 from convserve.cli.commands.selftest import selftest
@@ -37,6 +38,7 @@ for command in (
     devices,
     register,
     pack,
+    quantize,
     list_layers,
     show,
     run,

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from convserve import checks
-from convserve.checks import Array, FloatArray, Pair, Shape
-from convserve.errors import InvalidArgument, invalid
+from convserve.checks import FloatArray, Pair, Shape
+from convserve.errors import invalid
 from convserve.ir.builder import Builder, Operand
 from convserve.ir.constants import Constants
 from convserve.ir.problems import Convolve
@@ -43,8 +43,6 @@ class Conv2d(Filters):
 
     padding_mode: str
     flip: bool
-    weight_scale: FloatArray | None
-    weight_zero_point: Array | None
 
     def __init__(
         self,
@@ -69,16 +67,7 @@ class Conv2d(Filters):
             bias is None or checks.numbers("bias", bias).size != len(array)
         ):
             raise two_orders(array.shape)
-        self._keep(weight_scale=None, weight_zero_point=None)
-        if weight_scale is not None:
-            self._keep_quantised(array, weight_scale, weight_zero_point)
-        elif weight_zero_point is not None or array.dtype == np.int8:
-            raise InvalidArgument(
-                "weight_scale is missing; int8 weights and zero points need one. "
-                "For whole-number weights, pass weight_scale=1."
-            )
-        else:
-            self._keep(weight=checks.finite_floats("weight", array))
+        self._keep_weight(array, len(array), weight_scale, weight_zero_point)
         self._keep_geometry(stride, dilation, padding, groups, activation)
         self._keep_bias(bias, self.out_channels)
         self._keep(
@@ -89,28 +78,6 @@ class Conv2d(Filters):
     @classmethod
     def from_fields(cls, **fields: Any) -> Self:
         return cls(**fields, weight_order="oihw")
-
-    def _keep_quantised(self, weight: Array, scale: ArrayLike, zero: ArrayLike | None) -> None:
-        def per_channel(field: str, value: ArrayLike) -> Array:
-            array = checks.numbers(field, value)
-            if array.shape not in ((), (1,), (len(weight),)):
-                raise invalid(f"{field}.shape", array.shape, f"one value or [{len(weight)}]")
-            return np.broadcast_to(array, len(weight))
-
-        if weight.dtype != np.int8:
-            raise invalid("weight.dtype", str(weight.dtype), "int8, since weight_scale is given")
-        scales = checks.finite_floats("weight_scale", per_channel("weight_scale", scale))
-        if (largest := float(np.abs(scales).max())) * 255 > float(np.finfo(np.float32).max):
-            raise invalid("weight_scale", largest, "a scale that keeps the weights finite")
-        self._keep(weight=checks.frozen(weight, np.int8), weight_scale=scales)
-        if zero is not None:
-            zeros = per_channel("weight_zero_point", zero)
-            if zeros.dtype.kind == "f" or zeros.min() < -128 or zeros.max() > 127:
-                raise invalid("weight_zero_point", zeros.tolist(), "whole numbers that fit int8")
-            self._keep(weight_zero_point=checks.frozen(zeros, np.int8))
-
-    def _arrays(self) -> tuple[Array | None, ...]:
-        return self.weight, self.bias, self.weight_scale, self.weight_zero_point
 
     @property
     def in_channels(self) -> int:
@@ -158,11 +125,10 @@ class Conv2d(Filters):
     @cached_property
     def _integers(self) -> IntegerFilters:
         assert self.weight_scale is not None
-        zero = self.weight_zero_point
         return IntegerFilters(
             (self.weights_digest, self.flip),
             self.weight[:, :, ::-1, ::-1] if self.flip else self.weight,
-            np.zeros(self.out_channels, np.int8) if zero is None else zero,
+            self._zero_points(),
             self.weight_scale,
             self.float_bias(),
         )

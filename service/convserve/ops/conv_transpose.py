@@ -10,13 +10,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from convserve import checks
-from convserve.checks import Array, Pair, Shape
+from convserve.checks import Array, FloatArray, Pair, Shape
 from convserve.errors import invalid
 from convserve.ir.access import Access, Run, Span
 from convserve.ir.builder import Builder, Operand
 from convserve.ir.constants import Constants
 from convserve.ir.problems import Convolve
 from convserve.ir.problems.window import Pads
+from convserve.ir.quantisation import IntegerFilters
 from convserve.ops import window
 from convserve.ops.filters import Filters, four_axes
 from convserve.ops.weight_order import reordered
@@ -34,7 +35,10 @@ class _Phase(NamedTuple):
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
 class ConvTranspose2d(Filters):
-    """What ONNX `ConvTranspose` computes. `weight` is [in, out/groups, kh, kw]."""
+    """What ONNX `ConvTranspose` computes. `weight` is [in, out/groups, kh, kw].
+
+    `weight_scale` and `weight_zero_point` are as a Conv2d's.
+    """
 
     tag = "conv_transpose"
 
@@ -51,10 +55,13 @@ class ConvTranspose2d(Filters):
         output_padding: int | Sequence[int] = 0,
         groups: int = 1,
         activation: str = "none",
+        weight_scale: ArrayLike | None = None,
+        weight_zero_point: ArrayLike | None = None,
         weight_order: str = "iohw",
     ) -> None:
         array = reordered(four_axes(weight, "[in, out/groups, kh, kw]"), weight_order, "iohw")
-        self._keep(weight=checks.finite_floats("weight", array))
+        outputs = array.shape[1] * checks.whole("groups", groups, 1)
+        self._keep_weight(array, outputs, weight_scale, weight_zero_point)
         self._keep_geometry(stride, dilation, padding, groups, activation)
         self._keep_bias(bias, self.out_channels)
         self._keep(output_padding=checks.pair("output_padding", output_padding, 0))
@@ -66,6 +73,15 @@ class ConvTranspose2d(Filters):
     @property
     def out_channels(self) -> int:
         return int(self.weight.shape[1]) * self.groups
+
+    def float_weight(self) -> FloatArray:
+        if self.weight_scale is None:
+            return self.weight
+        grouped = self.weight.reshape(self.groups, -1, *self.weight.shape[1:]).astype(np.float32)
+        zero, scale = (
+            it.reshape(self.groups, 1, -1, 1, 1) for it in (self._zero_points(), self.weight_scale)
+        )
+        return np.asarray((grouped - zero) * scale).reshape(self.weight.shape)
 
     def pads(self) -> Pads:
         """How much is cut from each side of the full result: (top, left, bottom, right)."""
@@ -129,19 +145,32 @@ class ConvTranspose2d(Filters):
             size.append(before[-1] + length + after[-1] - reach)
         count = len(rows) * len(columns)
 
-        def filters() -> list[Array]:
-            grouped = self.weight.reshape(self.groups, -1, *self.weight.shape[1:])
+        key = self.weights_digest, self.groups, *taps
+
+        def filters(weight: Array) -> Array:
+            grouped = weight.reshape(self.groups, -1, *weight.shape[1:])
             picked = grouped.take(rows, 3).take(columns, 5).transpose(0, 3, 5, 2, 1, 4, 6)
-            weight = picked.reshape(self.out_channels * count, -1, *kernel)
-            bias = np.tile(self.float_bias().reshape(self.groups, -1), count).ravel()
-            return [np.ascontiguousarray(weight), bias]
+            return np.ascontiguousarray(picked.reshape(self.out_channels * count, -1, *kernel))
+
+        def each_phase(values: Array) -> Array:
+            return np.tile(values.reshape(self.groups, -1), count).ravel()
+
+        def integers() -> IntegerFilters:
+            assert self.weight_scale is not None
+            each = self._zero_points(), self.weight_scale, self.float_bias()
+            return IntegerFilters(key, filters(self.weight), *map(each_phase, each))
 
         nbytes = 4 * count * math.prod((*self.weight.shape[:2], *kernel))
         return graph.emit(
             Convolve,
             [x],
             (x.shape[0], self.out_channels * count, *size),
-            constants=Constants((self.weights_digest, self.groups, *taps), nbytes, filters),
+            constants=Constants(
+                key,
+                nbytes,
+                lambda: [filters(self.float_weight()), each_phase(self.float_bias())],
+                None if self.weight_scale is None else integers,
+            ),
             kernel=kernel,
             dilation=tuple(gaps),
             pads=(*before, *after),

@@ -32,6 +32,38 @@ class Filters(PerImage):
     padding: Padding
     groups: int
     activation: str
+    weight_scale: FloatArray | None  # for each output channel, if the weight is int8
+    weight_zero_point: Array | None
+
+    def _keep_weight(
+        self, weight: Array, outputs: int, scale: ArrayLike | None, zero: ArrayLike | None
+    ) -> None:
+        def per_channel(field: str, value: ArrayLike) -> Array:
+            array = checks.numbers(field, value)
+            if array.shape not in ((), (1,), (outputs,)):
+                raise invalid(f"{field}.shape", array.shape, f"one value or [{outputs}]")
+            return np.broadcast_to(array, outputs)
+
+        self._keep(weight_scale=None, weight_zero_point=None)
+        if scale is None:
+            if zero is not None or weight.dtype == np.int8:
+                raise InvalidArgument(
+                    "weight_scale is missing; int8 weights and zero points need one. "
+                    "For whole-number weights, pass weight_scale=1."
+                )
+            self._keep(weight=checks.finite_floats("weight", weight))
+            return
+        if weight.dtype != np.int8:
+            raise invalid("weight.dtype", str(weight.dtype), "int8, since weight_scale is given")
+        scales = checks.finite_floats("weight_scale", per_channel("weight_scale", scale))
+        if (largest := float(np.abs(scales).max())) * 255 > float(np.finfo(np.float32).max):
+            raise invalid("weight_scale", largest, "a scale that keeps the weights finite")
+        self._keep(weight=checks.frozen(weight, np.int8), weight_scale=scales)
+        if zero is not None:
+            zeros = per_channel("weight_zero_point", zero)
+            if zeros.dtype.kind == "f" or zeros.min() < -128 or zeros.max() > 127:
+                raise invalid("weight_zero_point", zeros.tolist(), "whole numbers that fit int8")
+            self._keep(weight_zero_point=checks.frozen(zeros, np.int8))
 
     def _keep_geometry(
         self,
@@ -66,7 +98,7 @@ class Filters(PerImage):
         return height, width
 
     def _arrays(self) -> tuple[Array | None, ...]:
-        return self.weight, self.bias
+        return self.weight, self.bias, self.weight_scale, self.weight_zero_point
 
     @property
     @abstractmethod
@@ -94,6 +126,10 @@ class Filters(PerImage):
         sizes = np.abs(self.float_weight())
         mean_gain = float(sizes.sum(dtype=np.float64)) / self.out_channels
         return 2**-10 <= float(sizes.max()) <= 2**14 and mean_gain >= 0.25
+
+    def _zero_points(self) -> Array:
+        zero = self.weight_zero_point
+        return np.zeros(self.out_channels, np.int8) if zero is None else zero
 
     def float_bias(self) -> FloatArray:
         return np.zeros(self.out_channels, np.float32) if self.bias is None else self.bias

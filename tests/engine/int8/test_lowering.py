@@ -52,6 +52,9 @@ def kinds(pipeline):
 RELU, SIGMOID = ops.Activation("relu"), ops.Activation("sigmoid")
 ADD, MULTIPLY = ops.Binary("add"), ops.Binary("multiply")
 WIDEST = ops.Pool("max", 3, stride=1, padding=1)
+UPSCALE = ops.ConvTranspose2d(
+    conv(2, 2).weight, normal(8), stride=2, groups=2, weight_scale=conv(2).weight_scale
+)
 CASES = {
     "layer": ("Convolve", FINE, conv(), COARSE),
     "relu": ("Convolve", SIGNED, conv(), RELU, SIGNED),
@@ -66,6 +69,7 @@ CASES = {
     "average": ("Pool", FINE, ops.Pool("average", 3, padding=1, count_padding=True), SIGNED),
     "bilinear": ("Resize", FINE, ops.Resize("bilinear", size=(13, 17)), COARSE),
     "pad": ("StridedCopy", SIGNED, ops.Pad((0, 0, 1, 2), (0, 1, 0, 0)), SIGNED),
+    "transposed layer": ("Convolve StridedCopy", FINE, UPSCALE, COARSE),
     "scales by channel": ("Convolve", BY_CHANNEL, conv(groups=8), RELU, BY_CHANNEL),
 }
 MIXED = {

@@ -32,7 +32,10 @@ _PICKLES = (".pt", ".pth", ".ckpt", ".pkl", ".pickle", ".bin")
 
 File = Annotated[
     Path,
-    typer.Argument(metavar="FILE", help="A .onnx model, or .npy, .npz or .safetensors weights."),
+    typer.Argument(
+        metavar="FILE",
+        help="A .onnx model, what `quantize` wrote, or weights: .npy, .npz or .safetensors.",
+    ),
 ]
 Replace = Annotated[bool, option(None, "Overwrite other content under the name.", "--replace")]
 
@@ -113,6 +116,7 @@ def load(
     boxes: DetectFlags,
 ) -> "Pipeline":
     from convserve.cli.files.arrays import SUFFIXES
+    from convserve.cli.files.layers import holds_layer, read_layer
 
     suffix = file.suffix.lower()
     if suffix in _PICKLES:
@@ -128,6 +132,14 @@ def load(
         model = with_stages(file, outputs, frames, boxes)
     elif suffix not in SUFFIXES:
         raise invalid("the file", str(file), "a .onnx, .npy, .npz or .safetensors file")
+    elif holds_layer(file):
+        given = given_flags(layer) | given_flags(frames) | given_flags(boxes)
+        if given or outputs:
+            raise InvalidArgument(
+                f"{shown(str(file))} is a finished layer; {flag_name(next(iter(given), 'outputs'))} "
+                "is for the command that made it."
+            )
+        model = read_layer(file)
     elif outputs or boxes.build():
         raise InvalidArgument(
             f"--{'outputs' if outputs else 'detect'} is for an ONNX model, not weights."

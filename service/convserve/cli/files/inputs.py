@@ -14,7 +14,7 @@ from convserve.cli.graph import Graph
 from convserve.cli.terminal import shape_text
 from convserve.client.records import LayerDetails
 from convserve.errors import InvalidArgument, invalid, shown
-from convserve.model.pipeline import Input
+from convserve.model.pipeline import Input, Pipeline
 from convserve.ops.image import Image
 
 
@@ -25,7 +25,7 @@ class Inputs:
     raw_pictures: list[Picture] = field(default_factory=list)  # those that meet no image stage
 
 
-def read_inputs(layer: LayerDetails, arguments: Sequence[str], layout: str) -> Inputs:
+def read_inputs(layer: LayerDetails | Pipeline, arguments: Sequence[str], layout: str) -> Inputs:
     """Each argument is FILE or INPUT=FILE. One .npz or safetensors file may hold them all."""
     declared = {item.name: item for item in layer.inputs}
     given = [_split(layer, argument) for argument in arguments]
@@ -42,7 +42,8 @@ def read_inputs(layer: LayerDetails, arguments: Sequence[str], layout: str) -> I
         if path.suffix.lower() in SUFFIXES:
             inputs.arrays[name] = read_array(path)
         elif stage is not None:
-            inputs.arrays[name] = read_frame(path, Image(**stage.arguments))
+            own = layer.image_stages[name] if isinstance(layer, Pipeline) else None
+            inputs.arrays[name] = read_frame(path, own or Image(**stage.arguments))
         else:
             picture, x = _picture_for(graph, declared[name], path)
             inputs.raw_pictures.append(picture)
@@ -50,7 +51,7 @@ def read_inputs(layer: LayerDetails, arguments: Sequence[str], layout: str) -> I
     return inputs
 
 
-def _split(layer: LayerDetails, argument: str) -> tuple[str | None, Path]:
+def _split(layer: LayerDetails | Pipeline, argument: str) -> tuple[str | None, Path]:
     for item in layer.inputs:
         if argument.startswith(f"{item.name}="):
             return item.name, Path(argument[len(item.name) + 1 :])
@@ -64,7 +65,8 @@ def _picture_for(graph: Graph, item: Input, path: Path) -> tuple[Picture, Array]
     _, *size, channels = (declared[axes.index(axis)] for axis in range(4))
     for node in graph.readers(item.name):
         if node.op == "conv":
-            channels = node.arguments["weight"][1] * node.arguments.get("groups", 1)
+            weight = node.arguments["weight"]  # a server gives only its shape
+            channels = getattr(weight, "shape", weight)[1] * node.arguments.get("groups", 1)
     picture = read_picture(path, channels)
     height, width, _ = picture.pixels.shape
     if size[0] not in (None, height) or size[1] not in (None, width):

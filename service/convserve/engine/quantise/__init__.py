@@ -1,0 +1,1 @@
+"""Calibrates a float pipeline and writes its int8 version."""
