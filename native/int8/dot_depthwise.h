@@ -47,9 +47,15 @@ class DotDepthwise {
       const Channels channels{work.image, first, min(kPanel, g_.channels - first)};
       stage(a_.src, g_, channels, patch, a_.coding->zeros[0], patch_, kPanel);
       make_words(work.box.rows, patch.y.stride, row);
-      sum(work.box.rows * work.box.columns,
-          static_cast<const std::uint32_t*>(a_.weights) + first * steps,
-          results_.finisher(work, i));
+      const auto* weights = static_cast<const std::uint32_t*>(a_.weights) + first * steps;
+      const Finisher finisher = results_.finisher(work, i);
+      const Int count = work.box.rows * work.box.columns;
+      const bool usual = bands_ == 1 && g_.x.taps == 3 && g_.x.dilation == 1;
+      if (usual && finisher.multipliers && finisher.biased == kLaneFma) {
+        sum<3, kLaneFma>(count, weights, finisher);
+      } else {
+        sum(count, weights, finisher);
+      }
     }
     results_.flush(work);
   }
@@ -72,6 +78,8 @@ class DotDepthwise {
     }
   }
 
+  // With `Steps`, the loop is unrolled and the finisher is known to requantise in this way.
+  template <int Steps = 0, bool Biased = false>
   __attribute__((noinline)) void sum(Int count, const std::uint32_t* weights,
                                      const Finisher finisher) const {
     const Int steps = bands_ * g_.x.taps, *const offsets = offsets_;
@@ -82,20 +90,26 @@ class DotDepthwise {
       unroll<kRows>([&](auto r) CONVSERVE_LAMBDA { pixels[r] = words + list.sources[first + r]; });
       Tile<kRows> sums;
       finisher.start(sums);
-      Int step = 0;
-      do {
-        Sums w[kPanelVectors];
+      const auto add = [&](Int step, Int offset) CONVSERVE_LAMBDA {
         unroll<kPanelVectors>([&](auto v) CONVSERVE_LAMBDA {
-          w[v] = load_as<Sums>(weights + step * kPanel + v * kLanes);
-        });
-        unroll<kRows>([&](auto r) CONVSERVE_LAMBDA {
-          const std::uint32_t* x = pixels[r] + offsets[step];
-          unroll<kPanelVectors>([&](auto v) CONVSERVE_LAMBDA {
-            sums[r][v] = Dot::dot(sums[r][v], load_as<Sums>(x + v * kLanes), w[v]);
+          const Sums w = load_as<Sums>(weights + step * kPanel + v * kLanes);
+          Sums x[kRows];
+          unroll<kRows>([&](auto r) CONVSERVE_LAMBDA {
+            x[r] = load_as<Sums>(pixels[r] + offset + v * kLanes);
           });
+          unroll<kRows>([&](auto r)
+                            CONVSERVE_LAMBDA { sums[r][v] = Dot::dot(sums[r][v], x[r], w); });
         });
-      } while (++step < steps);
-      finisher.finish(sums, list.places + first);
+      };
+      if constexpr (Steps) {
+        unroll<Steps>([&](auto step) CONVSERVE_LAMBDA { add(step, step * kPanel); });
+        finisher.requantise<Biased>(sums, list.places + first);
+      } else {
+        Int step = 0;
+        do add(step, offsets[step]);
+        while (++step < steps);
+        finisher.finish(sums, list.places + first);
+      }
     }
   }
 

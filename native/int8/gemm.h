@@ -1,8 +1,9 @@
 // Convolution as a product of staged pixels and packed weights, for any multiplying instruction.
 //
 // weights  [group][panel][depth / kGroup][kPanel][kGroup]. With weight zero points, a panel of ones
-//          follows the last. Depth runs over a window's rows, columns and channels; each run that
-//          is contiguous in the patch is padded with zeros to a multiple of kStep.
+//          follows the last; then 64 spare bytes. Depth runs over a window's rows, columns and
+//          channels; each run that is contiguous in the patch is padded with zeros to a multiple of
+//          kStep.
 //
 // A Dot has the types Item and Weight; kGroup and kStep; kRows, the pixels in a tile, and kRowStep,
 // by which the last tile may shrink; kTurn, the depth between two prefetches; and
@@ -55,8 +56,8 @@ class Gemm {
     depth_ = Dot::kUnfolds ? round_up(runs_.count * run_, Dot::kStep) : runs_.count * runs_.length;
     unfolds_ = Dot::kUnfolds && !lone_tap;
     pixel_ = Dot::kUnfolds && lone_tap ? depth_ : g_.channels;
-    in_place_ = std::is_same_v<Item, Code> && !Dot::kUnfolds && lone_tap &&
-                run_ == runs_.length && a_.src.channel == 1 && is_inside(g_.y) && is_inside(g_.x);
+    in_place_ = std::is_same_v<Item, Code> && !Dot::kUnfolds && lone_tap && run_ == runs_.length &&
+                a_.src.channel == 1 && is_inside(g_.y) && is_inside(g_.x);
     runs_.offsets = offsets_ = scratch.take<Int>(runs_.count);
     const Int pixels = Patch(g_, {0, 0, a_.rows, a_.columns}).pixels();
     const Int spare = Dot::kUnfolds && lone_tap ? Dot::kRows : 0;
@@ -158,7 +159,7 @@ class Gemm {
 }  // namespace convserve::CONVSERVE_ISA
 
 // Exports the kernel, and the figures that engine/cpu/int8/dots.py reads.
-#define CONVSERVE_INT8_GEMM(name, Dot)                                                     \
-  CONVSERVE_KERNEL("int8_gemm_" name, Gemm<Dot>::run, scratch_of<Gemm<Dot>, Layer>);       \
+#define CONVSERVE_INT8_GEMM(name, Dot, run)                                               \
+  CONVSERVE_KERNEL("int8_gemm_" name, run, scratch_of<Gemm<Dot>, Layer>);                 \
   CONVSERVE_FIGURES("int8_dot_" name, sizeof(Dot::Item), kCentre<Dot::Item>, Dot::kGroup, \
                     Dot::kStep, Dot::kRows, Dot::kRowStep, Dot::kUnfolds)

@@ -6,6 +6,7 @@ namespace {
 alignas(64) constexpr std::uint32_t kZeros[kPanel] = {};
 
 CONVSERVE_FIGURES("int8_panel", kPanel);
+CONVSERVE_FIGURES("int8_bias", kLaneFma ? __builtin_bit_cast(std::uint32_t, kRounder) : 0);
 
 }  // namespace
 
@@ -47,7 +48,7 @@ Finisher Results::finisher(const Work& work, Int panel) const {
   if (sums_) return {sums_ + panel * kPanel, layer_.starts + slot, nullptr, Shorts{}};
   Code* to = codes_ ? codes_ : static_cast<Code*>(layer_.dst.data) + first_output(work);
   return {to + panel * kPanel, layer_.starts + slot, layer_.multipliers + slot,
-          splat_shorts(layer_.coding->out_zero)};
+          splat_shorts(layer_.coding->out_zero), layer_.biased != 0};
 }
 
 Finisher Results::totals_finisher() const {

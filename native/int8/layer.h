@@ -19,10 +19,11 @@ struct Layer {
   const std::uint32_t* weight_zeros;  // null unless the sums of the inputs must be taken off
   const Coding* coding;
   Int mapped;  // whether codes pass through the table
-  Int plain;   // whether it writes codes, with multipliers under 1 and no offsets
+  Int plain;   // whether it writes codes, with no offsets and scaled sums that fit 16 bits
+  Int biased;  // whether `starts` have the bits of kRounder added, as sums under 2^22 may
   Int rows, columns, panels;
   CONVSERVE_FIELDS(src, dst, geometry, weights, starts, multipliers, offsets, weight_zeros, coding,
-                   mapped, plain, rows, columns, panels)
+                   mapped, plain, biased, rows, columns, panels)
 
   Int group_panels() const { return ceil_div(geometry.out_channels, kPanel); }
 };
@@ -36,6 +37,9 @@ struct Work {
   Work(const Layer& layer, Int index);
 };
 
+// Floats near this one are whole numbers, with the last bits counting from it.
+inline constexpr float kRounder = 0x1.8p23f;
+
 template <int Rows>
 using Tile = Sums[Rows][kPanelVectors];
 
@@ -45,12 +49,17 @@ struct Finisher {
   const std::uint32_t* starts;
   const float* multipliers;  // null to store the sums as they are
   Shorts zero;
+  bool biased = false;
 
   template <int Rows>
   CONVSERVE_INLINE void start(Tile<Rows>& sums) const {
-    unroll<Rows * kPanelVectors>([&](auto i) CONVSERVE_LAMBDA {
-      sums[i / kPanelVectors][i % kPanelVectors] =
-          load_as<Sums>(starts + i % kPanelVectors * kLanes);
+    const std::uint32_t* from = starts;
+    unroll<Rows>([&](auto r) CONVSERVE_LAMBDA {
+#if defined(CONVSERVE_LANE_FMA)
+      asm volatile("" : "+r"(from));  // a copy between registers would take a multiplier's turn
+#endif
+      unroll<kPanelVectors>(
+          [&](auto v) CONVSERVE_LAMBDA { sums[r][v] = load_as<Sums>(from + v * kLanes); });
     });
   }
 
@@ -64,6 +73,54 @@ struct Finisher {
         store_as(items + places[row] + v * kLanes, sums[row][v]);
       });
     }
+#if defined(CONVSERVE_LANE_FMA)
+    if (biased) return requantise<true>(sums, places);
+#endif
+    requantise<false>(sums, places);
+  }
+
+#if defined(CONVSERVE_LANE_FMA)
+  // Arm's conversions run at a quarter of the rate of its adds, so adding kRounder does the
+  // rounding, and taking it off turns a biased sum into a float. Each step is done for the whole
+  // tile before the next, or an in-order core would wait for every result.
+  template <bool Biased, int Rows, class Places>
+  CONVSERVE_INLINE void requantise(const Tile<Rows>& sums, const Places& places) const {
+    const Vec rounder = splat(kRounder);
+    Vec v[Rows * kPanelVectors];
+    const auto step = [&]<int Count>(Constant<Count>, auto body) CONVSERVE_LAMBDA {
+      unroll<Count>([&](auto i) CONVSERVE_LAMBDA {
+        Vec made = Vec(body(i));
+        asm volatile("" : "+w"(made));
+        v[i] = made;
+      });
+    };
+    constexpr Constant<Rows * kPanelVectors> all;
+    step(all, [&](int i) CONVSERVE_LAMBDA {
+      const Sums sum = sums[i / kPanelVectors][i % kPanelVectors];
+      return Biased ? Vec(sum) - rounder : to_floats(sum);
+    });
+    const float* const scales = multipliers;
+    step(all, [&](int i) CONVSERVE_LAMBDA { return v[i] * load(scales + i % 4 * kLanes); });
+    step(all, [&](int i) CONVSERVE_LAMBDA { return v[i] + rounder; });
+    constexpr Constant<Rows * 2> pairs;
+    step(pairs, [&](int i) CONVSERVE_LAMBDA {
+      return vuzp1q_s16(int16x8_t(v[2 * i]), int16x8_t(v[2 * i + 1]));
+    });
+    const Shorts out_zero = zero;
+    step(pairs, [&](int i) CONVSERVE_LAMBDA { return Shorts(v[i]) + out_zero; });
+    uint8x8_t low[Rows];
+    unroll<Rows>([&](auto r) CONVSERVE_LAMBDA { low[r] = vqmovun_s16(int16x8_t(v[2 * r])); });
+    step(Constant<Rows>{},
+         [&](int r) CONVSERVE_LAMBDA { return vqmovun_high_s16(low[r], int16x8_t(v[2 * r + 1])); });
+    Code* const codes = static_cast<Code*>(to);
+    Int at[Rows];
+    unroll<Rows>([&](auto r) CONVSERVE_LAMBDA { at[r] = places[r]; });
+    unroll<Rows>([&](auto r)
+                     CONVSERVE_LAMBDA { store_as(codes + at[Rows - 1 - r], v[Rows - 1 - r]); });
+  }
+#else
+  template <bool Biased, int Rows, class Places>
+  CONVSERVE_INLINE void requantise(const Tile<Rows>& sums, const Places& places) const {
     Vec scale[kPanelVectors];
     unroll<kPanelVectors>([&](auto v)
                               CONVSERVE_LAMBDA { scale[v] = load(multipliers + v * kLanes); });
@@ -78,15 +135,14 @@ struct Finisher {
         return round_to_sums(to_floats(sums[row + at / kPanelVectors][v]) * scale[v]);
       };
       const Bytes bytes = narrow(whole(0), whole(1), whole(2), whole(3), out_zero);
-#if !defined(CONVSERVE_LANE_FMA)
       if constexpr (together == 2) {
         store_half<1>(codes + places[row + 1], bytes);
         return store_half<0>(codes + places[row], bytes);
       }
-#endif
       store_as(codes + places[row], bytes);
     });
   }
+#endif
 };
 
 // Where a task's tiles go: straight to the output if they can, and else through scratch.

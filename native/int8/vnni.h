@@ -55,7 +55,7 @@ struct Vnni {
   }
 };
 
-CONVSERVE_INT8_GEMM("vnni", Vnni);
+CONVSERVE_INT8_GEMM("vnni", Vnni, Gemm<Vnni>::run);
 CONVSERVE_KERNEL("int8_depthwise_vnni", DotDepthwise<Vnni>::run,
                  scratch_of<DotDepthwise<Vnni>, Layer>);
 

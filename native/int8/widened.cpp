@@ -3,7 +3,7 @@
 namespace convserve::CONVSERVE_ISA {
 namespace {
 
-CONVSERVE_INT8_GEMM("widened", Widened);
+CONVSERVE_INT8_GEMM("widened", Widened, Gemm<Widened>::run);
 
 }  // namespace
 }  // namespace convserve::CONVSERVE_ISA

@@ -110,7 +110,7 @@ struct Amx : Registers {
   }
 };
 
-CONVSERVE_INT8_GEMM("amx", Amx);
+CONVSERVE_INT8_GEMM("amx", Amx, Gemm<Amx>::run);
 
 }  // namespace
 }  // namespace convserve::CONVSERVE_ISA

@@ -50,7 +50,7 @@ struct I8mm {
   }
 };
 
-CONVSERVE_INT8_GEMM("i8mm", I8mm);
+CONVSERVE_INT8_GEMM("i8mm", I8mm, Gemm<I8mm>::run);
 
 }  // namespace
 }  // namespace convserve::CONVSERVE_ISA

@@ -1,10 +1,12 @@
 // sdot: four products of signed bytes, added to each lane.
 #include "int8/dot_depthwise.h"
 #include "int8/gemm.h"
+#include "runtime/core.h"
 
 namespace convserve::CONVSERVE_ISA {
 namespace {
 
+template <bool InOrder>
 struct Sdot {
   using Item = std::int8_t;
   using Weight = std::int8_t;
@@ -29,6 +31,49 @@ struct Sdot {
     weights += 4 * Words * kPanel;
   }
 
+  // The Cortex-A55's loop, 16 deep a turn. A load of 128 bits would hold up its multiplier, so
+  // weights come as two halves and are joined, and each of those three pairs with an sdot.
+  // It reads 32 bytes of weights and 8 of each pixel too many.
+  static CONVSERVE_INLINE void add_in_order(Tile<kRows>& sums, const Item* const (&pixels)[kRows],
+                                            Int& at, Int end, const Weight*& weights,
+                                            Prefetcher& ahead) {
+    int8x16_t w[4] = {vld1q_s8(weights), vld1q_s8(weights + 16)};
+    auto high = load_as<std::uint64_t>(weights + 24);
+    int8x8_t x[2][kRows];
+    unroll<kRows>([&](auto r) CONVSERVE_LAMBDA { x[0][r] = vld1_s8(pixels[r] + at); });
+    do {
+      unroll<16>([&](auto i) CONVSERVE_LAMBDA {
+        constexpr int half = i / 8, turn = i % 8, next = 16 * (i + 2);
+        const auto multiply = [&](int r) CONVSERVE_LAMBDA {
+          asm volatile("sdot %0.4s, %1.16b, %2.4b[%3]"
+                       : "+w"(sums[r][i % 4])
+                       : "w"(w[i % 4]), "w"(x[half][r]), "i"(turn / 4));
+        };
+        multiply(0);
+        asm volatile("ins %0.d[1], %1" : "+w"(w[(i + 1) % 4]) : "r"(high));
+        multiply(1);
+        asm volatile("ldr %0, [%1, %2]" : "=r"(high) : "r"(weights), "i"(next + 8));
+        multiply(2);
+        asm volatile("ldr %d0, [%1, %2]" : "=w"(w[(i + 2) % 4]) : "r"(weights), "i"(next));
+        multiply(3);
+        if constexpr (turn == 0) {
+          asm volatile("add %0, %0, 8" : "+r"(at));
+        } else if constexpr (turn >= 2 && turn < 2 + kRows) {
+          asm volatile("ldr %d0, [%1, %2]"
+                       : "=w"(x[1 - half][turn - 2])
+                       : "r"(pixels[turn - 2]), "r"(at));
+        } else if constexpr (i == 1) {
+          asm volatile("prfm pldl2keep, [%0]" : : "r"(ahead.address));
+        } else if constexpr (i == 6) {
+          asm volatile("add %0, %0, %1" : "+r"(ahead.address) : "r"(ahead.step));
+        } else if constexpr (i == 7) {
+          asm volatile("prfm pldl1keep, [%0, 512]" : : "r"(weights));
+        }
+      });
+      weights += 16 * kPanel;
+    } while (at + 16 <= end);
+  }
+
   template <int Rows>
   CONVSERVE_INLINE void multiply(Tile<Rows>& sums, const std::uint32_t* starts,
                                  const Item* const (&pixels)[Rows], const Runs& runs,
@@ -41,7 +86,10 @@ struct Sdot {
       const auto load_pixels = [&]() CONVSERVE_LAMBDA {
         unroll<Rows>([&](auto r) CONVSERVE_LAMBDA { x[r] = vld1q_s8(pixels[r] + at); });
       };
-      while (at + 16 <= end) {
+      if constexpr (InOrder && Rows == kRows) {
+        if (at + 16 <= end) add_in_order(sums, pixels, at, end, weights, ahead);
+      }
+      while (!(InOrder && Rows == kRows) && at + 16 <= end) {
         load_pixels();
         add<4>(sums, x, weights);
         ahead.advance();
@@ -56,9 +104,14 @@ struct Sdot {
   }
 };
 
-CONVSERVE_INT8_GEMM("sdot", Sdot);
-CONVSERVE_KERNEL("int8_depthwise_sdot", DotDepthwise<Sdot>::run,
-                 scratch_of<DotDepthwise<Sdot>, Layer>);
+void gemm(const Layer& layer, Task task) {
+  (this_core() == Core::cortex_a55 ? Gemm<Sdot<true>>::run : Gemm<Sdot<false>>::run)(layer, task);
+}
+
+using Depthwise = DotDepthwise<Sdot<false>>;
+
+CONVSERVE_INT8_GEMM("sdot", Sdot<false>, gemm);
+CONVSERVE_KERNEL("int8_depthwise_sdot", Depthwise::run, scratch_of<Depthwise, Layer>);
 
 }  // namespace
 }  // namespace convserve::CONVSERVE_ISA

@@ -74,6 +74,7 @@ def random_layer(pick, window, channels):
         mapped=pick.random() < 0.3,
         **WINDOWS[window],
     )
+    problem = replace(problem, small_sums=problem.fan_in < 100 and pick.random() < 0.8)
     if any(problem.pads):
         problem = replace(problem, padding_mode=pick.choice(["zeros", "zeros", *PADDING_MODES]))
     if pick.random() < 0.15:

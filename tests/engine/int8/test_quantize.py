@@ -74,7 +74,7 @@ def test_a_layer_whose_input_no_grid_can_hold_stays_float():
 def test_a_detectors_decoding_stays_float(monkeypatch):
     monkeypatch.setattr(sensitivity, "MOST_TRIALS", 0)
     model = cs.from_onnx(FIXTURES / "detector-torchscript-static.onnx")
-    small, report = quantized(model, samples(5, shape := model.inputs[0].shape))
+    small, report = quantized(model, samples(5, model.inputs[0].shape))
     assert report.int8_share > 0.85
     nodes, waiting = {it.name: it for it in small.nodes}, list(small.outputs.values())
     while waiting:  # back from the outputs to the last layers

@@ -136,7 +136,7 @@ def load(
         given = given_flags(layer) | given_flags(frames) | given_flags(boxes)
         if given or outputs:
             raise InvalidArgument(
-                f"{shown(str(file))} is a finished layer; {flag_name(next(iter(given), 'outputs'))} "
+                f"{shown(str(file))} is a whole layer; {flag_name(next(iter(given), 'outputs'))} "
                 "is for the command that made it."
             )
         model = read_layer(file)

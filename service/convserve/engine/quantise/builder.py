@@ -6,6 +6,7 @@ from functools import cache
 from convserve.engine.quantise.points import Layout, Point, fresh_name
 from convserve.engine.quantise.ranges import Statistics, best_grid, grid_by_channel
 from convserve.engine.quantise.weights import with_int8_weights
+from convserve.ir.functions import IDENTITY
 from convserve.model.pipeline import Node, Pipeline
 from convserve.ops import Activation, Quantize
 from convserve.ops.filters import Filters
@@ -24,7 +25,7 @@ class Int8Builder:
         if self.layout.follows_layer(point[0]) and (fine := self.by_channel(point)):
             return fine
         reader = self.layout.only_reader(point[0]) if len(point) == 1 else None
-        after = reader.function if isinstance(reader, Activation) else None
+        after = reader.function if isinstance(reader, Activation) else IDENTITY
         return best_grid([self._seen[name] for name in point], after)
 
     def by_channel(self, point: Point) -> Quantize | None:

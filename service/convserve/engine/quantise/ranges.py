@@ -1,10 +1,11 @@
 """What a tensor's values were like, in fixed memory, and the grid that loses least of them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from convserve.checks import Array
+from convserve.ir.functions import Activation
 from convserve.ops.quantize import Quantize
 
 # A bin is a float's sign, exponent and first five bits, so the bins need no range in advance.
@@ -45,20 +46,20 @@ class Statistics:
         return bool(np.isfinite(self.low).all() and np.isfinite(self.high).all())
 
 
-def best_grid(seen: Sequence[Statistics], after: Callable[[Array], Array] | None) -> Quantize:
-    """With the least squared error. That of `after`, if it is all that reads the values."""
-    counts, function = np.sum([it.counts for it in seen], axis=0), after or (lambda x: x)
+def best_grid(seen: Sequence[Statistics], after: Activation) -> Quantize:
+    """With the least squared error. That is, once `after` has been applied."""
+    counts = np.sum([it.counts for it in seen], axis=0)
     low, high = min(it.low.min() for it in seen), max(it.high.max() for it in seen)
     counts[[0, _BINS // 2]] = 0  # zero is always on the grid
     bins = np.flatnonzero(counts).astype(np.uint32)
     middles = bins << _DROPPED_BITS | 1 << _DROPPED_BITS - 1
     values, weights = middles.view(np.float32).astype(float).clip(low, high), counts[bins]
     with np.errstate(all="ignore"):
-        exact, nudge = function(values), max(high - low, _SMALLEST_RANGE) / 512
-        slopes = (function(values + nudge) - function(values - nudge)) / (2 * nudge)
+        exact, nudge = after(values), max(high - low, _SMALLEST_RANGE) / 512
+        slopes = (after(values + nudge) - after(values - nudge)) / (2 * nudge)
         lows, highs = low * _SHARES, high * _SHARES
         clipped = [
-            np.nan_to_num((function(ends) - exact) ** 2) @ weights
+            np.nan_to_num((after(ends) - exact) ** 2) @ weights
             for ends in (np.maximum(values, lows[:, None]), np.minimum(values, highs[:, None]))
         ]
         steps = (highs - lows[:, None]) / 255

@@ -62,7 +62,7 @@ class Report:
         return [
             f"{'layer':{width}}  runs in   error",
             *rows,
-            f"Calibrated on {self.calibrated_on} samples; {self.int8_share:.0%} of the work is int8.",
+            f"Calibrated on {self.calibrated_on} samples; {self.int8_share:.0%} of work is int8.",
             f"On {samples}: {'; '.join(found)}.",
             f"On this box's {self.device}, int8 is {speed}: {times}.",
         ]

@@ -146,8 +146,9 @@ class Scaling(NamedTuple):
         return np.asarray(self.weight - self.weight_zero.astype(np.int16).reshape(-1, 1, 1, 1))
 
 
-# A sum is "short" if it stays under 2^25 for inputs within 128 of zero.
-SHORT_GAIN = 2**18 - 1
+SHORT_GAIN = 2**18 - 1  # then sums stay under 2^25 for inputs within 128 of zero
+SMALL_SUM = 2**22
+MOST_STEPS = 32000  # of a scaled sum, which with a zero point then fits 16 bits
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -160,8 +161,9 @@ class QuantisedConvolve(Coded, Windowed):
     padding_mode: str = "zeros"
     groups: int = 1
     asymmetric: bool = False  # whether a weight's zero point is not 0
-    plain: bool = True  # whether it writes codes, with multipliers under 1 and no offsets
-    short_sums: bool = False
+    plain: bool = True  # whether it writes codes, with no offsets and under MOST_STEPS
+    short_sums: bool = False  # whether no filter's magnitudes add up to more than SHORT_GAIN
+    small_sums: bool = False  # whether each sum with its bias stays under SMALL_SUM
     cold_weights: bool = False
 
     @property

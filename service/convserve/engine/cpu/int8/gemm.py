@@ -84,4 +84,4 @@ class Gemm(Layer):
         if self._leaves_zeros(problem, device):
             ones = np.ones((dot.panel, problem.fan_in), np.int8)
             packed = np.concatenate([packed, panels(ones, 1)])
-        return packed, dot.centre
+        return np.pad(packed, (0, 64 // dot.itemsize)), dot.centre

@@ -5,6 +5,8 @@ from abc import abstractmethod
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from convserve.checks import Array
 from convserve.engine.backend.algorithm import Algorithm, Recipe
 from convserve.engine.backend.int8 import pack_scaling
@@ -167,7 +169,13 @@ class Layer(Algorithm[QuantisedConvolve, Blocking, Target]):
     ) -> list[Array]:
         weights, centre = self._pack_weights(Scaling(*constants[:5]), problem, device)
         groups = self._groups(problem, device)
-        return [weights, *pack_scaling(constants, centre, groups, panel_of(device))]
+        starts, *rest = pack_scaling(constants, centre, groups, panel_of(device))
+        return [weights, starts + np.int32(self._bias(problem, device)), *rest]
+
+    def _bias(self, problem: QuantisedConvolve, device: Target) -> int:
+        """Added to each sum where that makes its conversion to float quicker."""
+        in_registers = problem.plain and not self._leaves_zeros(problem, device)
+        return device.library.figures("int8_bias")[0] * (in_registers and problem.small_sums)
 
     def _leaves_zeros(self, problem: QuantisedConvolve, device: Target) -> bool:
         """Whether weights are packed without their zero points, which the kernel then takes off."""
@@ -196,6 +204,7 @@ class Layer(Algorithm[QuantisedConvolve, Blocking, Target]):
             "coding": packed(5),
             "mapped": problem.mapped,
             "plain": problem.plain,
+            "biased": bool(self._bias(problem, device)),
             **split._asdict(),
         }
         tasks = math.prod(self._tasks(problem, split, device))

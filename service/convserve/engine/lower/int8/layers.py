@@ -7,7 +7,14 @@ import numpy as np
 from convserve.ir.constants import Constants
 from convserve.ir.graph import Task
 from convserve.ir.problems import Convolve
-from convserve.ir.problems.quantised import SHORT_GAIN, Coding, QuantisedConvolve, Scaling
+from convserve.ir.problems.quantised import (
+    MOST_STEPS,
+    SHORT_GAIN,
+    SMALL_SUM,
+    Coding,
+    QuantisedConvolve,
+    Scaling,
+)
 from convserve.ir.problems.window import Windowed
 from convserve.ir.quantisation import Grid, coded
 from convserve.ir.tensors import Tensor
@@ -15,7 +22,6 @@ from convserve.ir.tensors import Tensor
 _LARGEST_SUM = 2**31 - 1
 # In steps of the result. Rounding the bias to a whole sum may move it this far.
 _BIAS_ERROR = 1 / 16
-_LARGEST_PLAIN_MULTIPLIER = 0.99  # then no sum leaves int32 when it is scaled
 
 
 def integer_layer(
@@ -37,9 +43,10 @@ def integer_layer(
         finite = np.isfinite(multiplier * np.float32(_LARGEST_SUM) + offset).all()
     if room.min() < 0 or not finite:
         return None
+    largest = max(source.zero, 255 - source.zero) * filters.gains + np.abs(bias)
     plain = bool(
         target
-        and np.abs(multiplier).max() <= _LARGEST_PLAIN_MULTIPLIER
+        and np.abs(largest * multiplier).max() <= MOST_STEPS
         and np.abs(offset).max() <= _BIAS_ERROR
     )
     window = {it.name: getattr(layer, it.name) for it in fields(Windowed)}
@@ -52,6 +59,7 @@ def integer_layer(
         groups=layer.groups,
         asymmetric=asymmetric,
         plain=plain,
+        small_sums=bool(largest.max() < SMALL_SUM),
         short_sums=not asymmetric and bool(filters.gains.max() <= SHORT_GAIN),
     )
     scaling = Scaling(
