@@ -48,16 +48,18 @@ kernel void pool(IMAGES, WINDOW(y), WINDOW(x), int is_max, int count_padding) {
   SCATTER(codes, dst, dst_channel, count);
 }
 
-kernel void resize(IMAGES, global const int2* rows, global const float* row_shares,
-                   global const int2* columns, global const float* column_shares, int bilinear) {
+kernel void resize(IMAGES, global const int* rows, global const float2* row_shares,
+                   global const int* columns, global const float2* column_shares, int bilinear) {
   LOCATE;
-  const int2 i = rows[y], j = columns[x];
+  const int down = y << bilinear, along = x << bilinear;
+  const int2 i = (int2)(rows[down], rows[down + bilinear]);
+  const int2 j = (int2)(columns[along], columns[along + bilinear]);
   uchar4 codes = READ(i.x, j.x);
   if (bilinear) {
-    const float across = column_shares[x];
+    const float across = column_shares[x].y;
     const float4 upper = mix(convert_float4(codes), convert_float4(READ(i.x, j.y)), across);
     const float4 lower = mix(convert_float4(READ(i.y, j.x)), convert_float4(READ(i.y, j.y)), across);
-    const float4 steps = mix(upper, lower, row_shares[y]) - (float)coding->zeros[0];
+    const float4 steps = mix(upper, lower, row_shares[y].y) - (float)coding->zeros[0];
     codes = to_codes(steps * coding->factors[0], coding);
   }
   SCATTER(codes, dst, dst_channel, count);

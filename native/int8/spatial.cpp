@@ -107,7 +107,7 @@ void pool(const Pooling& a, Task task) {
   }
 }
 
-// For each output on an axis: two sources, and the share of the second.
+// For each output on an axis: its one or two sources, and the share of each.
 struct Neighbours {
   const std::int32_t* sources;
   const float* shares;
@@ -124,20 +124,22 @@ template <bool Bilinear>
 void resize(const Resizing& a, Task task) {
   const Row row(a.images, task.index);
   const View& src = a.images.src;
-  const Code* upper = row.from + a.rows.sources[2 * row.y] * src.row;
-  const Code* lower = row.from + a.rows.sources[2 * row.y + 1] * src.row;
+  constexpr int kTaps = 1 + Bilinear;
+  const Code* upper = row.from + a.rows.sources[kTaps * row.y] * src.row;
+  const Code* lower = row.from + a.rows.sources[kTaps * row.y + Bilinear] * src.row;
   for (Int x = 0; x < a.images.out_width; ++x) {
-    const Int left = a.columns.sources[2 * x] * src.column;
-    const Int right = a.columns.sources[2 * x + 1] * src.column;
+    const Int left = a.columns.sources[kTaps * x] * src.column;
+    const Int right = a.columns.sources[kTaps * x + Bilinear] * src.column;
     Code* to = row.to + x * a.images.dst.column;
     if constexpr (!Bilinear) copy_codes(upper + left, to, row.channels);
     for (Int c = 0; Bilinear && c < row.channels; c += kLanes) {
       const int lanes = lanes_of(row.channels - c);
       const auto along = [&](const Code* line) CONVSERVE_LAMBDA {
         const Vec first = load(line + left + c, lanes);
-        return first + (load(line + right + c, lanes) - first) * splat(a.columns.shares[x]);
+        return first + (load(line + right + c, lanes) - first) * splat(a.columns.shares[2 * x + 1]);
       };
-      const Vec top = along(upper), v = top + (along(lower) - top) * splat(a.rows.shares[row.y]);
+      const Vec top = along(upper),
+                v = top + (along(lower) - top) * splat(a.rows.shares[2 * row.y + 1]);
       const Coding& coding = *a.images.coding;
       store_rescaled(to + c, v - splat(static_cast<float>(coding.zeros[0])), coding, lanes);
     }

@@ -1,62 +1,60 @@
-// Softmax over the middle axis of [outer][length][inner].
-//
-// task  a run of lines; where inner > 1, a line is a vector of neighbouring ones
-#include "common/kernel.h"
+#include "ops/softmax.h"
+
+#include "ops/lines.h"
 #include "simd/math.h"
 
 namespace convserve::CONVSERVE_ISA {
-namespace {
 
-struct Arguments {
-  const float* src;
-  float* dst;
-  Int length, inner, lines, lines_per_task;
-  CONVSERVE_FIELDS(src, dst, length, inner, lines, lines_per_task)
-};
-
-// `steps` vectors, `stride` apart, of which the last has `last_lanes` and the others `lanes`.
-// With `Across`, all lanes belong to one softmax.
-template <bool Across>
-void normalise(const float* from, float* to, Int steps, Int stride, int lanes, int last_lanes) {
-  const Vec lowest = splat(-__builtin_inff());
-  Vec lane_numbers;
-  for (int lane = 0; lane < kLanes; ++lane) lane_numbers[lane] = static_cast<float>(lane);
-  const auto width = [&](Int i) { return i + 1 < steps ? lanes : last_lanes; };
-  const auto input = [&](Int i) {
-    return lane_numbers < splat(width(i)) ? load(from + i * stride, width(i)) : lowest;
-  };
-
-  Vec largest = lowest;
-  for (Int i = 0; i < steps; ++i) largest = max(largest, input(i));
-  for (int left = kLanes; Across && left > 1; left /= 2) {
-    largest = max(evens(largest, largest), odds(largest, largest));
+// A NaN may be lost from the largest value, but not from its own power, nor so from the sum.
+float exponentiate_row(const float* from, float* to, Int count) {
+  const Int whole = count / kLanes * kLanes;
+  const int rest = lanes_of(count - whole);
+  const Vec last = load_or(from + whole, rest, -kInfinity);
+  Vec largest = last, other = last;
+  Int at = 0;
+  for (; at + 2 * kLanes <= whole; at += 2 * kLanes) {
+    largest = at_least(largest, load(from + at));
+    other = at_least(other, load(from + at + kLanes));
   }
-  Vec sum = zero(), lost = zero();  // compensated, since a line may be millions long
-  for (Int i = 0; i < steps; ++i) {
-    const Vec power = exp(input(i) - largest), term = power - lost, total = sum + term;
-    lost = (total - sum) - term;
-    sum = total;
-    store(to + i * stride, power, width(i));
+  largest = at_least(largest, at < whole ? at_least(other, load(from + at)) : other);
+  for (int left = kLanes; left > 1; left /= 2) {
+    largest = at_least(evens(largest, largest), odds(largest, largest));
   }
-  const Vec share = splat(1.f) / (Across ? splat(sum_lanes(sum)) : sum);
-  for (Int i = 0; i < steps; ++i) {
-    store(to + i * stride, load(to + i * stride, width(i)) * share, width(i));
+  Vec sum = sum_of(whole / kLanes, [&](Int i) CONVSERVE_LAMBDA {
+    const Vec power = quick_exp(load(from + i * kLanes) - largest);
+    store(to + i * kLanes, power);
+    return power;
+  });
+  if (rest) {
+    const Vec power = quick_exp(last - largest);
+    store(to + whole, power, rest);
+    sum += power;
   }
+  return sum_lanes(sum);
 }
 
-void softmax(const Arguments& a, Task task) {
-  const Int first = task.index * a.lines_per_task, vectors = ceil_div(a.inner, kLanes);
-  for (Int line = first; line < min(first + a.lines_per_task, a.lines); ++line) {
-    const Int column = line % vectors * kLanes, at = line / vectors * a.length * a.inner + column;
-    if (a.inner == 1) {
-      const Int steps = ceil_div(a.length, kLanes);
-      const int rest = lanes_of(a.length - (steps - 1) * kLanes);
-      normalise<true>(a.src + at, a.dst + at, steps, kLanes, kLanes, rest);
-    } else {
-      const int lanes = lanes_of(a.inner - column);
-      normalise<false>(a.src + at, a.dst + at, a.length, a.inner, lanes, lanes);
+namespace {
+
+void softmax(const Lines& lines, Task task) {
+  const Int length = lines.length, step = lines.inner;
+  const auto row = [&](const float* from, float* to) {
+    const Vec share = splat(1 / exponentiate_row(from, to, length));
+    Int i = 0;
+    for (; i + kLanes <= length; i += kLanes) store(to + i, load(to + i) * share);
+    if (const int rest = lanes_of(length - i)) store(to + i, load(to + i, rest) * share, rest);
+  };
+  lines.each(task.index, row, [&](const float* from, float* to, auto... lanes) {
+    Vec largest = splat(-kInfinity);
+    for (Int i = 0; i < length; ++i) largest = at_least(largest, load(from + i * step, lanes...));
+    const Vec share = 1.f / sum_of(length, [&](Int i) CONVSERVE_LAMBDA {
+                        const Vec power = quick_exp(load(from + i * step, lanes...) - largest);
+                        store(to + i * step, power, lanes...);
+                        return power;
+                      });
+    for (Int i = 0; i < length; ++i) {
+      store(to + i * step, load(to + i * step, lanes...) * share, lanes...);
     }
-  }
+  });
 }
 
 CONVSERVE_KERNEL("softmax", softmax);

@@ -106,6 +106,13 @@ CONVSERVE_INLINE float sum_lanes(Vec v) {
   return v[0];
 }
 
+// The first `count` floats, and `filler` in the other lanes.
+CONVSERVE_INLINE Vec load_or(const float* p, int count, float filler) {
+  IntVec lanes{};
+  unroll<kLanes>([&](auto i) CONVSERVE_LAMBDA { lanes[i.value] = i; });
+  return lanes < count ? load(p, count) : splat(filler);
+}
+
 // Whether the first `count` lanes all are.
 CONVSERVE_INLINE bool is_finite(Vec v, int count = kLanes) {
   float lanes[kLanes];

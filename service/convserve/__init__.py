@@ -13,11 +13,13 @@ if TYPE_CHECKING:
     from convserve.model.onnx import from_onnx
     from convserve.model.pipeline import Input, Node, Pipeline
     from convserve.ops.conv import Conv2d
+    from convserve.ops.volumes import Conv3d
 
 __all__ = [
     "AsyncClient",
     "Client",
     "Conv2d",
+    "Conv3d",
     "Error",
     "Input",
     "Node",
@@ -34,6 +36,7 @@ _HOMES = {
     "AsyncClient": "client",
     "Client": "client",
     "Conv2d": "ops.conv",
+    "Conv3d": "ops.volumes",
     "Error": "errors",
     "Input": "model.pipeline",
     "Node": "model.pipeline",

@@ -45,6 +45,11 @@ def wholes(field: str, value: object, least: int = -MAX_INDEX) -> tuple[int, ...
     return tuple(whole(field, item, least) for item in listed(field, value))
 
 
+def one_or_more(field: str, value: object) -> tuple[int, ...]:
+    """A lone whole number needs no list around it."""
+    return wholes(field, (value,) if isinstance(value, Integral) else value)
+
+
 def pair(field: str, value: object, least: int = 1) -> Pair:
     """One number for both axes, or (height, width)."""
     items = wholes(field, both(value), least)

@@ -26,12 +26,12 @@ def refusal(model, code="INVALID_ARGUMENT", **options):
 def mixed_model():
     body = """
         [stem] c = Conv(x, w)
-        [erf1] e = Erf(c)
+        [acos1] e = Acos(c)
         r = Relu(e)
-        [erf2] f = Erf(r)
-        [smooth] g = Resize<mode="cubic">(f, "", k)
-        s = Shape(g) n = Gather(s, zero) q = Sqrt(k) t = Equal(n, n)
-        [root] h = Sqrt(g)
+        [acos2] f = Acos(r)
+        [smooth] g = Resize<mode="area">(f, "", k)
+        s = Shape(g) n = Gather(s, zero) q = Asin(k) t = Equal(n, n)
+        [root] h = Asin(g)
         [own] o = custom.Relu(h)
         y = Where(t, o, o)"""
     return parse(X, body, w=normal(4, 3, 1, 1), k=[1, 1, 2.0, 2.0], zero=0)
@@ -39,11 +39,15 @@ def mixed_model():
 
 def test_one_message_lists_every_unsupported_operator():
     assert refusal(mixed_model(), "UNIMPLEMENTED") == (
-        "the model has operators that cannot be imported: Erf (nodes 'erf1', 'erf2'); "
-        "Resize with mode 'cubic' (node 'smooth'); Sqrt of anything but constants (node 'root'); "
-        "custom.Relu (node 'own'); Where of anything but constants (node 'y'). "
+        "the model has operators that cannot be imported: Acos (nodes 'acos1', 'acos2'); "
+        "Resize with mode 'area' (node 'smooth'); Asin (node 'root'); custom.Relu (node 'own'). "
         "To stop before them, set outputs to ['c']."
     )
+
+
+@pytest.mark.parametrize("body", ["y = Acos(x)", "r = Relu(x) t = Acos(r) y = Conv(t, w)"])
+def test_no_outputs_are_suggested_that_would_leave_the_network_out(body):
+    assert "To stop" not in refusal(parse(X, body, w=normal(4, 3, 1, 1)), "UNIMPLEMENTED")
 
 
 @pytest.mark.parametrize("outputs", ["c", ["c"], ("stem",)])
@@ -64,7 +68,7 @@ def test_a_misspelt_output_gets_a_suggestion():
 
 
 def test_a_long_list_of_nodes_is_cut_short():
-    body = " ".join(f"t{i + 1} = Erf(t{i})" for i in range(3000))
+    body = " ".join(f"t{i + 1} = Acos(t{i})" for i in range(3000))
     message = refusal(parse("float[1] t0", body, "t3000"), "UNIMPLEMENTED")
     assert "'t8' and 2992 more" in message and len(message) < 300
 
@@ -72,19 +76,18 @@ def test_a_long_list_of_nodes_is_cut_short():
 @pytest.mark.parametrize(
     ("inputs", "body", "words"),
     [
-        ("float[1,3,4,4,4] x", "y = Conv(x, w)", "Conv in 3 dimensions"),
+        ("float[1,3,4,4,4] x", "y = ConvTranspose(x, w)", "ConvTranspose in 3 dimensions"),
         (f"{X}, float[4,3,1,1] v", "y = Conv(x, v)", "Conv with computed weights"),
-        (X, "y = MatMul(x, x)", "MatMul with computed weights"),
+        ("int64[2,2] x", "y = MatMul(x, x)", "MatMul of integers"),
         (X, "t, i = MaxPool<kernel_shape=[2,2]>(x) y = Cast<to=1>(i)", "more than one result"),
-        (X, "i = Cast<to=7>(x) y = Cast<to=1>(i)", "Cast to int64"),
-        ("uint8[4] x", "t = Div(x, x) y = Cast<to=1>(t)", "Div of integers"),
-        (X, 'y = Resize(x, "", k)', "Resize of the batch or the channels"),
-        (X, "y = Shape(x)", "output 'y' is not a tensor of floats"),
+        (X, "i = Cast<to=8>(x) y = Cast<to=1>(i)", "Cast to object"),
+        ("uint8[4] x", "t = Add(x, x) y = Cast<to=1>(t)", "Add of uint8"),
+        (X, "r = RandomUniform<shape=[1]>() y = Add(x, r)", "RandomUniform (node 'r')"),
         ("float[] x", "y = Relu(x)", "input 'x' is not a tensor with a declared number of axes"),
     ],
 )
 def test_an_unsupported_use_is_named(inputs, body, words):
-    model = parse(inputs, body, w=normal(4, 3, 1, 1, 1), k=[1, 2.0, 2.0, 2.0], s=0.1)
+    model = parse(inputs, body, w=normal(4, 3, 1, 1, 1), s=0.1)
     assert words in refusal(model, "UNIMPLEMENTED")
 
 

@@ -3,7 +3,6 @@
 from collections import Counter
 
 import numpy as np
-import onnx
 import pytest
 
 import convserve as cs
@@ -23,7 +22,6 @@ CASES = [
     for exporter in ("torchscript", "dynamo")
     for sizes in ("static", "dynamic")
     for shape in (shapes if sizes == "dynamic" else shapes[:1])
-    if (network, exporter) != ("signal", "dynamo")
 ]
 
 
@@ -70,15 +68,3 @@ def test_a_static_file_refuses_another_size():
     pipeline = cs.from_onnx(FIXTURES / "unet-dynamo-static.onnx")
     with pytest.raises(cs.Error, match=r"\[1, 3, 32, 32\]; expected \[1, 3, 44, 38\]"):
         by_reference(pipeline, normal(1, 3, 32, 32))
-
-
-@pytest.mark.parametrize("sizes", ["static", "dynamic"])
-def test_a_refusal_says_where_to_cut(sizes):
-    """This exporter writes 1-D linear interpolation as gathers."""
-    model, inputs = onnx.load(FIXTURES / f"signal-dynamo-{sizes}.onnx"), {"input": normal(1, 3, 50)}
-    cut = next(node.input[0] for node in model.graph.node if node.op_type == "GatherND")
-    with pytest.raises(cs.Error, match=rf"GatherND \(nodes .* set outputs to \['{cut}'\]"):
-        cs.from_onnx(model)
-    actual = by_reference(cs.from_onnx(model, outputs=[cut]), inputs)
-    model.graph.output.add(name=cut)
-    assert_close(actual[cut], by_onnxruntime(model, inputs)[cut])

@@ -46,8 +46,38 @@ EVERY_OP = [
     ops.Where(),
     ops.Quantize(0.25, 3),
     ops.Quantize([0.5, 1, 2, 4], [-1, 0, 1, 2], "int16", -2),
+    ops.Resize("bicubic", (9, 5), antialias=True, cubic_a=-0.5, keep_aspect="not_larger"),
+    ops.Resize(size=3, coordinates="tf_crop_and_resize", roi=(0, 0.5, 1, 2), fill=-1),
+    ops.Conv3d(WEIGHT[None], [2], (1, 2, 1), (0, 1, 2, 3, 4, 5), dilation=2, activation="relu"),
+    ops.Pool3d("max", (1, 2, 3), padding="same", ceil_mode=True),
+    ops.MatMul(),
+    ops.Einsum("ab...,bc->ac..."),
+    ops.Reduce("l2", (0, -1), keepdims=False),
+    ops.Reduce("sum", ()),
+    ops.Normalize("group", groups=2, epsilon=0),
+    ops.LogSoftmax(1),
+    ops.TopK(HALF, 0, largest=False, last=True),
+    ops.ArgMax(),
+    ops.ArgMin(0, last=True),
+    ops.Gather(1),
+    ops.GatherElements(),
+    ops.GatherND(1),
+    ops.ScatterElements("max", 1),
+    ops.ScatterND(),
+    ops.GridSample("cubic", "border", align_corners=True),
+    ops.DepthToSpace(2, "crd"),
+    ops.SpaceToDepth(3),
+    ops.Expand((HALF, 1, 1, 1)),
+    ops.Tile((1, 2, HALF)),
+    ops.Sizes((HALF, 3)),
+    ops.NonZero(),
+    ops.NonMaxSuppression(10, 0.5, 0.25, centred=True),
 ]
-_TYPES = {"where": ["mask", "x", "x"]}
+_TYPES = {
+    "where": ["mask", "x", "x"],
+    **dict.fromkeys(("gather", "gather_elements", "gather_nd"), ("x", "indices")),
+    **dict.fromkeys(("scatter_elements", "scatter_nd"), ("x", "indices", "x")),
+}
 
 
 def alone(op):

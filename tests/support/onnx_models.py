@@ -50,8 +50,10 @@ def by_reference(pipeline, inputs):
     graph = lower(pipeline, call.signature)
     given = {port.value: array for port, array in zip(graph.input_ports, call.arrays, strict=True)}
     values = reference.solve_all(graph.tasks, given, graph.constants)
-    ports = zip(pipeline.outputs, graph.output_ports, strict=True)
-    return {name: values[port.value].reshape(port.tensor.shape) for name, port in ports}
+    arrays = [values[port.value].reshape(port.tensor.shape) for port in graph.output_ports]
+    return (
+        graph.finish(arrays) if graph.finish else dict(zip(pipeline.outputs, arrays, strict=True))
+    )
 
 
 def assert_close(actual, expected, share=1e-4):

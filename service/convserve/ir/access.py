@@ -1,7 +1,7 @@
 """Views of a tensor: reshaped, transposed, sliced or broadcast, whatever its form in memory."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -131,6 +131,31 @@ class Access(NamedTuple):
         split = other.reshaped([run.length for run in runs])
         order = sorted(range(len(runs)), key=lambda at: (runs[at].axis, -runs[at].step))
         return split and split.transposed(order).reshaped(self.base)
+
+    def applied_to(self, other: "Access") -> "Access | None":
+        """`other`, which has the shape of this permutation's base, rearranged as this one is."""
+        runs = self.runs
+        order = sorted(range(len(runs)), key=lambda at: (runs[at].axis, -runs[at].step))
+        split = other.reshaped([runs[at].length for at in order])
+        return split and split.transposed(map(order.index, range(len(runs)))).reshaped(self.shape)
+
+    def base_axes(self, axes: Collection[int]) -> tuple[int, ...] | None:
+        """The base's axes that these of a permutation's are made of, unless others share them."""
+        inside, outside = (
+            {
+                run.axis
+                for axis, runs in enumerate(self.axes)
+                for run in runs
+                if (axis in axes) == it
+            }
+            for it in (True, False)
+        )
+        return tuple(sorted(inside)) if self.is_permutation and not inside & outside else None
+
+    def reduced(self, axes: Collection[int], base: Shape) -> "Access":
+        """Of a new base, in which the `base_axes` of these have a length of 1."""
+        kept = (() if axis in axes else runs for axis, runs in enumerate(self.axes))
+        return Access(base, self.starts, tuple(kept))
 
     def walk(self, tensor: Tensor) -> Walk:
         """Through the base's memory, with a stride for each run."""

@@ -14,14 +14,15 @@ import numpy as np
 
 from convserve.checks import Array, Shape, indexable
 from convserve.errors import InvalidArgument
-from convserve.ir.access import Access, Span
+from convserve.ir.access import MOST_RUNS, Access, Span
 from convserve.ir.constants import Constants
 from convserve.ir.functions import FUNCTIONS, IDENTITY, Activation
-from convserve.ir.graph import Task, Value
+from convserve.ir.graph import IndexCheck, Task, Value
 from convserve.ir.problems import Elementwise, Problem, StridedCopy, View
 from convserve.ir.problems.copy import Piece
 from convserve.ir.problems.elementwise import Instruction, Literal
-from convserve.ir.tensors import Form, Tensor
+from convserve.ir.reference import solve
+from convserve.ir.tensors import Form, Tensor, stored_as
 
 _NEUTRAL = {"add": 0, "subtract": 0, "multiply": 1, "divide": 1, "power": 1}  # as second operands
 
@@ -68,6 +69,11 @@ def digest(array: Array) -> Hashable:
     return array.dtype.name, array.shape, hashlib.sha256(array.tobytes()).digest()
 
 
+def _is_small(problem: Problem) -> bool:
+    """Whether NumPy can work it out at once, before any limit has been checked."""
+    return problem.operations <= 1 << 16 and problem.moved_bytes <= 1 << 20
+
+
 class Builder:
     def __init__(self, precision: str = "fp32", call_weights: bool = False) -> None:
         self.precision = precision
@@ -77,8 +83,11 @@ class Builder:
         self.constants: dict[Value, Constants] = {}
         # What a call gives besides the pipeline's inputs, by its owner and its role.
         self.extra_inputs: dict[tuple[Value, str], Tensor] = {}
-        self._numbers: dict[Value, float] = {}
+        self.index_checks: list[IndexCheck] = []
+        self.producers: dict[Value, Task] = {}
+        self.numbers: dict[Value, float] = {}  # the real constants of one value
         self._stored: dict[Operand, Operand] = {}
+        self.originals: dict[Value, Operand] = {}  # the view that each copy was made of
 
     def given(self, value: Value, shape: Shape, dtype: str = "float32") -> Operand:
         return Operand(value, dtype, Access.whole(shape))
@@ -91,7 +100,7 @@ class Builder:
         """`key` is its `digest`, if that is at hand."""
         made = self.computed_constant(key or digest(array), array.shape, array.dtype, lambda: array)
         if array.size == 1 and made.dtype == "float32":
-            self._numbers[made.value] = array.item()
+            self.numbers[made.value] = array.item()
         return made
 
     def computed_constant(
@@ -121,7 +130,12 @@ class Builder:
             reads=tuple(it.tensor for it in stored), writes=result.tensor, **fields
         )
         reads = tuple(it.value for it in stored)
+        if all(it in self.constants for it in reads) and _is_small(problem):
+            arrays = [self.constants[it].load()[0] for it in reads]
+            values = solve(problem, arrays, constants.load() if constants else ())
+            return self.constant(stored_as(values, dtype))
         self.tasks.append(Task(self.node, problem, reads, result.value, constants))
+        self.producers[result.value] = self.tasks[-1]
         return result
 
     def stored(self, x: Operand) -> Operand:
@@ -139,6 +153,7 @@ class Builder:
                 )
             else:
                 self._stored[x] = self.assemble(x.shape, [(x, Access.whole(x.shape))])
+                self.originals[self._stored[x].value] = x
         return self._stored[x]
 
     def assemble(
@@ -163,6 +178,10 @@ class Builder:
             return x.seen(access)
         return self.slice(self.stored(x), axis, span)
 
+    def broadcast(self, x: Operand, shape: Shape) -> Operand:
+        wide = x.broadcast(shape)
+        return wide if len(wide.access.runs) <= MOST_RUNS else self.stored(x).broadcast(shape)
+
     def activate(self, activation: Activation, x: Operand) -> Operand:
         kind, alpha, beta = activation
         return x if activation == IDENTITY else self.apply(kind, x, alpha=alpha, beta=beta)
@@ -180,13 +199,13 @@ class Builder:
         own = next((it.dtype for it in tensors if it.dtype != "bool"), "bool")
         shape = broadcast_shape(*(it.shape for it in tensors))
         given = [it if isinstance(it, Operand) else self.number(it, own) for it in operands]
-        read = list(dict.fromkeys(it for it in given if it.value not in self._numbers)) or given[:1]
-        slots = (read.index(it) if it in read else Literal(self._numbers[it.value]) for it in given)
+        read = list(dict.fromkeys(it for it in given if it.value not in self.numbers)) or given[:1]
+        slots = (read.index(it) if it in read else Literal(self.numbers[it.value]) for it in given)
         if (
             read == given[:1]
             and read[0].shape == shape
             and len(given) == 2
-            and (self._numbers.get(given[1].value, math.nan) == _NEUTRAL.get(function))
+            and (self.numbers.get(given[1].value, math.nan) == _NEUTRAL.get(function))
         ):
             return read[0]
         views, back = self._aligned(read, shape)

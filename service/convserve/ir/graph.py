@@ -1,10 +1,11 @@
 """A pipeline at given shapes as a list of problems, before any device is chosen."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from convserve.checks import Array
 from convserve.ir.constants import Constants
 from convserve.ir.problems import Problem
 from convserve.ir.tensors import Tensor
@@ -25,6 +26,14 @@ class Port(NamedTuple):
     tensor: Tensor
 
 
+class IndexCheck(NamedTuple):
+    """Computed indices, which must lie within an axis of this length."""
+
+    node: str
+    indices: Port
+    length: int
+
+
 @dataclass(frozen=True, eq=False)
 class Graph:
     input_ports: tuple[Port, ...]  # in the order of a Call's arrays
@@ -32,6 +41,9 @@ class Graph:
     tasks: tuple[Task, ...]
     constants: Mapping[Value, Constants]  # tensors that are known in advance
     precision: str
+    output_names: tuple[str, ...]  # of the first output ports; any others are for `finish` alone
+    # The host stage, if there is one: from the ports' arrays to all the pipeline's outputs.
+    finish: Callable[[Sequence[Array]], dict[str, Array]] | None = None
 
     @cached_property
     def inputs(self) -> tuple[Tensor, ...]:

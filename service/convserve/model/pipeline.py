@@ -207,17 +207,28 @@ class Pipeline:
         return None
 
     @cached_property
+    def host_nodes(self) -> dict[str, Node]:
+        """Those whose shapes depend on data, and all that follow them. They run after the Plan."""
+        found: dict[str, Node] = {}
+        for node in self.nodes:
+            if node.op.varies or (found and any(name in found for name in node.needs)):
+                found[node.name] = node
+        return found
+
+    @cached_property
     def image_stages(self) -> dict[str, Image]:
         """The inputs that are frames, each with the stage that reads it."""
         return {node.inputs[0]: node.op for node in self.nodes if isinstance(node.op, Image)}
 
     def shapes(self, inputs: Mapping[str, Shape]) -> dict[str, Shape]:
-        """The shape of every input and node, by arithmetic alone."""
+        """The shape of every input and node but the host's, by arithmetic alone."""
         shapes: dict[str, Shape] = {}
         for item in self.inputs:
             item.check(inputs[item.name])
             shapes[item.name] = checks.indexable(item.name, tuple(inputs[item.name]))
         for node in self.nodes:
+            if node.name in self.host_nodes:
+                continue
             try:
                 op = sizes.resolve(node.op, shapes)
                 shape = op.output_shape(*(shapes[name] for name in node.inputs))

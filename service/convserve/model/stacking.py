@@ -19,6 +19,8 @@ def stacked_pipeline(pipeline: Pipeline, inputs: Sequence[Shape], calls: int) ->
 
     Sizes are fixed as they are for one call, so a graph exported for a batch of 1 stacks too.
     """
+    if pipeline.host_nodes:
+        return None
     names = [item.name for item in pipeline.inputs]
     alone = pipeline.shapes(dict(zip(names, inputs, strict=True)))
     varying, nodes = set(names), []  # the rest is made of constants

@@ -1,14 +1,26 @@
 """What a pipeline's nodes can compute. An op is known once its module is imported here."""
 
 from convserve.ops.constant import Constant as Constant
+from convserve.ops.constant import Sizes as Sizes
 from convserve.ops.conv import Conv2d as Conv2d
 from convserve.ops.conv_transpose import ConvTranspose2d as ConvTranspose2d
+from convserve.ops.depth_to_space import DepthToSpace as DepthToSpace
+from convserve.ops.depth_to_space import SpaceToDepth as SpaceToDepth
 from convserve.ops.detect import Detect as Detect
+from convserve.ops.einsum import Einsum as Einsum
 from convserve.ops.elementwise import Activation as Activation
 from convserve.ops.elementwise import Binary as Binary
 from convserve.ops.elementwise import Cast as Cast
 from convserve.ops.elementwise import Where as Where
+from convserve.ops.grid_sample import GridSample as GridSample
 from convserve.ops.image import Image as Image
+from convserve.ops.indexing import Gather as Gather
+from convserve.ops.indexing import GatherElements as GatherElements
+from convserve.ops.indexing import GatherND as GatherND
+from convserve.ops.indexing import ScatterElements as ScatterElements
+from convserve.ops.indexing import ScatterND as ScatterND
+from convserve.ops.matmul import MatMul as MatMul
+from convserve.ops.normalize import Normalize as Normalize
 from convserve.ops.pool import GlobalPool as GlobalPool
 from convserve.ops.pool import Pool as Pool
 from convserve.ops.quantize import Quantize as Quantize
@@ -19,7 +31,18 @@ from convserve.ops.rearrange import Reshape as Reshape
 from convserve.ops.rearrange import Slice as Slice
 from convserve.ops.rearrange import Split as Split
 from convserve.ops.rearrange import Transpose as Transpose
+from convserve.ops.reduce import Reduce as Reduce
+from convserve.ops.repeat import Expand as Expand
+from convserve.ops.repeat import Tile as Tile
 from convserve.ops.resize import Resize as Resize
+from convserve.ops.selection import NonMaxSuppression as NonMaxSuppression
+from convserve.ops.selection import NonZero as NonZero
 from convserve.ops.sizes import Arithmetic as Arithmetic
 from convserve.ops.sizes import Extent as Extent
+from convserve.ops.softmax import LogSoftmax as LogSoftmax
 from convserve.ops.softmax import Softmax as Softmax
+from convserve.ops.top_k import ArgMax as ArgMax
+from convserve.ops.top_k import ArgMin as ArgMin
+from convserve.ops.top_k import TopK as TopK
+from convserve.ops.volumes import Conv3d as Conv3d
+from convserve.ops.volumes import Pool3d as Pool3d

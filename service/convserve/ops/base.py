@@ -6,6 +6,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from convserve import checks
 from convserve.checks import Array, Shape
 from convserve.errors import invalid
 from convserve.ir.builder import Builder, Operand
@@ -37,6 +38,8 @@ class Op(ABC):
 
     tag: ClassVar[str]  # its name in the store and in the proto
     arity: ClassVar[int | None] = 1  # None: one input or more
+    # Whether its result's shape depends on its inputs' values. It then runs on the host.
+    varies: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         if "tag" in vars(cls):
@@ -108,6 +111,18 @@ def common_type(types: Sequence[str], allowed: Sequence[str]) -> str:
 def type_of(array: Array) -> str:
     name = np.dtype(array.dtype).name
     return name if name in EXACT_DTYPES else "float32"
+
+
+def axes_of(axes: Sequence[int], shape: Shape) -> list[int]:
+    """Counted from the front, and in order."""
+    counted = sorted({checks.axis_of(axis, shape) for axis in axes})
+    if len(counted) < len(axes):
+        raise invalid("axes", axes, "each axis once")
+    return counted
+
+
+def with_length(shape: Shape, axis: int, length: int) -> Shape:
+    return *shape[:axis], length, *shape[axis + 1 :]
 
 
 def image_shape(shape: Shape) -> tuple[int, int, int, int]:

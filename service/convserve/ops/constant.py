@@ -12,6 +12,7 @@ from convserve.errors import invalid
 from convserve.ir.builder import Builder, Operand, digest
 from convserve.ir.tensors import EXACT_DTYPES
 from convserve.ops.base import Op
+from convserve.ops.sizes import Size, checked_sizes, resolved
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,3 +51,27 @@ class Constant(Op):
 
     def reference(self, *inputs: Array) -> Array:
         return self.value
+
+
+@dataclass(frozen=True)
+class Sizes(Op):
+    """An int64 vector of lengths that follow from the call, for a model that computes with them."""
+
+    tag = "sizes"
+    arity = 0
+    values: tuple[Size, ...]
+
+    def __post_init__(self) -> None:
+        self._keep(values=checked_sizes("values", self.values))
+
+    def output_shape(self, *inputs: Shape) -> Shape:
+        return (len(self.values),)
+
+    def output_type(self, *inputs: str) -> str:
+        return "int64"
+
+    def lower(self, graph: Builder, *inputs: Operand) -> Operand:
+        return graph.constant(self.reference())
+
+    def reference(self, *inputs: Array) -> Array:
+        return np.array(resolved(self.values), np.int64)

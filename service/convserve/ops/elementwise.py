@@ -91,7 +91,16 @@ class Binary(_Broadcasting):
         return _result_type(self.kind, inputs)
 
     def lower(self, graph: Builder, *inputs: Operand) -> Operand:
-        return graph.apply(self.kind, *inputs)
+        x, y = inputs
+        exponent = graph.numbers.get(y.value) if self.kind == "power" else None
+        if exponent is None or abs(exponent) not in (0.5, 1, 2, 3, 4):
+            return graph.apply(self.kind, x, y)
+        # The usual powers, without a call of the C library for each value.
+        result = graph.apply("sqrt", x) if abs(exponent) == 0.5 else x
+        for _ in range(int(abs(exponent)) - 1):
+            result = graph.apply("multiply", result, x)
+        result = graph.apply("reciprocal", result) if exponent < 0 else result
+        return graph.broadcast(result, self.output_shape(x.shape, y.shape))
 
     def reference(self, *inputs: Array) -> Array:
         return functions.evaluate(self.kind, *inputs)

@@ -11,6 +11,7 @@ from convserve.ir.builder import Builder, Operand
 from convserve.ir.problems.window import Pads
 from convserve.ops import window
 from convserve.ops.base import PerImage, image_shape
+from convserve.ops.reduce import reduce
 from convserve.ops.window import Padding, PaddingLike
 
 POOL_KINDS = ("max", "average")
@@ -101,5 +102,4 @@ class GlobalPool(PerImage):
 
     def lower(self, graph: Builder, *inputs: Operand) -> Operand:
         (x,) = inputs
-        shape = self.output_shape(x.shape)
-        return graph.emit(problems.Pool, [x], shape, kind=self.kind, kernel=x.shape[2:])
+        return reduce(graph, "max" if self.kind == "max" else "mean", x, (2, 3))

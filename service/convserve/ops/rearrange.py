@@ -11,12 +11,8 @@ from convserve.checks import Array, Shape
 from convserve.errors import InvalidArgument, invalid
 from convserve.ir.access import Access, Span
 from convserve.ir.builder import Builder, Operand
-from convserve.ops.base import Batch, Moving, Op
+from convserve.ops.base import Batch, Moving, Op, with_length
 from convserve.ops.sizes import Size, checked_sizes, resolved
-
-
-def _with_length(shape: Shape, axis: int, length: int) -> Shape:
-    return *shape[:axis], length, *shape[axis + 1 :]
 
 
 @dataclass(frozen=True)
@@ -33,11 +29,11 @@ class Concat(Moving):
         first = inputs[0]
         axis = checks.axis_of(self.axis, first)
         for shape in inputs:
-            if len(shape) != len(first) or _with_length(shape, axis, first[axis]) != first:
+            if len(shape) != len(first) or with_length(shape, axis, first[axis]) != first:
                 raise InvalidArgument(
                     f"shapes {list(first)} and {list(shape)} differ on an axis other than {axis}."
                 )
-        return _with_length(first, axis, sum(shape[axis] for shape in inputs))
+        return with_length(first, axis, sum(shape[axis] for shape in inputs))
 
     def batched(self, batch: Batch) -> Op | None:
         return self if batch.spares(self.axis) else None
@@ -234,6 +230,9 @@ class Reshape(_Reshaping):
 
     def output_shape(self, *inputs: Shape) -> Shape:
         source, wanted = inputs[0], resolved(self.shape)
+        if 0 in source:  # on the host, where a length of 0 means what it says
+            known, have = (math.prod(filter(None, it)) for it in (wanted, source))
+            return tuple((have // -known if 0 in wanted else 0) if n == -1 else n for n in wanted)
         lengths = [source[i] if n == 0 and i < len(source) else n for i, n in enumerate(wanted)]
         if lengths.count(-1) == 1 and 0 not in lengths:
             lengths[lengths.index(-1)] = math.prod(source) // -math.prod(lengths)

@@ -81,25 +81,37 @@ def evaluate(size: Size, shapes: Mapping[str, Shape]) -> int:
     return size
 
 
-def _open_fields(op: Any) -> dict[str, tuple[Size, ...]]:
-    values = {field.name: getattr(op, field.name) for field in fields(op)}
+def _open_fields(op: Any) -> dict[str, Any]:
+    """Those that are, or hold, a size that is not yet a number."""
+    values = ((field.name, getattr(op, field.name)) for field in fields(op))
     return {
         name: value
-        for name, value in values.items()
-        if isinstance(value, tuple) and any(isinstance(item, Extent | Arithmetic) for item in value)
+        for name, value in values
+        if any(isinstance(item, Extent | Arithmetic) for item in _items(value))
     }
+
+
+def _items(value: Any) -> tuple[Any, ...]:
+    return value if isinstance(value, tuple) else (value,)
+
+
+def measured(size: Size) -> list[str]:
+    """The tensors whose shapes it depends on."""
+    return [term.tensor for term in _terms(size) if isinstance(term, Extent)]
 
 
 def measured_tensors(op: Op) -> list[str]:
     """The tensors whose shapes the op's sizes depend on."""
-    sizes = (size for value in _open_fields(op).values() for size in value)
-    return [term.tensor for size in sizes for term in _terms(size) if isinstance(term, Extent)]
+    sizes = (size for value in _open_fields(op).values() for size in _items(value))
+    return [name for size in sizes for name in measured(size)]
 
 
 def resolve(op: Op, shapes: Mapping[str, Shape]) -> Op:
     """The op with every size a plain number."""
     numbers = {
-        name: tuple(evaluate(size, shapes) for size in value)
+        name: tuple(evaluate(it, shapes) for it in value)
+        if isinstance(value, tuple)
+        else evaluate(value, shapes)
         for name, value in _open_fields(op).items()
     }
     return replace(op, **numbers) if numbers else op  # type: ignore[type-var]

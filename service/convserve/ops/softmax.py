@@ -1,12 +1,16 @@
 """Softmax."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from convserve import checks
 from convserve.checks import Shape
 from convserve.ir import problems
 from convserve.ir.builder import Builder, Operand
+from convserve.ir.problems.lines import AlongLines
 from convserve.ops.base import Batch, Op
+from convserve.ops.reduce import log_sum_exp
 
 
 @dataclass(frozen=True)
@@ -27,4 +31,24 @@ class Softmax(Op):
 
     def lower(self, graph: Builder, *inputs: Operand) -> Operand:
         (x,) = inputs
-        return graph.emit(problems.Softmax, [x], x.shape, axis=self.axis % len(x.shape))
+        return along_lines(graph, problems.Softmax, x, [self.axis % len(x.shape)])
+
+
+@dataclass(frozen=True)
+class LogSoftmax(Softmax):
+    tag = "log_softmax"
+
+    def lower(self, graph: Builder, *inputs: Operand) -> Operand:
+        (x,) = inputs
+        largest, rest = log_sum_exp(graph, x, [self.axis % len(x.shape)])
+        return graph.apply("subtract", graph.apply("subtract", x, largest), rest)
+
+
+def along_lines(
+    graph: Builder, kind: type[AlongLines], x: Operand, axes: Sequence[int], **fields: Any
+) -> Operand:
+    """On the tensor as it lies, if these neighbouring axes are neighbours there too."""
+    own = x.access.base_axes(axes)
+    if not own or own[-1] - own[0] >= len(own):
+        x, own = graph.stored(x), tuple(axes)
+    return graph.emit(kind, [x.base], x.access.base, axes=own, **fields).seen(x.access)

@@ -63,8 +63,12 @@ class Result(NamedTuple):
     legend: Legend | None = None  # a detector's
 
 
+def _fresh(tensor: Tensor) -> Array:
+    return np.empty(tensor.stored_shape, tensor.form.dtype)
+
+
 def _fresh_outputs(tensors: Mapping[str, Tensor]) -> list[Array]:
-    return [np.empty(tensor.stored_shape, tensor.form.dtype) for tensor in tensors.values()]
+    return list(map(_fresh, tensors.values()))
 
 
 class Runner:
@@ -151,13 +155,22 @@ class Runner:
         try:
             choice = await self._dispatcher.choose(shaped, device)
             trace.planned = monotonic()
-            outputs = list(allocate(shaped.outputs))
+            if finish := shaped.graph.finish:  # only the host stage knows the outputs' lengths
+                trace.terms = trace.terms._replace(shared=False)
+                outputs = [*_fresh_outputs(shaped.outputs), *map(_fresh, shaped.hidden)]
+            else:
+                outputs = list(allocate(shaped.outputs))
             outcome = await self._dispatcher.run(shaped, choice, lease.call, outputs, trace.terms)
+            if finish:
+                found = await in_thread_to_the_end(finish, outputs)
+                named = copy_results(found, allocate(tensors_of(found)))
+            else:
+                named = dict(zip(shaped.outputs, outputs, strict=True))
         finally:
             self._admission.leave(layer.name, shaped.nbytes)
         placement = outcome.placement
         return Result(
-            dict(zip(shaped.outputs, outputs, strict=True)),
+            named,
             layer.digest,
             placement.device.info.name,
             placement.plan.algorithms,

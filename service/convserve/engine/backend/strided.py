@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from convserve.ir.access import Walk
-from convserve.ir.problems import Convert, Problem, StridedCopy
+from convserve.ir.problems import Convert, Problem, Reduce, StridedCopy
 from convserve.ir.tensors import Tensor
 
 
 class Loops(NamedTuple):
-    """Nested loops, the outermost first, that move through dst in memory order. At least two."""
+    """Nested loops, the outermost first,."""
 
     lengths: tuple[int, ...]
     dst: Walk
@@ -47,7 +47,10 @@ def broadcast(tensor: Tensor) -> Walk:
 
 
 def nest(lengths: Sequence[int], dst: Walk, *sources: Walk) -> Loops:
-    """Orders the axes by dst's strides, and joins those that every walk takes in one run."""
+    """Orders the axes by dst's strides, and joins those that every walk takes in one run.
+
+    There are at least two loops.
+    """
     walks = (dst, *sources)
     merged: list[list[int]] = []  # for each loop, its length and then each walk's stride
     for axis in sorted(range(len(lengths)), key=lambda axis: -dst.strides[axis]):
@@ -81,3 +84,20 @@ def copies(problem: Convert | StridedCopy) -> list[Copy]:
         walks = piece.target.walk(problem.writes), piece.source.walk(tensor)
         found.append(Copy(position, nest(piece.lengths, *walks)))
     return found
+
+
+def reduction(problem: Reduce) -> tuple[Loops, Loops, bool]:
+    """The loops that are kept, those that are reduced, and whether memory runs along the latter."""
+    shape = problem.chain_shape
+    lead = next((it for it in problem.reads if it.shape == shape), Tensor(shape))
+    whole = nest(shape, *map(broadcast, (lead, problem.writes, *problem.reads)))
+    dst, *sources = whole.sources
+
+    def part(kept: bool) -> Loops:
+        axes = [at for at, n in enumerate(whole.lengths) if n > 1 and bool(dst.strides[at]) == kept]
+        first, *rest = (
+            Walk(it.first, tuple(it.strides[at] for at in axes) or (0,)) for it in (dst, *sources)
+        )
+        return Loops(tuple(whole.lengths[at] for at in axes) or (1,), first, tuple(rest))
+
+    return part(True), part(False), not dst.strides[-1]

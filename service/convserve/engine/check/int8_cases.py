@@ -61,8 +61,8 @@ def int8_operations(shape: Shape) -> dict[str, Problem]:
         "int8 global pool": QuantisedPool(
             reads=(x,), writes=gate, kind="average", kernel=(height, width)
         ),
-        "int8 nearest": QuantisedResize(reads=(halved,), writes=x, bilinear=False),
-        "int8 bilinear": QuantisedResize(reads=(halved,), writes=x, bilinear=True),
+        "int8 nearest": QuantisedResize(reads=(halved,), writes=x, taps=(1, 1)),
+        "int8 bilinear": QuantisedResize(reads=(halved,), writes=x, taps=(2, 2)),
     }
 
 

@@ -3,6 +3,7 @@
 from convserve import ops
 from convserve.checks import Shape
 from convserve.ir import problems
+from convserve.ir.access import Access
 from convserve.ir.builder import Builder
 from convserve.ir.problems import Problem
 from convserve.ir.tensors import Form, Tensor
@@ -10,8 +11,14 @@ from convserve.ops.base import Op
 
 
 def _lowered(op: Op, *shapes: Shape) -> Problem:
+    """The second input of a gather or a scatter holds indices."""
     graph = Builder()
-    graph.stored(op.lower(graph, *map(graph.given, range(len(shapes)), shapes)))
+    types = (
+        "float32",
+        "int64" if isinstance(op, ops.Gather | ops.ScatterND) else "float32",
+        "float32",
+    )
+    graph.stored(op.lower(graph, *map(graph.given, range(len(shapes)), shapes, types)))
     return graph.tasks[-1].problem
 
 
@@ -20,6 +27,7 @@ def operation_cases(half: int) -> dict[str, Problem]:
     size = 2 * half - 1, 2 * half
     shape = 1, 14, *size
     pixels = Tensor(shape, Form("nhwc", "uint8"))
+    heads = (2, size[0], 14), (2, 14, size[1]), (2, size[1], 14)
     return {
         "convert": problems.Convert(reads=(pixels,), writes=Tensor(shape)),
         "activate": _lowered(ops.Activation("silu"), shape),
@@ -29,5 +37,16 @@ def operation_cases(half: int) -> dict[str, Problem]:
         "resize": _lowered(ops.Resize("bilinear", size), (1, 14, half, half)),
         "concat": _lowered(ops.Concat(), (1, 5, *size), (1, 9, *size)),
         "transpose": _lowered(ops.Transpose((0, 2, 3, 1)), (1, size[1], 14, size[0])),
+        "reduce": _lowered(ops.Reduce("sum", (2,)), shape),
+        "layer norm": _lowered(ops.Normalize("layer", (1,)), shape),
+        "matmul": _lowered(ops.MatMul(), (3, 14, size[0]), (3, *size)),
+        "attention": problems.Attention(
+            reads=tuple(map(Tensor, heads)),
+            writes=Tensor(heads[0]),
+            views=tuple(map(Access.whole, heads)),
+        ),
+        "top k": _lowered(ops.TopK(3), (14, size[0])),
+        "gather": _lowered(ops.Gather(1), (2, 14, half), (9,)),
+        "scatter": _lowered(ops.ScatterElements("add", 1), (2, 14, half), *[(2, 9, half)] * 2),
         "NV12 frame": _lowered(ops.Image("nv12", size), (1, 9 * half, 8 * half)),
     }

@@ -5,6 +5,7 @@ from convserve.engine.cpu import int8, ops
 from convserve.engine.cpu.direct.algorithms import Direct, DirectWinograd, Grouped
 from convserve.engine.cpu.gemm.fp16 import HalfGemm
 from convserve.engine.cpu.gemm.implicit import Gemm
+from convserve.engine.cpu.gemm.matmul import Attention, MatMul
 from convserve.engine.cpu.gemm.planar import PlanarGemm
 from convserve.engine.cpu.stencil.algorithms import Depthwise, Separable
 from convserve.engine.cpu.winograd.algorithms import WINOGRAD
@@ -19,6 +20,8 @@ ALGORITHMS: tuple[AnyAlgorithm, ...] = (
     Grouped(),
     DirectWinograd(),
     HalfGemm(),
+    MatMul(),
+    Attention(),
     *ops.ALGORITHMS,
     *int8.ALGORITHMS,
 )

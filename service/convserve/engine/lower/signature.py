@@ -1,6 +1,6 @@
 """The shapes and forms of a call's tensors."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from convserve.checks import Shape
@@ -47,13 +47,12 @@ class Signature(NamedTuple):
             hint = f'If channels come {place}, pass layout="{other}".'
             raise InvalidArgument(f"{error} {hint}") from None
 
-    def outputs(self, shapes: Mapping[str, Shape], pipeline: Pipeline) -> tuple[Tensor, ...]:
-        sources = pipeline.outputs.values()
-        dtypes = self.output_dtypes or [pipeline.types[source] for source in sources]
-        return tuple(
-            Tensor(shapes[source], Form(self.layout if len(shapes[source]) == 4 else "nchw", dtype))
-            for source, dtype in zip(sources, dtypes, strict=True)
-        )
+    def output_forms(self, pipeline: Pipeline) -> dict[str, Form]:
+        """By name, each as if it had four axes."""
+        dtypes = self.output_dtypes or [pipeline.types[it] for it in pipeline.outputs.values()]
+        return {
+            name: Form(self.layout, it) for name, it in zip(pipeline.outputs, dtypes, strict=True)
+        }
 
 
 def _shapes(pipeline: Pipeline, inputs: Sequence[Tensor]) -> dict[str, Shape]:

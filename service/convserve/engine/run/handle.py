@@ -20,7 +20,8 @@ class Handle:
     signature: Signature
     algorithm: str | None
     graph: Graph
-    outputs: dict[str, Tensor] = field(init=False)
+    outputs: dict[str, Tensor] = field(init=False)  # those that the Plan writes
+    hidden: tuple[Tensor, ...] = field(init=False)  # what else it writes, for `graph.finish`
     nbytes: int = field(init=False)  # of one call's inputs and outputs
     size: int = 1  # its share of a Resolver's capacity
     leases: int = 0  # memory is not reclaimed from it while it has any
@@ -28,7 +29,8 @@ class Handle:
 
     def __post_init__(self) -> None:
         graph = self.graph
-        self.outputs = dict(zip(self.pipeline.outputs, graph.outputs, strict=True))
+        self.outputs = dict(zip(graph.output_names, graph.outputs, strict=False))
+        self.hidden = graph.outputs[len(self.outputs) :]
         self.nbytes = sum(tensor.nbytes for tensor in (*graph.inputs, *graph.outputs))
 
 

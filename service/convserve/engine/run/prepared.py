@@ -132,12 +132,18 @@ class Prepared:
             with self._resolve(x, options, description) as lease:
                 handle, call = lease.handle, lease.call
                 self.mappings, self._last = call.mappings, None
-                if out is None or call.selection:
+                finish = handle.graph.finish
+                if out is None or call.selection or finish:
                     outputs = [recycler.take() for recycler in handle.recyclers]
                 else:
                     outputs = _given_outputs(out, handle.outputs, call.arrays)
                 self._worker.submit(handle.runnable, call.arrays, outputs, False)
             self._last = handle.runnable, call.arrays, outputs
+            if finish:
+                results = finish(outputs)
+                if out is not None and not call.selection:
+                    results = _copied(results, out, call.arrays)
+                outputs = list(results.values())
             if call.selection:
                 results, self._legend = call.detect(self._pipeline, outputs)
                 return results if out is None else _copied(results, out, call.arrays)

@@ -115,7 +115,7 @@ class QuantisedPool(Coded, Pool):
 
 @dataclass(frozen=True, kw_only=True)
 class QuantisedResize(Coded, Resize):
-    """Nearest keeps its input's grid."""
+    """Bilinear, or nearest, which keeps its input's grid."""
 
     @property
     def step_tolerance(self) -> int:

@@ -1,24 +1,22 @@
-"""Import rules for operators that work value by value, and the patterns that they form."""
+"""Elementwise nodes in a graph of views, and the patterns that fold into earlier nodes."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from convserve.checks import Array
-from convserve.errors import invalid
-from convserve.model.onnx import symbols
+from convserve.model.onnx import integers
 from convserve.model.onnx.graph import Graph, Tensor
-from convserve.model.onnx.operator import Operator, Rule, Value
-from convserve.model.onnx.refusals import Unsupported
+from convserve.model.onnx.operator import Operator
 from convserve.ops.constant import Constant
 from convserve.ops.conv import Conv2d
 from convserve.ops.conv_transpose import ConvTranspose2d
-from convserve.ops.elementwise import Activation, Binary
-from convserve.ops.softmax import Softmax
+from convserve.ops.elementwise import Activation, Binary, Where
+from convserve.ops.volumes import Conv3d
 
 Operand = Tensor | Array
 
@@ -47,15 +45,28 @@ def _aligned(graph: Graph, operands: Sequence[Operand]) -> tuple[list[Operand], 
 
 
 def binary(op: Operator, kind: str, left: Operand, right: Operand) -> Tensor:
+    """Of real numbers, unless the left operand has an exact type."""
+    dtype = (
+        integers.pipeline_type(left) if isinstance(left, Tensor) and not left.whole else "float32"
+    )
     if kind in ("add", "multiply") and not isinstance(left, Tensor):
         left, right = right, left
     (left, right), axes = _aligned(op.graph, (left, right))
-    if isinstance(left, Tensor) and (short := _shortcut(op, kind, left, right)):
+    foldable = dtype == "float32" and kind in ("add", "subtract", "multiply", "divide", "prelu")
+    if foldable and isinstance(left, Tensor) and (short := _shortcut(op, kind, left, right)):
         return short.viewed(axes)
-    tensors = (
-        it if isinstance(it, Tensor) else op.graph.constant(op.name, it) for it in (left, right)
-    )
+    tensors = (integers.as_type(op, it, dtype) for it in (left, right))
     return op.graph.add(op.name, Binary(kind), *tensors).viewed(axes)
+
+
+def where(op: Operator, condition: Tensor, yes: Tensor, no: Operand) -> Tensor:
+    aligned, axes = _aligned(op.graph, (condition, yes, no))
+    tensors = map(partial(integers.as_type, op), aligned, ("bool", yes.dtype, yes.dtype))
+    return op.graph.add(op.name, Where(), *tensors).viewed(axes)
+
+
+def activate(op: Operator, x: Tensor, kind: str, *parameters: float) -> Tensor:
+    return op.graph.apply(op.name, Activation(kind, *parameters), x)
 
 
 def _shortcut(op: Operator, kind: str, x: Tensor, other: Operand) -> Tensor | None:
@@ -110,10 +121,10 @@ def _folded(
     """Puts a scale or shift of each channel into the layer before, if only this reads it."""
     layer, values = graph.op_of(x), shift if scale is None else scale
     assert values is not None
-    if not isinstance(layer, Conv2d | ConvTranspose2d) or x.node in graph.shared:
+    if not isinstance(layer, Conv2d | Conv3d | ConvTranspose2d) or x.node in graph.shared:
         return None
-    count = layer.out_channels
-    if values.shape not in ((1, 1, 1, 1), (1, count, 1, 1)) or not np.isfinite(values).all():
+    count, pixel = layer.out_channels, [1] * (layer.weight.ndim - 2)
+    if values.shape not in ((1, 1, *pixel), (1, count, *pixel)) or not np.isfinite(values).all():
         return None
     values = np.broadcast_to(values.ravel(), count)
     bias = np.zeros(count, np.float32) if layer.bias is None else layer.bias
@@ -124,97 +135,12 @@ def _folded(
     return x
 
 
-def _scaled_weights(layer: Conv2d | ConvTranspose2d, scale: Array) -> dict[str, Any]:
+def _scaled_weights(layer: Conv2d | Conv3d | ConvTranspose2d, scale: Array) -> dict[str, Any]:
+    if isinstance(layer, Conv3d):
+        return {"weight": layer.weight * scale.reshape(-1, 1, 1, 1, 1)}
     if isinstance(layer, ConvTranspose2d):
         rows = np.repeat(scale.reshape(layer.groups, -1), layer.in_channels // layer.groups, 0)
         return {"weight": layer.weight * rows[:, :, None, None]}
     if layer.weight_scale is not None:
         return {"weight_scale": layer.weight_scale * scale}
     return {"weight": layer.weight * scale[:, None, None, None]}
-
-
-def _binary(kind: str, op: Operator) -> Value:
-    operands = [op.operand(index) for index in range(len(op.inputs))]
-    return reduce(partial(binary, op, kind), operands)
-
-
-def _batch_normalisation(op: Operator) -> Value:
-    x = op.tensor()
-    gain, shift, mean, variance = (op.constant(i, "statistics") for i in range(1, 5))
-    channels = x.shape[x.axis(1)]
-    for values in (gain, shift, mean, variance):
-        if values.shape != (channels if isinstance(channels, int) else gain.size,):
-            raise invalid("the statistics' shape", values.shape, "one value for each channel")
-    scale = gain / np.sqrt(variance + op.attributes.get("epsilon", 1e-5))
-    shape = -1, *[1] * (x.rank - 2)
-    scaled = binary(op, "multiply", x, scale.reshape(shape))
-    return binary(op, "add", scaled, (shift - mean * scale).reshape(shape))
-
-
-def _activate(op: Operator, kind: str, *parameters: float) -> Value:
-    return op.graph.apply(op.name, Activation(kind, *parameters), op.tensor())
-
-
-def _clip(op: Operator, low: float, high: float) -> Value:
-    if low == 0 and high in (6, math.inf):
-        return _activate(op, "relu6" if high == 6 else "relu")
-    return _activate(op, "clip", min(low, high), high)
-
-
-def _bound(op: Operator) -> Value:
-    """Max or Min of a tensor and one number."""
-    if len(op.inputs) == 2 and not isinstance(op.operand(0), Tensor):
-        op = replace(op, inputs=op.inputs[::-1])
-    bound = op.operand(len(op.inputs) - 1)
-    single = not isinstance(bound, Tensor) and bound.size == 1
-    if len(op.inputs) != 2 or not single or len(bound.shape) > len(op.operand(0).shape):
-        raise Unsupported("of anything but a tensor and one number")
-    limit = op.number(1, "bound", 0)
-    return _clip(op, limit, math.inf) if op.kind == "Max" else _clip(op, -math.inf, limit)
-
-
-def _square(op: Operator) -> Value:
-    x, power = op.tensor(), op.constant(1, "exponent")
-    if power.ravel().tolist() != [2] or power.ndim > x.rank:
-        raise Unsupported("with an exponent other than 2")
-    return binary(op, "multiply", x, x)
-
-
-def _hard_sigmoid(op: Operator) -> Value:
-    alpha = op.attributes.get("alpha", 0.2)
-    # Some exporters write a sixth with six digits.
-    alpha = 1 / 6 if math.isclose(alpha, 1 / 6, rel_tol=3e-6) else alpha
-    return _activate(op, "hard_sigmoid", alpha, op.attributes.get("beta", 0.5))
-
-
-def _softmax(op: Operator) -> Value:
-    x = op.tensor()
-    axis = x.axis(op.attributes.get("axis", -1 if op.opset >= 13 else 1))
-    if op.opset >= 13 or all(length == 1 for length in x.shape[axis + 1 :]):
-        return op.graph.apply(op.name, Softmax(x.axes[axis]), x)
-    # Before opset 13 it runs over all the axes from `axis` on.
-    rows = op.graph.reshape(x, [symbols.product(x.shape[:axis]), -1])
-    return op.graph.reshape(op.graph.apply(op.name, Softmax(1), rows), x.shape)
-
-
-RULES: dict[str, Rule] = {
-    "Add": partial(_binary, "add"),
-    "BatchNormalization": _batch_normalisation,
-    "Clip": lambda op: _clip(op, op.number(1, "min", -math.inf), op.number(2, "max", math.inf)),
-    "Div": partial(_binary, "divide"),
-    "HardSigmoid": _hard_sigmoid,
-    "HardSwish": lambda op: _activate(op, "hard_swish"),
-    "LeakyRelu": lambda op: _activate(op, "leaky_relu", op.attributes.get("alpha", 0.01)),
-    "Max": _bound,
-    "Min": _bound,
-    "Mul": partial(_binary, "multiply"),
-    "Neg": lambda op: binary(op, "multiply", op.tensor(), np.array(-1, np.float32)),
-    "Pow": _square,
-    "PRelu": partial(_binary, "prelu"),
-    "Relu": lambda op: _activate(op, "relu"),
-    "Sigmoid": lambda op: _activate(op, "sigmoid"),
-    "Softmax": _softmax,
-    "Sub": partial(_binary, "subtract"),
-    "Sum": partial(_binary, "add"),
-    "Swish": lambda op: _activate(op, "silu"),
-}

@@ -14,6 +14,7 @@ from convserve.model.onnx import geometry, symbols
 from convserve.model.onnx.operator import Operator, Quantised, Rule, Value
 from convserve.model.onnx.reading import computable
 from convserve.model.onnx.refusals import Unsupported
+from convserve.ops.sizes import Size
 
 MAX_GROWTH = 2**24  # values that one operator may make beyond those it is given
 _MAX_SIZES = 256
@@ -66,6 +67,15 @@ def _mod(op: Operator) -> Value | list[Value]:
     if op.attributes.get("fmod"):
         return _elementwise(np.fmod, None)(op)
     return _elementwise(np.mod, _remainder)(op)
+
+
+def _equal(op: Operator) -> Value | list[Value]:
+    items = [
+        item for array in op.arrays() if array.size <= _MAX_SIZES for item in array.ravel().tolist()
+    ]
+    if 0 in items and op.graph.varies(*(it for it in items if isinstance(it, Size))):
+        raise Unsupported("of a size that only a call gives")
+    return _elementwise(np.equal, symbols.equal)(op)
 
 
 def _cast(op: Operator) -> Value:
@@ -210,7 +220,7 @@ RULES: dict[str, Rule] = {
     "ConstantOfShape": _constant_of_shape,
     "DequantizeLinear": _dequantise,
     "Div": _arithmetic("divide", _divide),
-    "Equal": _elementwise(np.equal, symbols.equal),
+    "Equal": _equal,
     "Expand": _expand,
     "Floor": _elementwise(np.floor, symbols.floor),
     "Gather": _gather,

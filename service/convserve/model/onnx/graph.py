@@ -1,9 +1,12 @@
 """The pipeline under construction."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
+
+import numpy as np
 
 from convserve.checks import Array
 from convserve.errors import invalid
@@ -11,10 +14,13 @@ from convserve.model.onnx import shapes
 from convserve.model.onnx.refusals import Unsupported
 from convserve.model.onnx.shapes import Inferred, Lengths
 from convserve.model.pipeline import MAX_NAME, Input, Node, Pipeline
+from convserve.ops import sizes
 from convserve.ops.base import Op
 from convserve.ops.constant import Constant
 from convserve.ops.rearrange import Reshape, Transpose
 from convserve.ops.sizes import Extent, Size
+
+_MOST_EVALUATED = 2**26  # values that `value_of` may make in all
 
 
 class Padded(NamedTuple):
@@ -39,7 +45,8 @@ class Tensor:
     node: str
     stored: Lengths  # the result's shape
     axes: tuple[int, ...]
-    whole: bool = False  # whether ONNX sees integers in it
+    dtype: str = "float32"  # the result's type
+    whole: str = ""  # the integer type that ONNX sees, if the result holds it as real numbers
     padded: Padded | None = None
 
     @property
@@ -57,7 +64,7 @@ class Tensor:
         return axis % self.rank
 
     def viewed(self, axes: Iterable[int]) -> "Tensor":
-        return Tensor(self.node, self.stored, tuple(axes))
+        return Tensor(self.node, self.stored, tuple(axes), self.dtype)
 
     def transposed(self, order: Iterable[int]) -> "Tensor":
         return self.viewed(self.axes[axis] for axis in order)
@@ -67,19 +74,22 @@ class Graph:
     def __init__(self, input_names: Sequence[str]) -> None:
         self.nodes: dict[str, Node] = {}
         self.shared: set[str] = set()  # results with several readers, which must stay as they are
+        self.hosted: set[str] = set()  # results that follow a length which the data decides
         self._inputs: list[Input] = []
+        self._fixed: dict[str, Array | None] = {}  # results that no call changes, once worked out
         self._results: dict[str, Tensor] = {}
         self._made: dict[tuple[Op, str], Tensor] = {}
         self._uses = Counter(input_names)
+        self._spare_values = _MOST_EVALUATED
 
-    def _register(self, name: str, inferred: Inferred) -> Tensor:
+    def _register(self, name: str, inferred: Inferred, dtype: str) -> Tensor:
         stored = tuple(
             n if isinstance(n, int | Extent) else Extent(name, axis)
             for axis, n in enumerate(inferred)
         )
         if any(isinstance(n, int) and n < 1 for n in stored):
             raise Unsupported(f"with an empty result, {shapes.described(stored)}")
-        self._results[name] = Tensor(name, stored, tuple(range(len(stored))))
+        self._results[name] = Tensor(name, stored, tuple(range(len(stored))), dtype)
         return self._results[name]
 
     def _fresh(self, wanted: str) -> str:
@@ -92,21 +102,58 @@ class Graph:
 
     def input(self, declared: Input) -> Tensor:
         self._inputs.append(declared)
-        return self._register(declared.name, declared.shape or ())
+        return self._register(declared.name, declared.shape or (), declared.dtype or "float32")
 
     def add(self, name: str, op: Op, *inputs: Tensor, shape: Inferred | None = None) -> Tensor:
         """The op works on its inputs as they are stored, whatever their views."""
         inferred = shapes.infer(op, *(it.stored for it in inputs)) if shape is None else shape
         name = self._fresh(name)
-        self.nodes[name] = Node(name, op, [item.node for item in inputs])
-        return self._register(name, inferred)
+        node = self.nodes[name] = Node(name, op, [item.node for item in inputs])
+        if op.varies or not self.hosted.isdisjoint(node.needs):
+            self.hosted.add(name)
+        if all(source in self._fixed for source in node.needs):
+            self._fixed[name] = None
+        return self._register(name, inferred, op.output_type(*(item.dtype for item in inputs)))
 
     def apply(self, name: str, op: Op, x: Tensor, *others: Tensor) -> Tensor:
         """Adds an op that leaves every axis in its place."""
         return self.add(name, op, x, *others).viewed(x.axes)
 
-    def constant(self, name: str, value: Array) -> Tensor:
-        return self.add(f"{name}/constant", Constant(value))
+    def constant(self, name: str, value: Array, dtype: str = "float32") -> Tensor:
+        """A mask's infinities are allowed, and a NaN is not."""
+        if not value.size:
+            raise Unsupported(f"with an empty result, {list(value.shape)}")
+        plain = dtype == "float32" and (not np.isinf(value).any() or np.isnan(value).any())
+        return self.add(f"{name}/constant", Constant(value, None if plain else dtype))
+
+    def varies(self, *given: Tensor | Size) -> bool:
+        """Whether any of these follows a length that the data decides, which may be 0."""
+        names = (it.node if isinstance(it, Tensor) else sizes.measured(it) for it in given)
+        return any(not self.hosted.isdisjoint([it] if isinstance(it, str) else it) for it in names)
+
+    def value_of(self, x: Tensor) -> Array | None:
+        """As ONNX sees it, if it is made of constants alone and is not huge."""
+        waiting = [x.node] if x.node in self._fixed else []
+        while waiting:
+            node = self.nodes[waiting[-1]]
+            values = {name: it for name in node.needs if (it := self._fixed[name]) is not None}
+            if missing := [name for name in node.needs if name not in values]:
+                waiting += missing
+            elif self._fixed[waiting.pop()] is None:
+                op = sizes.resolve(node.op, {name: it.shape for name, it in values.items()})
+                inputs = [values[name] for name in node.inputs]
+                self._spare_values -= math.prod(
+                    op.output_shape(*(it.shape for it in inputs))
+                ) * bool(inputs)
+                if self._spare_values < 0:
+                    return None
+                self._fixed[node.name] = np.asarray(
+                    op.reference(*inputs), self._results[node.name].dtype
+                )
+        if (stored := self._fixed.get(x.node)) is None:
+            return None
+        front = np.moveaxis(stored, x.axes, range(x.rank))
+        return front.reshape(front.shape[: x.rank]).astype(x.whole or x.dtype, copy=False)
 
     def op_of(self, x: Tensor) -> Op | None:
         return self.nodes[x.node].op if x.node in self.nodes else None
@@ -118,6 +165,8 @@ class Graph:
     def rewrite(self, x: Tensor, op: Op) -> None:
         """Changes what an unshared node computes, but not its shape."""
         self.nodes[x.node] = Node(x.node, op, self.nodes[x.node].inputs)
+        if x.node in self._fixed:
+            self._fixed[x.node] = None
 
     def _once(self, op: Op, x: Tensor) -> Tensor:
         if (op, x.node) not in self._made:
@@ -134,30 +183,30 @@ class Graph:
         order += [axis for axis in range(len(x.stored)) if axis not in order]
         return self._once(Transpose(tuple(order)), x).viewed(map(order.index, x.axes))
 
-    def _reshaped(self, x: Tensor, sizes: Sequence[Size]) -> Tensor:
-        if isinstance(self.op_of(x), Reshape) and tuple(sizes) != x.stored:
+    def _reshaped(self, x: Tensor, lengths: Sequence[Size]) -> Tensor:
+        if isinstance(self.op_of(x), Reshape) and tuple(lengths) != x.stored:
             source = self._results[self.nodes[x.node].inputs[0]]
             if x.node in self.shared:
                 self.shared.add(source.node)
             x = source
-        if tuple(shapes.reshaped(x.stored, sizes)) == x.stored:
+        if tuple(shapes.reshaped(x.stored, lengths)) == x.stored:
             return self._results[x.node]
-        return self._once(Reshape(tuple(sizes)), x)
+        return self._once(Reshape(tuple(lengths)), x)
 
     def arrange(self, x: Tensor, axes: Sequence[int], rank: int) -> Tensor:
         """The same tensor, stored with `rank` axes of which `axes` are its own."""
-        sizes: list[Size] = [1] * rank
+        lengths: list[Size] = [1] * rank
         for axis, length in zip(axes, x.shape, strict=True):
-            sizes[axis] = length
-        return self._reshaped(self._in_order(x, axes), sizes).viewed(axes)
+            lengths[axis] = length
+        return self._reshaped(self._in_order(x, axes), lengths).viewed(axes)
 
     def plain(self, x: Tensor) -> Tensor:
         """Stored as ONNX sees it."""
         return self.arrange(x, range(x.rank), x.rank)
 
-    def reshape(self, x: Tensor, sizes: Sequence[Size]) -> Tensor:
-        """`sizes` may hold a -1, but no 0."""
-        return self._reshaped(self._in_order(x, range(x.rank)), sizes)
+    def reshape(self, x: Tensor, lengths: Sequence[Size]) -> Tensor:
+        """`lengths` may hold a -1, but no 0."""
+        return self._reshaped(self._in_order(x, range(x.rank)), lengths)
 
     def pipeline(self, outputs: Mapping[str, Tensor]) -> Pipeline:
         """Without the nodes that folding has left unread."""

@@ -3,41 +3,59 @@
 import os
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
 from enum import Enum
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import onnx
 
 from convserve.errors import Error, InvalidArgument, ResourceExhausted, Unimplemented, shown
-from convserve.model.onnx import arithmetic, folding, inputs, layers, movement, quantised
+from convserve.model.onnx import (
+    elementwise,
+    evaluation,
+    folding,
+    indexing,
+    inputs,
+    integers,
+    layers,
+    movement,
+    normalisations,
+    products,
+    quantised,
+    reductions,
+    resizing,
+)
 from convserve.model.onnx.graph import Graph, Tensor
 from convserve.model.onnx.operator import Operator, Pieces, Quantised, Rule, Value
 from convserve.model.onnx.reading import STANDARD_DOMAINS, ModelFile, label, revised_in
 from convserve.model.onnx.refusals import Refusals, Unsupported
 from convserve.model.pipeline import Pipeline
 from convserve.ops.image import Image
-from convserve.ops.resize import COORDINATES
+from convserve.ops.resampling import COORDINATES
 
-RULES: dict[str, Rule] = {**arithmetic.RULES, **layers.RULES, **movement.RULES}
+# These take only real numbers.
+_REAL_RULES = {**layers.RULES, **normalisations.RULES, **products.RULES, **resizing.RULES}
+RULES: dict[str, Rule] = {
+    **_REAL_RULES,
+    **elementwise.RULES,
+    **indexing.RULES,
+    **integers.RULES,
+    **movement.RULES,
+    **reductions.RULES,
+}
 _QUANTISED = quantised.rules(RULES)
 RULES |= _QUANTISED
-
-_RESIZE = {
-    "mode": layers.RESIZE_MODES,
-    "coordinate_transformation_mode": COORDINATES,
-    "antialias": (0,),
-    "keep_aspect_ratio_policy": ("stretch",),
-}
+_RESIZE = {"mode": resizing.RESIZE_MODES, "coordinate_transformation_mode": COORDINATES}
 # The attribute values that the rules take. They are checked even where the inputs are unknown.
 _SETTINGS: dict[str, Mapping[str, Collection[Any]]] = {
+    "Attention": {"softcap": (0,), "left_window_size": (-1,), "right_window_size": (-1,)},
     "BatchNormalization": {"training_mode": (0,), "spatial": (1,)},
     "Pad": {"mode": movement.PAD_MODES},
     "Resize": _RESIZE,
-    "Swish": {"alpha": (1,)},
+    **dict.fromkeys(("ScatterElements", "ScatterND"), {"reduction": indexing.REDUCTIONS}),
     "Upsample": _RESIZE,
 }
+_HEAVY = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 # What NumPy and the onnx package raise for values that make no sense.
 _MALFORMED = (
     ArithmeticError,
@@ -99,11 +117,16 @@ class _Importer:
         names = [name for name in self._file.inputs if name in self._used]
         stages = inputs.stages_by_input(image, names)
         for name in names:
-            self._bind(name, inputs.declare(self._graph, self._file.inputs[name], stages.get(name)))
+            real = inputs.only_cast(name, self._nodes, self._outputs.values())
+            self._bind(
+                name, inputs.declare(self._graph, self._file.inputs[name], stages.get(name), real)
+            )
         for node in self._nodes:
             for name, value in zip(node.output, self._results(node), strict=False):
                 self._bind(name, value)
-        self._refusals.check()
+        heavy = [self._values[it.output[0]] for it in self._nodes if it.op_type in _HEAVY]
+        # Stopping early is of use only if nearly all of the network has run by then.
+        self._refusals.check(suggest=sum(isinstance(it, _Lost) for it in heavy) <= len(heavy) / 10)
         return self._graph.pipeline({name: self._output(name) for name in self._outputs})
 
     def _bind(self, name: str, value: Value | _Lost) -> None:
@@ -123,14 +146,13 @@ class _Importer:
 
     def _output(self, name: str) -> Tensor:
         value = self._value(self._outputs[name])
-        value = value.floats() if isinstance(value, Quantised) else value
-        if isinstance(value, np.ndarray) and value.dtype.kind == "f":
-            return self._graph.constant(name, value)
-        if not isinstance(value, Tensor) or (
-            value.whole and not quantised.dtype_of(self._graph, value)
-        ):
-            raise Unimplemented(f"output {shown(name)} is not a tensor of floats.")
-        return value
+        assert not isinstance(value, _Lost)
+        try:
+            return integers.exact(Operator(self._graph, name, "", 0, [value], {}, 1))
+        except Unsupported as why:
+            raise Unimplemented(
+                f"a pipeline can have no output, such as {shown(name)}, {why}."
+            ) from None
 
     def _results(self, node: onnx.NodeProto) -> Sequence[Value | _Lost]:
         given = {name: self._value(name) for name in node.input if name}
@@ -143,7 +165,11 @@ class _Importer:
             return self._convert(node, kind, given, computed)
         except Unsupported as why:
             first = not any(isinstance(value, _Lost) for value in given.values())
-            reached = [name for name, it in given.items() if first and isinstance(it, Tensor)]
+            reached = [
+                name
+                for name, it in given.items()
+                if first and isinstance(it, Tensor) and name not in self._file.inputs
+            ]
             self._refusals.add(f"{kind!s:.100} {why}".strip(), label(node), reached)
             return [_Lost.TENSOR if computed else _Lost.SIZES] * len(node.output)
         except (ResourceExhausted, *_MALFORMED) as error:
@@ -153,7 +179,10 @@ class _Importer:
     def _convert(
         self, node: onnx.NodeProto, kind: str, given: Mapping[str, Value | _Lost], computed: bool
     ) -> Sequence[Value | _Lost]:
-        if kind != "Constant" and kind not in RULES and (computed or kind not in folding.RULES):
+        known_kind = kind == "Constant" or kind in RULES or (kind in folding.RULES and not computed)
+        if not known_kind and not (
+            onnx.defs.has(kind) and all(map(self._is_constant, given.values()))
+        ):
             raise Unsupported("of anything but constants" if kind in folding.RULES else "")
         standard = node.domain in STANDARD_DOMAINS
         if standard and (opset := revised_in(kind, self._file.opset)):
@@ -162,7 +191,11 @@ class _Importer:
         if kind == "Constant":
             return [_literal(attributes)]
         _check_settings(kind, attributes)
-        if kind != "Split" and any(name and name in self._used for name in node.output[1:]):
+        if (
+            kind in RULES
+            and kind not in ("Split", "TopK")
+            and any(name and name in self._used for name in node.output[1:])
+        ):
             raise Unsupported("with more than one result")
         known = {name: value for name, value in given.items() if not isinstance(value, _Lost)}
         if len(known) < len(given):
@@ -172,13 +205,35 @@ class _Importer:
             self._check_signature(node)
         values, count = [known.get(name) for name in node.input], len(node.output)
         op = Operator(self._graph, label(node), kind, self._file.opset, values, attributes, count)
-        if not computed and kind in folding.RULES:
+        if kind not in RULES and kind not in folding.RULES:
+            return self._charged(evaluation.evaluate(op, node))
+        if kind in folding.RULES and (not computed or self._folds_after_all(op)):
             try:
                 return self._charged(_listed(folding.RULES[kind](op)))
             except Unsupported:
                 if kind not in RULES:  # else the call's sizes decide it, and it runs as a node
                     raise
-        return _translated(op)
+        return [self._settled(it) for it in _translated(op)]
+
+    def _is_constant(self, value: Value | _Lost) -> bool:
+        if isinstance(value, Tensor):
+            return self._graph.value_of(value) is not None
+        return isinstance(value, Quantised) or (
+            isinstance(value, np.ndarray) and value.dtype != object
+        )
+
+    def _folds_after_all(self, op: Operator) -> bool:
+        """Real nodes on constants stay nodes, which lowering folds, unless sizes meet them."""
+        measures = any(isinstance(it, np.ndarray) and it.dtype == object for it in op.inputs)
+        wanted = op.kind not in RULES or (measures and op.kind in elementwise.RULES)
+        return wanted and all(self._is_constant(it) for it in op.inputs if isinstance(it, Tensor))
+
+    def _settled(self, value: Value) -> Value:
+        """Integers that are made of constants may well be sizes, so they become an array."""
+        if isinstance(value, Tensor) and value.dtype != "float32":
+            known = self._graph.value_of(value)
+            return value if known is None else known
+        return value
 
     def _check_signature(self, node: onnx.NodeProto) -> None:
         """Against the operator's schema. The checker would look for tensors' files itself."""
@@ -213,7 +268,7 @@ def _check_settings(kind: str, attributes: Mapping[str, Any]) -> None:
     for name, accepted in _SETTINGS.get(kind, {}).items():
         if name in attributes and attributes[name] not in accepted:
             raise Unsupported(f"with {name} {shown(attributes[name])}")
-    if (count := len(attributes.get("kernel_shape", ()))) > 2:
+    if (count := len(attributes.get("kernel_shape", ()))) > (2 if kind == "ConvTranspose" else 3):
         raise Unsupported(f"in {count} dimensions")
 
 
@@ -222,20 +277,14 @@ def _listed(results: Value | list[Value]) -> list[Value]:
 
 
 def _translated(op: Operator) -> list[Value]:
-    """Integers may be moved and cast, but a pipeline has no integer arithmetic."""
-    if op.kind in _QUANTISED:
-        return _listed(RULES[op.kind](op))
     first = op.given(0)
-    whole = (isinstance(first, Tensor) and first.whole) or (
-        isinstance(first, np.ndarray) and first.dtype.kind in "biu"
-    )
-    if quantised.casts_to_itself(op):
-        return [op.tensor()]
-    if whole and op.kind in movement.MOVES:
-        results = _listed(RULES[op.kind](op))
-        return [replace(it, whole=True) if isinstance(it, Tensor) else it for it in results]
-    if whole and op.kind in quantised.ON_INTEGERS:
-        return [quantised.whole_result(op, cast(Tensor, RULES[op.kind](op)))]
-    if whole and op.kind not in movement.RULES:
+    whole = isinstance(first, Tensor | np.ndarray) and integers.onnx_type(first) != "float32"
+    if op.kind in _QUANTISED or not whole:
+        return _listed(RULES[op.kind](op))
+    assert isinstance(first, Tensor | np.ndarray)
+    if op.kind in quantised.ON_CODES and integers.onnx_type(first) in integers.NARROW:
+        return integers.marked([quantised.on_codes(op, RULES[op.kind])], first)
+    if op.kind in _REAL_RULES:
         raise Unsupported("of integers")
-    return _listed(RULES[op.kind](op))
+    results = _listed(RULES[op.kind](op))
+    return integers.marked(results, first) if op.kind in movement.MOVES else results

@@ -2,19 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
-from onnx import helper
 
 from convserve.checks import MAX_INDEX
 from convserve.errors import invalid
-from convserve.model.onnx import arithmetic, folding, geometry, symbols
+from convserve.model.onnx import arithmetic, folding, geometry, integers, symbols
 from convserve.model.onnx.graph import Padded, Tensor
 from convserve.model.onnx.operator import Operator, Pieces, Rule, Value
 from convserve.model.onnx.refusals import Unsupported
 from convserve.model.onnx.shapes import described
 from convserve.model.pipeline import MAX_NODE_INPUTS
+from convserve.ops.depth_to_space import DepthToSpace, SpaceToDepth
+from convserve.ops.indexing import Gather
 from convserve.ops.rearrange import Concat, Pad, Slice, Split
+from convserve.ops.repeat import Expand, Tile
 from convserve.ops.sizes import Size
 
 MAX_RANGE = 16384  # a Range of a call's size is cut from a table this long
@@ -30,22 +33,6 @@ def _dropout(op: Operator) -> Value:
     if any(op.numbers(2, "training_mode")):
         raise Unsupported("in training mode")
     return op.value(0)
-
-
-def _cast(op: Operator) -> Value:
-    dtype = helper.tensor_dtype_to_np_dtype(op.attributes["to"])
-    if dtype.name not in ("float16", "bfloat16", "float32", "float64"):
-        raise Unsupported(f"to {dtype.name}")
-    return replace(op.tensor(), whole=False)
-
-
-def _cast_like(op: Operator) -> Value | list[Value]:
-    like = op.value(1)
-    if isinstance(like, Tensor) or like.dtype == object:
-        whole = like.whole if isinstance(like, Tensor) else isinstance(like.flat[0], Size)
-        like = np.zeros((), np.int64 if whole else np.float32)
-    cast = replace(op, attributes={"to": helper.np_dtype_to_tensor_dtype(like.dtype)})
-    return _cast(cast) if isinstance(op.value(0), Tensor) else folding.RULES["Cast"](cast)
 
 
 def _shape(op: Operator) -> Value:
@@ -79,7 +66,10 @@ def _join(op: Operator, parts: Sequence[Tensor], axis: int) -> Tensor:
 
 
 def _concat(op: Operator) -> Value:
-    parts = [op.tensor(index) for index in range(len(op.inputs)) if 0 not in op.value(index).shape]
+    given = [op.operand(index) for index in range(len(op.inputs)) if 0 not in op.value(index).shape]
+    dtypes = (it.dtype for it in given if isinstance(it, Tensor) and it.dtype != "float32")
+    dtype = next(dtypes, "float32")
+    parts = [integers.as_type(op, it, dtype) for it in given]
     return _join(op, parts, op.attributes["axis"])
 
 
@@ -139,10 +129,13 @@ def _pick(op: Operator, x: Tensor, axis: int, index: int) -> Tensor:
 
 
 def _gather(op: Operator) -> Value:
-    x, indices = op.tensor(), op.constant(1, "indices")
+    """A few constant indices are slices, which every form of a tensor takes."""
+    indices = op.operand(1)
+    if isinstance(indices, Tensor) or indices.ndim > 1 or not 0 < indices.size <= MAX_NODE_INPUTS:
+        data, places = (op.graph.plain(integers.exact(op, index)) for index in (0, 1))
+        return op.graph.add(op.name, Gather(data.axis(op.attributes.get("axis", 0))), data, places)
+    x = op.tensor()
     axis = x.axis(op.attributes.get("axis", 0))
-    if indices.ndim > 1 or not 0 < indices.size <= MAX_NODE_INPUTS:
-        raise Unsupported(f"with anything but a list of up to {MAX_NODE_INPUTS} indices")
     picked = _join(op, [_pick(op, x, axis, index) for index in indices.ravel().tolist()], axis)
     return picked if indices.ndim else picked.transposed(i for i in range(x.rank) if i != axis)
 
@@ -224,41 +217,83 @@ def _filled(op: Operator, shape: Sequence[Size], value: float) -> Tensor:
 
 def _constant_of_shape(op: Operator) -> Value:
     value = folding.fill_value(op)
-    return replace(_filled(op, op.sizes(0, "shape"), float(value)), whole=value.dtype.kind != "f")
+    shape = op.sizes(0, "shape")
+    if (
+        op.graph.varies(*shape)
+        or not np.isfinite(value)
+        or value != np.float32(value.item()).item()
+    ):
+        y = op.graph.add(op.name, Expand(tuple(shape)), integers.as_type(op, value))
+    else:
+        y = _filled(op, shape, float(value))
+    return integers.marked([y], value)[0]
 
 
 def _expand(op: Operator) -> Value:
-    return arithmetic.binary(op, "multiply", op.tensor(), _filled(op, op.sizes(1, "shape"), 1))
+    x, shape = op.tensor(), op.sizes(1, "shape")
+    if x.dtype != "float32" or op.graph.varies(x, *shape):
+        return op.graph.add(op.name, Expand(tuple(shape)), op.graph.plain(x))
+    return arithmetic.binary(op, "multiply", x, _filled(op, shape, 1))
+
+
+def _tile(op: Operator) -> Value:
+    return op.graph.add(
+        op.name, Tile(tuple(op.sizes(1, "repeats"))), op.graph.plain(integers.exact(op))
+    )
+
+
+def _blocks(kind: type[DepthToSpace], op: Operator) -> Value:
+    layer = kind(op.attributes["blocksize"], op.attributes.get("mode", "DCR").lower())
+    return op.graph.add(op.name, layer, op.graph.plain(integers.exact(op)))
+
+
+def _triangle(op: Operator) -> Value:
+    x, (shift,) = integers.exact(op), op.numbers(1, "k") or (0,)
+    rows, columns = (index_range(op, length) for length in x.shape[-2:])
+    rows = arithmetic.binary(
+        op, "add", op.graph.reshape(rows, [x.shape[-2], 1]), np.array(shift, np.float32)
+    )
+    kept = arithmetic.binary(
+        op, "less_equal" if op.attributes.get("upper", 1) else "greater_equal", rows, columns
+    )
+    return arithmetic.where(op, kept, x, np.zeros((), x.dtype))
+
+
+def index_range(op: Operator, length: Size, start: float = 0, step: float = 1) -> Tensor:
+    """As real numbers."""
+    count = length if isinstance(length, int) and length <= folding.MAX_GROWTH else MAX_RANGE
+    table = op.graph.constant(op.name, start + step * np.arange(count))
+    # The reshape refuses a call that needs more than the table holds.
+    return op.graph.reshape(_cut(op, table, (0, length, 0, 1)), [length])
 
 
 def _range(op: Operator) -> Value:
     start, step = op.constant(0, "start").item(), op.constant(2, "step").item()
     span = symbols.combine("subtract", symbols.as_ratio(op.array(1, "limit").item()), start)
     count = symbols.ceiling(symbols.combine("divide", span, step)).top
-    table = op.graph.constant(op.name, start + step * np.arange(MAX_RANGE))
-    # The reshape refuses a call that needs more than the table holds.
-    values = op.graph.reshape(_cut(op, table, (0, count, 0, 1)), [count])
-    return replace(values, whole=isinstance(step, int))
+    return integers.marked([index_range(op, count, start, step)], op.constant(2))[0]
 
 
 # These give integers where their first input holds integers.
 MOVES: dict[str, Rule] = {
     **dict.fromkeys(geometry.NEW_SHAPES, _reshape),
     "Concat": _concat,
+    "DepthToSpace": partial(_blocks, DepthToSpace),
     "Expand": _expand,
     "Gather": _gather,
     "Identity": _identity,
     "Pad": _pad,
     "Slice": _slice,
+    "SpaceToDepth": partial(_blocks, SpaceToDepth),
     "Split": _split,
+    "Tile": _tile,
     "Transpose": _transpose,
+    "Trilu": _triangle,
 }
 MEASURES: dict[str, Rule] = {"Shape": _shape, "Size": _size}
-CASTS: dict[str, Rule] = {"Cast": _cast, "CastLike": _cast_like}
 RULES: dict[str, Rule] = {
     **MOVES,
     **MEASURES,
-    **CASTS,
     "ConstantOfShape": _constant_of_shape,
     "Dropout": _dropout,
     "Range": _range,

@@ -9,8 +9,11 @@ import numpy as np
 from convserve import checks
 from convserve.checks import Array
 from convserve.errors import InvalidArgument, invalid
+from convserve.model.onnx import symbols
 from convserve.model.onnx.graph import Graph, Tensor
 from convserve.model.onnx.refusals import Unsupported
+from convserve.ops.constant import Sizes
+from convserve.ops.elementwise import Binary, Cast
 from convserve.ops.sizes import Size
 
 
@@ -62,8 +65,21 @@ class Operator:
     def operand(self, index: int) -> Tensor | Array:
         value = self.value(index)
         if isinstance(value, np.ndarray) and value.dtype == object:
-            raise Unsupported("of a size that only a call gives")
+            return self._measured(value)
         return value
+
+    def _measured(self, lengths: Array) -> Tensor:
+        """Sizes that a call will give, as a tensor to compute with."""
+        if lengths.size > checks.MAX_RANK:
+            raise Unsupported("of so many sizes that only a call gives")
+        graph, ratios = self.graph, [symbols.as_ratio(it) for it in lengths.flat]
+        tops = graph.add(self.name, Sizes(tuple(it.top for it in ratios)), shape=[lengths.size])
+        if not all(isinstance(it, Size) for it in lengths.flat):
+            bottoms = graph.constant(self.name, np.array([it.bottom for it in ratios]))
+            tops = graph.add(
+                self.name, Binary("divide"), graph.add(self.name, Cast("float32"), tops), bottoms
+            )
+        return graph.reshape(tops, lengths.shape)
 
     def tensor(self, index: int = 0) -> Tensor:
         value = self.operand(index)
@@ -72,9 +88,18 @@ class Operator:
     def array(self, index: int, role: str = "input") -> Array:
         """A constant, or sizes."""
         value = self.value(index)
-        if isinstance(value, Tensor):
+        known = self.graph.value_of(value) if isinstance(value, Tensor) else value
+        if known is None:
             raise Unsupported(f"with computed {role}")
-        return value
+        return known
+
+    def is_constant(self, index: int) -> bool:
+        value = self.value(index)
+        return (
+            self.graph.value_of(value) is not None
+            if isinstance(value, Tensor)
+            else value.dtype != object
+        )
 
     def arrays(self) -> list[Array]:
         return [self.array(index) for index in range(len(self.inputs))]

@@ -17,17 +17,14 @@ from convserve.errors import InvalidArgument, invalid
 from convserve.model.onnx.graph import Graph, Tensor
 from convserve.model.onnx.operator import Operator, Quantised, Rule, Value
 from convserve.model.onnx.refusals import Unsupported
-from convserve.ops.base import Moving
 from convserve.ops.elementwise import Activation, Binary
-from convserve.ops.pool import Pool
 from convserve.ops.quantize import INTEGER_DTYPES, Quantize
-from convserve.ops.resize import Resize
 
 _MICROSOFT = "com.microsoft."
 # Operators of that domain that mean what the standard ones do.
 ALIASES = {_MICROSOFT + kind: kind for kind in ("QuantizeLinear", "DequantizeLinear")}
-# What quantisers leave on 8-bit tensors, besides the operators that only move values.
-ON_INTEGERS = ("Clip", "MaxPool", "Relu", "Resize")
+# Layers that quantisers leave on 8-bit tensors.
+ON_CODES = ("MaxPool", "Resize")
 
 
 class Parameters(NamedTuple):
@@ -78,23 +75,7 @@ def quantised(op: Operator, x: Tensor, given: Parameters, axis: int = 1) -> Tens
 
 
 def as_integers(op: Operator, x: Tensor, dtype: str) -> Tensor:
-    return replace(op.graph.apply(f"{op.name}/integers", Quantize(1, 0, dtype), x), whole=True)
-
-
-def dtype_of(graph: Graph, x: Tensor) -> str | None:
-    """If `quantised` made these integers, which may since have been moved about."""
-    while x.whole and isinstance(graph.op_of(x), Moving | Pool | Resize):
-        x = replace(graph.sources(x)[0], whole=True)
-    made = graph.op_of(x)
-    return made.dtype if x.whole and isinstance(made, Quantize) else None
-
-
-def casts_to_itself(op: Operator) -> bool:
-    """PyTorch puts such a Cast after each QuantizeLinear."""
-    x = op.given(0)
-    if op.kind != "Cast" or not isinstance(x, Tensor):
-        return False
-    return helper.tensor_dtype_to_np_dtype(op.attributes["to"]).name == dtype_of(op.graph, x)
+    return replace(op.graph.apply(f"{op.name}/integers", Quantize(1, 0, dtype), x), whole=dtype)
 
 
 def _rounded_source(graph: Graph, integers: Tensor) -> tuple[Tensor, Quantize] | None:
@@ -119,7 +100,7 @@ def dequantised(op: Operator, index: int, axis: int = 1) -> Value:
     x, given = op.operand(index), Parameters.at(op, index + 1)
     if not isinstance(x, Tensor):
         return Quantised(x, *given.placed(x.shape, axis))
-    given = given._replace(dtype=given.dtype or dtype_of(op.graph, x))
+    given = given._replace(dtype=given.dtype or x.whole or None)
     on_grid = given.dtype in INTEGER_DTYPES and given.scale.min() > 0
     source = _rounded_source(op.graph, x)
     if on_grid and source and _same(given.node(x, axis), source[1]):
@@ -137,11 +118,13 @@ def _quantize_linear(op: Operator) -> Value:
     return quantised(op, op.tensor(), given, op.attributes.get("axis", 1))
 
 
-def whole_result(op: Operator, y: Tensor) -> Tensor:
-    """Of one of ON_INTEGERS."""
+def on_codes(op: Operator, rule: Rule) -> Tensor:
+    """One of ON_CODES."""
+    y = rule(op)
+    assert isinstance(y, Tensor)
     if op.kind == "Resize" and op.attributes.get("mode", "nearest") != "nearest":
-        y = op.graph.apply(op.name, Activation("round"), y)
-    return replace(y, whole=True)
+        return op.graph.apply(op.name, Activation("round"), y)
+    return y
 
 
 class _Operators:

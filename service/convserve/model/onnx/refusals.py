@@ -25,12 +25,13 @@ class Refusals:
         self._nodes[operator].append(node)
         self._reached.update(dict.fromkeys(reached))
 
-    def check(self) -> None:
+    def check(self, suggest: bool) -> None:
+        """`suggest` is whether to name the outputs that could be had."""
         if not self._nodes:
             return
         listing = "; ".join(f"{what} ({_names(nodes)})" for what, nodes in self._nodes.items())
         message = f"the model has operators that cannot be imported: {listing}."
-        if self._reached:
+        if suggest and self._reached:
             message += f" To stop before them, set outputs to {shown(list(self._reached))}."
         raise Unimplemented(message)
 

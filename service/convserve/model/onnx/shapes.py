@@ -1,20 +1,45 @@
 """What is known of a result's shape when some of its inputs' lengths are left to the call."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from typing import cast
 
 from convserve.checks import Shape
 from convserve.errors import InvalidArgument
+from convserve.model.onnx.refusals import Unsupported
 from convserve.model.onnx.symbols import product
-from convserve.ops import sizes
+from convserve.ops import (
+    ArgMax,
+    Binary,
+    Concat,
+    Conv2d,
+    Conv3d,
+    ConvTranspose2d,
+    DepthToSpace,
+    Einsum,
+    Expand,
+    Gather,
+    GatherElements,
+    GatherND,
+    GlobalPool,
+    GridSample,
+    MatMul,
+    Pad,
+    Pool,
+    Pool3d,
+    Reduce,
+    Reshape,
+    Resize,
+    Slice,
+    Split,
+    Tile,
+    TopK,
+    Transpose,
+    Where,
+    sizes,
+)
 from convserve.ops.base import Op
-from convserve.ops.conv import Conv2d
-from convserve.ops.conv_transpose import ConvTranspose2d
-from convserve.ops.elementwise import Binary
-from convserve.ops.pool import GlobalPool, Pool
-from convserve.ops.rearrange import Concat, Pad, Reshape, Slice, Split, Transpose
-from convserve.ops.resize import Resize
 from convserve.ops.sizes import Extent, Size
 
 Lengths = tuple[int | Extent, ...]
@@ -38,10 +63,19 @@ def infer(op: Op, *inputs: Lengths) -> Inferred:
             _check_channels(first, op.in_channels)
             spatial = _changed(op, (1, op.in_channels, *first[2:]), (2, 3))[2:]
             return first[0], op.out_channels, *spatial
+        case Conv3d():
+            _check_channels(first, channels := op.weight.shape[1] * op.groups)
+            return (
+                first[0],
+                op.out_channels,
+                *_changed(op, (1, channels, *first[2:]), (2, 3, 4))[2:],
+            )
         case Resize() if op.size:
-            return *first[:2], *op.size
-        case Pool() | Resize():
-            return _changed(op, first, (2, 3))
+            return *first[:2], *((None, None) if op.keep_aspect else op.size)
+        case Resize():  # a long stand-in would be too long once it is scaled
+            return _changed(op, first, (2, 3), math.ceil(1 / min(op.scale)))
+        case Pool() | Pool3d():
+            return _changed(op, first, range(2, len(first)))
         case GlobalPool():
             return *first[:2], 1, 1
         case Slice():
@@ -57,8 +91,38 @@ def infer(op: Op, *inputs: Lengths) -> Inferred:
             return reshaped(first, op.shape)
         case Concat():
             return _joined(inputs, op.axis)
-        case Binary():
+        case Binary() | Where():
             return _broadcast(*inputs)
+        case Expand():
+            return _broadcast(first, op.shape)
+        case Tile():
+            return [product(pair) for pair in zip(first, op.repeats, strict=True)]
+        case DepthToSpace():
+            lengths = tuple(n if isinstance(n, int) else op.block**2 for n in first)
+            changed = zip(first, op.output_shape(lengths), strict=True)
+            return [first[0], *[it if isinstance(n, int) else None for n, it in changed][1:]]
+        case Reduce():
+            return [1 if axis in (op.axes or ()) else n for axis, n in enumerate(first)]
+        case TopK() | ArgMax():
+            return [getattr(op, "k", 1) if axis == op.axis else n for axis, n in enumerate(first)]
+        case MatMul():
+            a, b = inputs
+            return *_broadcast(a[:-2], b[:-2]), *a[-2:-1], *b[1:][-1:]
+        case Einsum():
+            terms, output = op.labels(list(map(len, inputs)))
+            given = list(zip("".join(terms), (n for it in inputs for n in it), strict=True))
+            return [_broadcast(*([n] for it, n in given if it == label))[0] for label in output]
+        case GatherElements():
+            return inputs[1]
+        case Gather():
+            return *first[: op.axis], *inputs[1], *first[op.axis + 1 :]
+        case GatherND():
+            *places, depth = inputs[1]
+            if not isinstance(depth, int):
+                raise Unsupported("with indices of a depth that only a call gives")
+            return *places, *first[op.batch_dims + depth :]
+        case GridSample():
+            return *first[:2], *inputs[1][1:-1]
     return first
 
 
@@ -70,11 +134,11 @@ def _check_channels(lengths: Lengths, channels: int) -> None:
         )
 
 
-def _changed(op: Op, lengths: Lengths, axes: Sequence[int]) -> Inferred:
+def _changed(op: Op, lengths: Lengths, axes: Sequence[int], stand_in: int = _LONG) -> Inferred:
     """For an op that changes each of `axes` on its own, and no other."""
     result: list[Size | None] = [None if i in axes else n for i, n in enumerate(lengths)]
     if not sizes.measured_tensors(op):
-        probed = op.output_shape(tuple(n if isinstance(n, int) else _LONG for n in lengths))
+        probed = op.output_shape(tuple(n if isinstance(n, int) else stand_in for n in lengths))
         for axis in axes:
             result[axis] = probed[axis] if isinstance(lengths[axis], int) else None
     return result
@@ -92,7 +156,7 @@ def reshaped(lengths: Lengths, wanted: Sequence[Size]) -> Inferred:
     return [rest if n == -1 else n for n in wanted]
 
 
-def _mismatch(inputs: Sequence[Lengths], fault: str) -> InvalidArgument:
+def _mismatch(inputs: Sequence[Sequence[Size]], fault: str) -> InvalidArgument:
     return InvalidArgument(f"shapes {' and '.join(map(described, inputs[:4]))} {fault}.")
 
 
@@ -109,9 +173,10 @@ def _joined(inputs: Sequence[Lengths], axis: int) -> Inferred:
     return result
 
 
-def _broadcast(*inputs: Lengths) -> Inferred:
+def _broadcast(*inputs: Sequence[Size]) -> Inferred:
     result: list[Size | None] = []
-    for lengths in zip(*inputs, strict=True):
+    rank = max(map(len, inputs))
+    for lengths in zip(*([*[1] * (rank - len(it)), *it] for it in inputs), strict=True):
         longer = {n for n in lengths if n != 1}
         known = {n for n in longer if isinstance(n, int)}
         if len(known) > 1:

@@ -15,21 +15,21 @@ from convserve.ir.tensors import Form, ceil_div
 PIECE_VALUES = 1024  # a few such rectangles stay in L1
 
 
-def _padded(values: Sequence[int], filler: int) -> tuple[int, ...]:
+def padded(values: Sequence[int], filler: int) -> tuple[int, ...]:
     return (filler,) * (MOST_RUNS - len(values)) + tuple(values)
 
 
 def walk(buffer: Buffer, form: Form, path: Walk) -> Fields:
-    strides = _padded(path.strides, 0)
+    strides = padded(path.strides, 0)
     return {"data": buffer, "dtype": form.dtype, "first": path.first, "strides": strides}
 
 
 def pieces(lengths: Sequence[int], rows: int, columns: int) -> tuple[Fields, int]:
     """The loops, cut into rectangles of at most this size; and how many tasks those make."""
-    piece = _padded((min(rows, lengths[-2]), min(columns, lengths[-1])), 1)
-    count = math.prod(map(ceil_div, _padded(lengths, 1), piece))
+    piece = padded((min(rows, lengths[-2]), min(columns, lengths[-1])), 1)
+    count = math.prod(map(ceil_div, padded(lengths, 1), piece))
     per_task = max(1, TASK_VALUES // math.prod(piece))
-    fields = {"lengths": _padded(lengths, 1), "piece": piece, "pieces_per_task": per_task}
+    fields = {"lengths": padded(lengths, 1), "piece": piece, "pieces_per_task": per_task}
     return fields, ceil_div(count, per_task)
 
 

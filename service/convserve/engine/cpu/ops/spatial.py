@@ -1,4 +1,4 @@
-"""Ops whose output pixel reads other pixels. They take vectors along the channels."""
+"""Ops whose output pixel reads other pixels."""
 
 from convserve.engine.backend.algorithm import P, Recipe
 from convserve.engine.cpu.ops.base import Op
@@ -10,6 +10,7 @@ from convserve.ir.tensors import ceil_div
 
 # Channels in a task. Slices let a global pool, which has one output row, use every thread.
 _SLICE = 256
+_BAND_VALUES = 1 << 16  # in a task on planes: enough that few source rows are resized twice
 
 
 class _Spatial(Op[P]):
@@ -55,7 +56,30 @@ class Resize(_Spatial[problems.Resize]):
     name = "resize"
     solves = problems.Resize
 
+    def usable(self, problem: problems.Resize, device: Target) -> bool:
+        return problem.src.layout == problem.dst.layout
+
+    def _cycles(self, problem: problems.Resize, device: Target) -> float:
+        (images, channels, height, width), (down, across) = problem.output_shape, problem.taps
+        if problem.dst.layout == "nhwc":
+            return images * height * width * (ceil_div(channels, device.lanes) + 3) * down * across
+        gathered = min(problem.input_shape[2], height * down) * width * across
+        return images * channels * (gathered + height * ceil_div(width, device.lanes) * down)
+
     def plan(self, problem: problems.Resize, variant: None, device: Target) -> Recipe:
-        rows, columns = ({"sources": packed(at), "shares": packed(at + 1)} for at in (0, 2))
-        kernel = "bilinear" if problem.bilinear else "nearest"
-        return self._by_rows(device, problem, kernel, {"rows": rows, "columns": columns})
+        tables = {
+            name: {
+                "sources": packed(2 * at),
+                "weights": packed(2 * at + 1),
+                "taps": problem.taps[at],
+            }
+            for at, name in enumerate(("rows", "columns"))
+        }
+        if problem.dst.layout == "nhwc":
+            return self._by_rows(device, problem, "resize_nhwc", tables)
+        images, channels, height, width = problem.output_shape
+        names, band = ("height", "width", "out_height", "out_width"), ceil_div(_BAND_VALUES, width)
+        sizes = dict(zip(names, (*problem.input_shape[2:], height, width), strict=True))
+        arguments = {"src": INPUT, "dst": OUTPUT, **sizes, "band": band, **tables}
+        tasks = images * channels * ceil_div(height, band)
+        return self._recipe(device, problem, "resize_nchw", arguments, tasks)

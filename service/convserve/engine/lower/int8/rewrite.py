@@ -56,7 +56,7 @@ def _only_moves(problem: Problem) -> bool:
     if isinstance(problem, Pool):
         return problem.kind == "max"
     if isinstance(problem, Resize):
-        return not problem.bilinear
+        return problem.nearest
     return isinstance(problem, View | StridedCopy) and problem.writes.is_real
 
 
@@ -221,7 +221,7 @@ class _Rewriter:
         if isinstance(problem, Elementwise):
             return self._combined(task.node, problem, inputs, grid)
         small = isinstance(problem, Pool) and math.prod(problem.kernel) <= _LARGEST_WINDOW
-        if small or isinstance(problem, Resize):
+        if small or (isinstance(problem, Resize) and problem.bilinear):
             ((codes, source),) = inputs
             factor = min(source.scales[0] / grid.scales[0], 1e30)
             coding = _with_coding(

@@ -1,13 +1,20 @@
 """The problems other than convolution."""
 
 from convserve.engine.backend.algorithm import AnyAlgorithm
-from convserve.engine.opencl.ops import copy, elementwise, softmax, spatial
+from convserve.engine.opencl.ops import copy, elementwise, indexing, lines, matmul, reduce, spatial
 
 ALGORITHMS: tuple[AnyAlgorithm, ...] = (
     elementwise.Convert(),
     elementwise.Elementwise(),
     copy.StridedCopy(),
-    softmax.Softmax(),
+    reduce.Reduce(),
+    lines.Softmax(),
+    lines.Normalise(),
+    indexing.Take(),
+    indexing.Put(),
+    indexing.TopK(),
+    matmul.MatMul(),
+    matmul.Attention(),
     spatial.Pool(),
     spatial.Resize(),
     spatial.Frame(),

@@ -52,7 +52,7 @@ class Resize(Op[problems.Resize]):
     solves = problems.Resize
 
     def plan(self, problem: problems.Resize, variant: None, device: Target) -> Recipe:
-        arguments: Arguments = *_sides(problem), *map(packed, range(4)), int(problem.bilinear)
+        arguments: Arguments = *_sides(problem), *map(packed, range(4)), *problem.taps
         return Recipe((quad_launch("resize", problem, arguments),))
 
 

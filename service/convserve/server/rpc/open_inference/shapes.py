@@ -44,7 +44,7 @@ def tensor_shapes(pipeline: Pipeline) -> tuple[Shapes, Shapes]:
     # One call alone does not show that its lengths are the only ones.
     sure = len(calls) > 1 or all(it is not None and ANY not in it for it in inputs.values())
     outputs = {
-        name: _common([call[source] for call in calls], sure)
+        name: _common([call[source] for call in calls if source in call], sure)
         for name, source in pipeline.outputs.items()
     }
     return inputs, outputs
@@ -79,7 +79,7 @@ def _open_shape(pipeline: Pipeline, item: Input, rank: int) -> Shape:
 
 
 def _working_calls(pipeline: Pipeline, shapes: Mapping[str, Shape]) -> list[dict[str, Shape]]:
-    """Every tensor's shape, in each of the calls tried that the pipeline takes."""
+    """The shapes that no data decides, in each of the calls tried that the pipeline takes."""
     if (first := _first_call(pipeline, shapes)) is None:
         return []
     calls, seen = [first], {tuple(first[name] for name in shapes)}

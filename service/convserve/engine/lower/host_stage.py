@@ -1,0 +1,84 @@
+"""What runs in NumPy after a Plan: index checks, and nodes whose shapes depend on data."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from convserve.checks import Array, Shape
+from convserve.errors import InvalidArgument, ResourceExhausted, shown
+from convserve.ir.graph import IndexCheck
+from convserve.ir.tensors import Form, stored_as
+from convserve.model.pipeline import Node, Pipeline
+from convserve.ops import sizes
+from convserve.ops.indexing import check_indices
+
+MAX_HOST_VALUES = 1 << 26  # in all the stage's results together
+
+
+def handed_over(pipeline: Pipeline) -> list[str]:
+    """The device's results that host nodes read. Constants are at hand already."""
+    host, constants = pipeline.host_nodes, {it.name for it in pipeline.nodes if not it.inputs}
+    names = (name for node in host.values() for name in node.inputs)
+    return list(dict.fromkeys(it for it in names if it not in host and it not in constants))
+
+
+@dataclass(frozen=True, eq=False)
+class HostStage:
+    """Takes the Plan's outputs: the named ones, those `handed_over`, then the checked indices."""
+
+    pipeline: Pipeline
+    forms: Mapping[str, Form]  # that the caller wants each output in, if it has four axes
+    shapes: Mapping[str, Shape]  # of the device's tensors
+    checks: Sequence[IndexCheck]
+
+    def __call__(self, arrays: Sequence[Array]) -> dict[str, Array]:
+        pipeline, given = self.pipeline, iter(arrays)
+        host = pipeline.host_nodes
+        direct = {name: next(given) for name, it in pipeline.outputs.items() if it not in host}
+        values = {name: next(given) for name in handed_over(pipeline)}
+        for check, indices in zip(self.checks, given, strict=True):
+            try:
+                check_indices(indices, check.length)
+            except InvalidArgument as error:
+                raise InvalidArgument(f"node {shown(check.node)}: {error}") from None
+        self._run(values)
+        return {
+            name: direct[name] if name in direct else _arranged(values[source], self.forms[name])
+            for name, source in pipeline.outputs.items()
+        }
+
+    def _run(self, values: dict[str, Array]) -> None:
+        host, shapes, room = self.pipeline.host_nodes, dict(self.shapes), MAX_HOST_VALUES
+        read = {name for node in host.values() for name in node.inputs}
+        for node in self.pipeline.nodes:
+            if node.name in host or (node.name in read and not node.inputs):
+                result = values[node.name] = self._evaluate(node, values, shapes, room)
+                shapes[node.name], room = result.shape, room - result.size
+
+    def _evaluate(
+        self, node: Node, values: Mapping[str, Array], shapes: Mapping[str, Shape], room: int
+    ) -> Array:
+        inputs, dtype = [values[name] for name in node.inputs], self.pipeline.types[node.name]
+        try:
+            op = sizes.resolve(node.op, shapes)
+            shape = op.output_shape(*(it.shape for it in inputs))
+            if math.prod(shape) > room:
+                raise ResourceExhausted(
+                    f"node {shown(node.name)} may be {list(shape)}, but the nodes that run on the "
+                    f"host can make at most {MAX_HOST_VALUES} values in all."
+                )
+            with np.errstate(all="ignore"):
+                return (
+                    np.asarray(op.reference(*inputs), dtype)
+                    if all(shape)
+                    else np.empty(shape, dtype)
+                )
+        except InvalidArgument as error:
+            raise node.blamed(error) from None
+
+
+def _arranged(array: Array, form: Form) -> Array:
+    form = form if array.ndim == 4 else Form(dtype=form.dtype)
+    return np.array(form.arrange(stored_as(array, form.dtype)))  # never a view of a constant
