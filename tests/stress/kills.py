@@ -59,6 +59,11 @@ class Writer:
             if name != self._prefix:
                 client.delete(name)
                 del self.acknowledged[name]
+            elif len(versions := client.versions(name)) > 1:
+                client.rollback(name)
+                assert stored_number(client, name) < number, f"{name} lost its last"
+                client.rollback(name, versions[0].version)
+                tally["rolled back"] += 1
 
 
 def stored_number(client, name):

@@ -1,101 +1,156 @@
-"""Mixed calls over many shapes while layers are replaced and deleted; every result is checked.
+"""Mixed calls while layers change and a device keeps failing. Every result is checked.
 
-python -m tests.stress.soak --calls 100000 --shapes 2000
+python -m tests.stress.soak --calls 1000000 --shapes 2000
 """
 
 import argparse
 import itertools
 import random
 import statistics
+import sys
 import tempfile
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from functools import cache
 
 import numpy as np
 
-from convserve.errors import NotFound
+from convserve.errors import DeadlineExceeded, NotFound
+from tests.stress.faulty_server import DEVICE_TIMEOUT
 from tests.support.filters import correlate, small_layer, whole_numbers
 from tests.support.server import running_server
 
-CALLERS, NAMES, VERSIONS, CHANNELS = 4, 4, 16, 2
+CALLERS, NAMES, VERSIONS, CHANNELS, INPUTS = 4, 4, 16, 2, 32
 KINDS = "plain", "nhwc", "half", "weights"
-HOT_SHAPES = 8
-ROUNDS = 3  # through all the shapes; the other calls are at a few hot ones
-CHANGE_SHARE = 0.002
-SAMPLES = 20
+HOT_SHAPES, FRAMES = 4, 64
+# How often a caller does each thing next. A stream is FRAMES calls.
+SHARES = {"call": 600, "shared": 200, "hurried": 40, "stream": 100, "change": 2}
+SAMPLES = 40
 LEVEL = 1.05  # the last quarter's resident memory, to the second quarter's
 
 
+@contextmanager
+def soaked_server(*flags, echoes=0):
+    launcher = sys.executable, "-m", "tests.stress.faulty_server"
+    with tempfile.TemporaryDirectory() as folder:
+        own = "--shared-memory-socket", f"{folder}/shm", "--device-timeout", DEVICE_TIMEOUT
+        with running_server(
+            folder, *own, *flags, launcher=launcher, env={"SOAK_ECHOES": str(echoes)}
+        ) as server:
+            yield server
+
+
 class Soak:
-    def __init__(self, server, client, calls, shapes, seed):
-        self.server, self.client = server, client
-        self.tally, self.resident, self.used = Counter(), [], set()
+    def __init__(self, server, client, shared, calls, shapes, seed):
+        self.server, self.client, self.shared = server, client, shared
+        self.resident, self.used = [], set()
         side = int((shapes / 2) ** 0.5) + 1
         every = itertools.product((1, 2), [CHANNELS], range(1, side + 1), range(1, side + 1))
         self.shapes = random.Random(seed).sample(list(every), shapes)
-        self.hot = list(zip(self.shapes[:HOT_SHAPES], itertools.cycle(KINDS)))
-        self.cold, self.cold_share = itertools.cycle(self.shapes), ROUNDS * shapes / calls
+        self.hot = [(1, CHANNELS, 6, 5 + index) for index in range(HOT_SHAPES)]
+        self.cold, self.cold_share = itertools.cycle(self.shapes), 12 * shapes / calls
         self.layers = [small_layer(index, CHANNELS) for index in range(VERSIONS)]
-        self.by_version = {
-            client.register(f"layer{index % NAMES}", layer, replace=True).version: layer
-            for index, layer in enumerate(self.layers)
-        }
+        self.input = cache(whole_numbers)
+        self.expected = cache(lambda layer, *x: correlate(self.layers[layer], self.input(*x)))
+        # By version. Half of them run on the faulty device whenever it is up.
+        self.numbers = {self.register(f"layer{it % NAMES}", it): it for it in range(VERSIONS)}
+
+    def register(self, name, number):
+        policy = "prefer-gpu" if number // NAMES % 2 else "cpu"
+        return self.client.register(name, self.layers[number], policy=policy, replace=True).version
 
     def caller(self, seed, calls, samples):
-        chance = random.Random(seed)
-        for index in range(calls):
+        chance, tally = random.Random(seed), Counter()
+        places = {shape: self.shared.empty((2, *shape)) for shape in self.hot}
+        while tally["calls"] < calls:
             name = f"layer{chance.randrange(NAMES)}"
-            if chance.random() < CHANGE_SHARE:
-                self.change(name, chance)
-            while not self.call(name, chance):
-                self.client.register(name, chance.choice(self.layers), replace=True)
-            if samples and index % max(1, calls // samples) == 0:
+            (action,) = chance.choices(list(SHARES), SHARES.values())
+            try:
+                getattr(self, f"do_{action}")(name, chance, tally, places)
+            except NotFound:
+                self.register(name, chance.randrange(VERSIONS))
+            if samples and len(self.resident) <= samples * tally["calls"] / calls:
                 self.resident.append(self.server.resident_bytes())
+        return tally
 
-    def change(self, name, chance):
-        if chance.random() < 0.5:
-            self.client.register(name, chance.choice(self.layers), replace=True)
-            self.tally["replacements"] += 1
-        else:
-            with suppress(NotFound):
-                self.client.delete(name)
-                self.tally["deletions"] += 1
+    def check(self, reply, y, key, tally, own=None):
+        number = self.numbers[reply.version] if own is None else own
+        error = np.abs(y - self.expected(number, *key)).max()
+        assert error < 0.1, f"a call at {key} by {reply.algorithms} is out by {error}"
+        tally["calls"] += 1
+        tally["batched"] += reply.batch_size > 1
+        tally["on the faulty device"] += reply.device != "cpu"
 
-    def call(self, name, chance):
-        """False if the layer has been deleted."""
+    def do_call(self, name, chance, tally, _):
         cold = chance.random() < self.cold_share
-        shape, kind = (next(self.cold), chance.choice(KINDS)) if cold else chance.choice(self.hot)
-        x = whole_numbers(shape, chance.getrandbits(32))
-        own = chance.choice(self.layers) if kind == "weights" else None
+        key = next(self.cold) if cold else chance.choice(self.hot), chance.randrange(INPUTS)
+        x, kind = self.input(*key), chance.choice(KINDS)
+        own = chance.randrange(VERSIONS) if kind == "weights" else None
         sent, options = {
             "nhwc": (x.transpose(0, 2, 3, 1), {"layout": "nhwc"}),
             "half": (x.astype(np.float16), {"dtype": "float16"}),
-            "weights": (x, {"weight": own and own.weight}),
+            "weights": (x, {"weight": self.layers[own or 0].weight}),
         }.get(kind, (x, {}))
-        try:
-            reply = self.client.run_detailed(name, sent, **options)
-        except NotFound:
-            return False
+        reply = self.client.run_detailed(name, sent, **options)
         y = reply.output.transpose(0, 3, 1, 2) if kind == "nhwc" else reply.output
-        error = np.abs(y - correlate(own or self.by_version[reply.version], x)).max()
-        assert error < 0.1, f"a {kind} call at {shape} by {reply.algorithms} is out by {error}"
-        self.tally["batched"] += reply.batch_size > 1
-        self.used.add(shape)
-        return True
+        self.check(reply, y, key, tally, own)
+        self.used.add(key[0])
+
+    def do_shared(self, name, chance, tally, places, timeout=None):
+        key = chance.choice(self.hot), chance.randrange(INPUTS)
+        x, out = places[key[0]]
+        x[...] = self.input(*key)
+        self.check(self.shared.run_detailed(name, x, out=out, timeout=timeout), out, key, tally)
+        tally["through shared memory"] += 1
+
+    def do_hurried(self, name, chance, tally, places):
+        """Its late result would spoil the next one in the same `out`."""
+        try:
+            self.do_shared(name, chance, tally, places, chance.uniform(0, 0.005))
+        except DeadlineExceeded:
+            tally["timed out"] += 1
+            self.do_shared(name, chance, tally, places)
+
+    def do_stream(self, name, chance, tally, _):
+        shape = chance.choice(self.hot)
+        keys = [(shape, chance.randrange(INPUTS)) for _ in range(FRAMES)]
+        results = self.client.stream(name, [self.input(*key) for key in keys])
+        for key, result in zip(keys, results, strict=True):
+            self.check(result.reply, result.output, key, tally)
+            tally["streamed"] += 1
+
+    def do_change(self, name, chance, tally, _):
+        kind = chance.choice(["replacements"] * 3 + ["rollbacks"] * 2 + ["deletions"])
+        with suppress(NotFound):
+            if kind == "replacements":
+                self.register(name, chance.randrange(VERSIONS))
+            else:
+                (self.client.rollback if kind == "rollbacks" else self.client.delete)(name)
+            tally[kind] += 1
 
 
 def soak(server, calls, shapes, seed):
-    with server.client() as client, ThreadPoolExecutor(CALLERS) as threads:
-        run = Soak(server, client, calls, shapes, seed)
+    with (
+        server.client() as client,
+        server.client(shared_memory=True) as shared,
+        ThreadPoolExecutor(CALLERS) as threads,
+    ):
+        run = Soak(server, client, shared, calls, shapes, seed)
         seeds, samples = range(seed, seed + CALLERS), [SAMPLES] + [0] * (CALLERS - 1)
-        list(threads.map(run.caller, seeds, [calls // CALLERS] * CALLERS, samples))
+        tally = sum(
+            threads.map(run.caller, seeds, [calls // CALLERS] * CALLERS, samples), Counter()
+        )
     quarters = [statistics.median(it) for it in np.array_split(run.resident, 4)]
+    metrics = server.metrics()
     return {
-        "calls": calls,
+        **tally,
         "shapes": len(run.used),
-        **run.tally,
-        "evictions": server.metrics().total("convserve_evictions_total"),
+        "calls in the server": metrics.total(
+            "convserve_phase_duration_seconds_count", phase="compute"
+        ),
+        "device faults": metrics.total("convserve_device_faults_total"),
+        "evictions": metrics.total("convserve_evictions_total"),
         "resident MB by quarter": [round(float(it) / 1e6, 1) for it in quarters],
         "level": bool(quarters[3] <= LEVEL * quarters[1]),
     }
@@ -103,10 +158,15 @@ def soak(server, calls, shapes, seed):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--calls", type=int, default=100_000)
+    parser.add_argument("--calls", type=int, default=1_000_000)
     parser.add_argument("--shapes", type=int, default=2000)
     parser.add_argument("--seed", type=int, default=1)
-    with tempfile.TemporaryDirectory() as folder, running_server(folder) as server:
-        report = soak(server, **vars(parser.parse_args()))
+    parser.add_argument("--echoes", type=int, default=0, help="more calls for each, from inside")
+    options = vars(parser.parse_args())
+    # Few enough Plans that their cache is full early on, and its filling is not taken for a leak.
+    with soaked_server(
+        "--max-plans", 128, "--tune-share", 0, "--queue-calls", 1024, echoes=options.pop("echoes")
+    ) as server:
+        report = soak(server, **options)
     print("no wrong result:", report)
     raise SystemExit(not report["level"])

@@ -12,10 +12,10 @@ def test_kills(tmp_path):
     assert kills.kill_repeatedly(tmp_path, kills=3, seed=1)["acknowledged"] >= 3
 
 
-def test_soak(tmp_path):
-    with running_server(tmp_path, *CPU, "--max-plans", 32) as server:
-        report = soak.soak(server, calls=1200, shapes=60, seed=1)
-    assert report["shapes"] == 60 and report["evictions"] > 0
+def test_soak():
+    with soak.soaked_server("--max-plans", 32) as server:
+        report = soak.soak(server, calls=3000, shapes=60, seed=1)
+    assert report["evictions"] and report["streamed"] and report["on the faulty device"]
 
 
 def test_overload(tmp_path):

@@ -100,9 +100,11 @@ def run_detailed(
     return records.reply(*(yield from _call(self, x, given, self._deadline(timeout))))
 
 
-def detect(self: Session, /, name: str, x: Inputs, **options: Any) -> Steps[list[Detection]]:
+def detect(
+    self: Session, /, name: str, x: Inputs, *, timeout: float | None = None, **options: Any
+) -> Steps[list[Detection]]:
     """A detector's boxes, best first. It takes the options of `run`."""
-    return (yield from run_detailed(self, name, x, **options)).detections
+    return (yield from run_detailed(self, name, x, timeout=timeout, **options)).detections
 
 
 def reachable_regions(session: Session, deadline: Deadline) -> Steps[Regions | None]:
