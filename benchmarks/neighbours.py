@@ -49,12 +49,12 @@ def light_caller(address: str, pipe) -> None:
 
 
 def kernel(client: cs.Client) -> Work:
-    """One convolution, in a batch that takes about 2 s."""
-    weight = RANDOM.standard_normal((32, 32, 15, 15))
+    """One convolution, of a picture so tall that it takes about 2 s."""
+    weight = RANDOM.standard_normal((128, 128, 15, 15))
     client.register("heavy", cs.Conv2d(weight, padding=7), precision="fp32-strict")
-    x = np.ones((1, 32, 128, 512), np.uint8)
-    rows = round(128 * 2 / client.run_detailed("heavy", x).phases.compute)
-    x = np.ones((1, 32, rows, 512), np.uint8)
+    x = np.ones((1, 128, 32, 128), np.uint8)
+    rows = round(32 * 2 / client.run_detailed("heavy", x).phases.compute)
+    x = np.ones((1, 128, rows, 128), np.uint8)
     return lambda: client.run("heavy", x, dtype="uint8")
 
 

@@ -93,6 +93,11 @@ def security(reader):
     reader.names["cs"] = cs
 
 
+def upgrading(reader):
+    for side in (3, 5):
+        np.save(f"box{side}.npy", np.ones((side, side)) / side**2)
+
+
 GIVENS = {
     "README.md": readme,
     "docs/camera.md": camera,
@@ -103,4 +108,5 @@ GIVENS = {
     "docs/pipelines.md": models,
     "docs/security.md": security,
     "docs/transport.md": transport,
+    "docs/upgrading.md": upgrading,
 }

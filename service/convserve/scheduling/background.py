@@ -1,9 +1,7 @@
-"""Python work on other threads, made to hand the GIL over quickly.
+"""Keeping the interpreter's other work out of the way of calls."""
 
-A call takes the GIL about a dozen times, and by default a busy thread keeps it 5 ms each time.
-The short interval lasts only as long as such work, since it also makes calls interrupt each other.
-"""
-
+import asyncio
+import gc
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -14,6 +12,7 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 _SHORT_SECONDS = 30e-6
+_COLLECTION_SECONDS = 30.0
 _USUAL_SECONDS = sys.getswitchinterval()
 _working: set[int] = set()
 _lock = threading.Lock()
@@ -21,6 +20,11 @@ _lock = threading.Lock()
 
 @contextmanager
 def giving_way() -> Iterator[None]:
+    """Around work on another thread, which by default would keep the GIL 5 ms at a time.
+
+    A call takes the GIL a dozen times. The short interval lasts only as long as such work, since
+    it also makes calls interrupt each other.
+    """
     with _lock:
         _working.add(threading.get_ident())
         sys.setswitchinterval(_SHORT_SECONDS)
@@ -40,3 +44,16 @@ class BackgroundThreads(ThreadPoolExecutor):
                 return fn(*args, **kwargs)
 
         return super().submit(work)
+
+
+async def collect_garbage() -> None:
+    """For ever. Left to Python, full collections come in bursts whenever shapes are planned.
+
+    Each stops every call for as long as it takes to walk all Plans, so here they are rare.
+    """
+    young, middle, _ = gc.get_threshold()
+    gc.set_threshold(young, middle, 2**30)
+    while True:
+        await asyncio.sleep(_COLLECTION_SECONDS)
+        if gc.get_count()[2]:  # else nothing has grown old since the last
+            gc.collect()

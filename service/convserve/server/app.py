@@ -16,7 +16,7 @@ from typing import NoReturn
 import grpc
 from prometheus_client import CollectorRegistry, ProcessCollector
 
-from convserve.scheduling.background import BackgroundThreads
+from convserve.scheduling.background import BackgroundThreads, collect_garbage
 from convserve.scheduling.tasks import Tasks
 from convserve.server.core import Core
 from convserve.server.observe.exposition import Exposition
@@ -185,6 +185,7 @@ async def serve(settings: Settings) -> NoReturn:
         loop.add_signal_handler(number, signalled.set)
     server, tasks = Server(settings), Tasks()
     tasks.start(_exit_if_frozen())
+    tasks.start(collect_garbage())
     lost = tasks.start(server.liveness.watch(_LOST_SECONDS))
     try:
         starting, told = asyncio.create_task(server.start()), tasks.start(signalled.wait())

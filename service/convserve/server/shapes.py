@@ -16,6 +16,7 @@ from convserve.scheduling.tasks import outlast
 from convserve.server.limits import Limits
 
 _LONGEST_ALGORITHM = 64
+_MOST_UNPLANNED = 16  # of each layer: shapes whose callers left before there was a Plan
 _SHARE = 1 / 8  # of the budget, for graphs and Plans as objects
 
 
@@ -61,4 +62,7 @@ class Shapes(Resolver[ShapedLayer]):
             options=layer.options,
         )
         charge(self._host, shaped, own)
+        unwanted = [it for it in self.entries(layer) if not (it.placements or it.leases)]
+        if len(unwanted) >= _MOST_UNPLANNED:
+            self.evict(lambda it: it is unwanted[-1])
         return shaped if layer.retired else self.add(shaped)
