@@ -43,3 +43,13 @@ def test_each_output_keeps_its_type_and_dtype_sets_only_the_real_ones(server, sh
             client.run("mixed", GIVEN, out={**out, "below": empty(3, "float16")})
         with pytest.raises(errors.InvalidArgument, match="0 or 1"):
             client.run("mixed", {**GIVEN, "mask": np.uint8([0, 1, 2]).view(bool)})
+
+
+def test_outputs_whose_length_the_values_decide_arrive_even_when_empty(client):
+    client.register("where", cs.Pipeline("x", [cs.Node("at", ops.NonZero(), "x")], "at"))
+    inputs = [np.float32(it) for it in ([0, 2, 3], [0, 0, 0], [0, 0, 0], [5, 0, 0], [0, 2, 3])]
+    for x, streamed in zip(inputs, client.stream("where", inputs), strict=True):
+        for got in (client.run("where", x), streamed.output):
+            np.testing.assert_array_equal(got, np.array(np.nonzero(x)), strict=True)
+    out = np.empty((1, 2), np.int64)
+    assert client.run("where", inputs[0], out=out).tolist() == [[1, 2]]
