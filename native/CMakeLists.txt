@@ -3,6 +3,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")
   set(default_isas portable avx2 avx512)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
   set(default_isas portable neon)
+  enable_language(ASM)
 else()
   set(default_isas portable)
 endif()
@@ -60,7 +61,7 @@ endfunction()
 # The sources in every folder named after the feature, such as gemm/fp16/, built with more flags.
 # Their kernels are offered only where the processor has that feature.
 function(add_extension isa feature)
-  file(GLOB sources CONFIGURE_DEPENDS */${feature}/*.cpp)
+  file(GLOB sources CONFIGURE_DEPENDS */${feature}/*.cpp */${feature}/*.S)
   add_kernels(kernels_${isa}_${feature} ${isa} "${features_${isa}},${feature}" "${sources}" ${ARGN})
 endfunction()
 
@@ -69,7 +70,9 @@ endfunction()
 foreach(isa portable portable16 neon avx2 avx512)
   add_kernels(kernels_${isa} ${isa} "${features_${isa}}" "${kernel_sources}")
 endforeach()
-add_extension(neon fp16 -march=armv8.2-a+fp16)
+# These are scheduled for an in-order core, which costs the others nothing.
+add_extension(neon fp16 -march=armv8.2-a+fp16 -mtune=cortex-a55
+              $<$<CXX_COMPILER_ID:GNU>:-fschedule-insns>)
 add_extension(neon sdot -march=armv8.2-a+dotprod)
 add_extension(neon i8mm -march=armv8.2-a+i8mm)
 # These three name their instructions in assembly, and so need no flags.

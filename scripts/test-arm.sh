@@ -17,7 +17,7 @@ if [[ ! $sysroot/complete -nt pyproject.toml ]]; then
 fi
 scripts/build-native.sh "$build" "$build/site" \
   -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
-  -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ -DCMAKE_CXX_FLAGS="-idirafter $sysroot/usr/include" \
+  -DCMAKE_{CXX,ASM}_COMPILER=aarch64-linux-gnu-g++ -DCMAKE_CXX_FLAGS="-idirafter $sysroot/usr/include" \
   -DPython_EXECUTABLE="$sysroot/python" -DPython_INCLUDE_DIR="$(echo "$sysroot"/usr/include/python3.*)" \
   -DCONVSERVE_ISAS=neon
 # Compiling the modules under emulation would take many times longer.

@@ -11,21 +11,24 @@
 #undef ACTIVATION
 #define ACTIVATION KNOWN_ACTIVATION
 #if RESIDUAL
-#define OUTPUT_PARAMETERS global const float* restrict bias, global const dst_t* restrict residual
+#define OUTPUT_PARAMETERS \
+  global const float* restrict bias, global const dst_t* restrict residual OVERFLOW_PARAMETER
 #else
-#define OUTPUT_PARAMETERS global const float* restrict bias
+#define OUTPUT_PARAMETERS global const float* restrict bias OVERFLOW_PARAMETER
 #undef EPILOGUE
-#define EPILOGUE bias, 0, ACTIVATION
+#define EPILOGUE bias, 0, ACTIVATION OVERFLOW
 #endif
 #endif
 
 INLINE void put(float sum, global dst_t* restrict dst, int at, EPILOGUE_PARAMETERS) {
   if (RESIDUAL) sum += LOAD(DST_TYPE, residual, at);
-  STORE(DST_TYPE, activate(sum, ACTIVATION), dst, at);
+  ACTIVATE_WATCHING(activate, sum);
+  STORE(DST_TYPE, sum, dst, at);
 }
 
 // Four neighbours in memory, from a multiple of four.
 INLINE void put4(float4 sum, global dst_t* restrict dst, int at, EPILOGUE_PARAMETERS) {
   if (RESIDUAL) sum += LOAD4(DST_TYPE, residual, at);
-  STORE4(DST_TYPE, activate4(sum, ACTIVATION), dst, at);
+  ACTIVATE_WATCHING(activate4, sum);
+  STORE4(DST_TYPE, sum, dst, at);
 }

@@ -23,11 +23,12 @@ INPUTS(LOADER)
   }
 
 kernel void blocked(global dst_t* dst, int images, int channels, int height,
-                    int width INPUTS(PARAMETERS) LITERALS) {
+                    int width INPUTS(PARAMETERS) LITERALS OVERFLOW_PARAMETER) {
   Quad quad;
   if (!locate_real(&quad, dst, images, channels, height * width)) return;
   const int row = quad.pixel / width, column = quad.pixel % width;
   INPUTS(READ)
   CHAIN
+  WATCH_RESULT(zero_spare_lanes(RESULT, channels - quad.channel));
   store_quad(RESULT, dst, quad, channels, height * width);
 }

@@ -5,6 +5,7 @@
 //          LITERALS: the parameters that the steps' numbers arrive in, each after a comma
 //          INTEGER: 1 to compute in long. WIDTH: 1, or 4 to compute on float4
 #include "common/functions.cl"
+#include "common/overflow.cl"
 
 #if INTEGER
 typedef long Value;

@@ -5,7 +5,7 @@
 
 kernel void channel_copy(global const src_t* src, int src_channels, int src_first,
                          global dst_t* dst, int dst_channels, int dst_first, int images, int count,
-                         int pixels) {
+                         int pixels OVERFLOW_PARAMETER) {
   Quad quad;
   if (!locate(&quad, images, count, pixels)) return;
   const int from = src_first + quad.channel;
@@ -13,5 +13,6 @@ kernel void channel_copy(global const src_t* src, int src_channels, int src_firs
   if (from < src_channels)
     x = load_src_channels(src, quad.image, from, quad.pixel, src_channels, pixels);
   quad.channel += dst_first;
+  WATCH_RESULT(x);
   store_quad(x, dst, quad, dst_channels, pixels);
 }

@@ -152,7 +152,7 @@ INLINE Source source_of(global const uchar* pixels, int rows, int pitch, global 
 kernel void frame(global const uchar* src, int rows, int pitch, int frame_step,
                   global const int* mappings, global dst_t* dst, int images, int channels,
                   int height, int width, int reversed, float fill, float mean0, float mean1,
-                  float mean2, float scale0, float scale1, float scale2) {
+                  float mean2, float scale0, float scale1, float scale2 OVERFLOW_PARAMETER) {
   Quad quad;
   if (!locate_real(&quad, dst, images, channels, height * width)) return;
   global const int* words = mappings + 16 * quad.image;
@@ -170,5 +170,6 @@ kernel void frame(global const uchar* src, int rows, int pitch, int frame_step,
       value = dot(value.xyz, (float3)(0.299f, 0.587f, 0.114f));
   }
   value = (value - (float4)(mean0, mean1, mean2, 0.0f)) * (float4)(scale0, scale1, scale2, 0.0f);
+  WATCH_RESULT(value);
   store_quad(value, dst, quad, channels, height * width);
 }

@@ -10,7 +10,7 @@ INLINE int taps_before(int limit, int first, int taps, int gap) {
 
 kernel void pool(global const src_t* src, int height, int width, global dst_t* dst, int images,
                  int channels, int out_height, int out_width, WINDOW(y), WINDOW(x), int is_max,
-                 int count_padding) {
+                 int count_padding OVERFLOW_PARAMETER) {
   Quad quad;
   if (!locate_real(&quad, dst, images, channels, out_height * out_width)) return;
   const int top = quad.pixel / out_width * y_stride - y_before;
@@ -33,5 +33,6 @@ kernel void pool(global const src_t* src, int height, int width, global dst_t* d
   const int rows = count_padding ? taps_before(height + y_after, top, y_taps, y_gap) : i1 - i0;
   const int columns = count_padding ? taps_before(width + x_after, left, x_taps, x_gap) : j1 - j0;
   const float4 result = is_max ? largest : sum / fmax((float)rows * columns, 1.0f);
+  WATCH_RESULT(result);
   store_quad(result, dst, quad, channels, out_height * out_width);
 }

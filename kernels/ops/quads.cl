@@ -1,4 +1,5 @@
 // The grid of most ops: a work item makes four channels of one output pixel.
+#include "common/overflow.cl"
 #include "common/tensors.cl"
 
 typedef struct {

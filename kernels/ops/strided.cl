@@ -18,10 +18,11 @@
   const Value r##i = GET(type, repeats, in##i, first##i + offset(index, AXES_OF(from##i##_)));
 
 kernel void strided(AXES(size), global STORED(DST_TYPE) * dst, int first,
-                    AXES(to) INPUTS(PARAMETERS) LITERALS) {
+                    AXES(to) INPUTS(PARAMETERS) LITERALS OVERFLOW_PARAMETER) {
   const Axes index = position(get_global_id(0) * WIDTH, AXES_OF(size));
   if (index.of[0] >= size0) return;
   INPUTS(READ)
   CHAIN
+  WATCH_RESULT((CAST)RESULT);
   PUT(DST_TYPE, (CAST)RESULT, dst, first + offset(index, AXES_OF(to)));
 }

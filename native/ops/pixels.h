@@ -1,4 +1,4 @@
-// The tasks of ops on float NHWC tensors, which take vectors along the channels.
+// The tasks of ops on NHWC tensors, which take vectors along the channels.
 #pragma once
 
 #include "common/kernel.h"
@@ -6,11 +6,12 @@
 namespace convserve::CONVSERVE_ISA {
 
 // A task is one output row of one slice of the channels.
-struct Pixels {
-  const float* src;
-  float* dst;
+template <class Item>
+struct PixelsOf {
+  const Item* src;
+  Item* dst;
   Int height, width, out_height, out_width, channels, slice;
-  Int pitch, out_pitch;  // floats from one pixel to the next
+  Int pitch, out_pitch;  // items from one pixel to the next
   CONVSERVE_FIELDS(src, dst, height, width, out_height, out_width, channels, slice, pitch,
                    out_pitch)
 
@@ -24,10 +25,12 @@ struct Pixels {
     return {line / out_height, line % out_height, first, min(first + slice, channels)};
   }
 
-  CONVSERVE_INLINE float* output(const Row& row, Int x) const {
+  CONVSERVE_INLINE Item* output(const Row& row, Int x) const {
     return dst + ((row.image * out_height + row.y) * out_width + x) * out_pitch;
   }
 };
+
+using Pixels = PixelsOf<float>;
 
 // A load that is plain where `lanes` is known to be full.
 CONVSERVE_INLINE Vec load_lanes(const float* p, int lanes) {

@@ -118,7 +118,10 @@ def random_problem(window, grouping, seed, precision="fp32", plain=False):
         padding=pads,
         padding_mode=mode,
     )
-    problem = replace(problem, separable=grouping == "separable" and 1 not in kernel)
+    separable = grouping == "separable" and 1 not in kernel
+    # The bench's weights are normal, so their roundings fall either way.
+    in_half = precision == "fp16" and (plain or seed % 4 != 3)
+    problem = replace(problem, separable=separable, in_half=in_half)
     if plain:
         return problem
     problem = replace(problem, activation=pick.choice(ACTIVATIONS))

@@ -1,188 +1,239 @@
-// The implicit GEMM of ../implicit.cpp in half arithmetic, for Armv8.2 and later.
+// Any convolution as an implicit GEMM in half arithmetic. The input under a box of the output is
+// read where it lies, or staged once with its padding; no window is copied.
 //
-// Products are summed in halves over a run of eight, a few runs are added in halves, and that
-// total is gathered in floats. Each row of windows is scaled by a power of two into [1, 2), and
-// the weights were scaled when packed, so that no half overflows and none that matters underflows.
-//
-// weight   [group][panel][depth, padded with zeros to whole runs][output in panel]
-// bias     [group][panel][output in panel]
-// task     (group, block of pixels, chunk of panels)
-#include "gemm/multiply.h"
-#include "gemm/windows_as_rows.h"
+// weight   [group][panel][tap][channel, padded to whole chunks][output in panel]
+// bias     [group][panel][output in panel], as halves and as floats
+// task     (image, box, group, part of the panels)
+#include "common/fp16/staging.h"
+#include "common/window.h"
+#include "gemm/fp16/multiply.h"
 
 namespace convserve::CONVSERVE_ISA {
 namespace {
 
-using HalfVec = float16x8_t;
+struct Arguments {
+  View src;
+  Geometry geometry;
+  const Half* weight;
+  const Half* bias;
+  const float* float_bias;
+  Epilogue epilogue;
+  HalfFunction function;
+  Int rows, columns;  // of a box
+  Int parts;
+  Int chunk, run_chunks;
+  Int stages;  // 0 to read the input in place
+  Int widens;  // 1 to add the runs' sums in floats
+  CONVSERVE_FIELDS(src, geometry, weight, bias, float_bias, epilogue, function, rows, columns,
+                   parts, chunk, run_chunks, stages, widens)
 
-constexpr int kRun = 8;
-constexpr Int kBlockDepth = 240;
-constexpr int kVectors = kPanel / 8;
-
-struct Scaling {
-  float factor;  // undoes the weights' scaling
-  float runs;    // how many may be added in halves
+  Int pixel() const { return round_up(geometry.channels, chunk); }
+  Int chunks() const { return geometry.y.taps * geometry.x.taps * pixel() / chunk; }
+  bool ends_in_half() const { return !widens && is_nhwc_halves(epilogue.dst); }
 };
 
-struct Arguments {
-  GemmArguments gemm;  // its weights are halves
-  const Scaling* scaling;
-  CONVSERVE_FIELDS(gemm, scaling)
+// One axis of the staged input. Where windows skip most of it, each tap has a piece of its own.
+struct StagedAxis {
+  StagedAxis(const Axis& axis, Span outputs)
+      : axis(axis),
+        outputs(outputs),
+        by_tap(axis.taps * outputs.count < reach(axis, outputs.count)),
+        pieces(by_tap ? axis.taps : 1),
+        length(by_tap ? axis.taps * outputs.count : reach(axis, outputs.count)),
+        output_step(by_tap ? 1 : axis.stride),
+        tap_step(by_tap ? outputs.count : axis.dilation) {}
+
+  Span piece(Int tap) const {
+    const Span under = tap_span(axis, outputs, tap);
+    return by_tap ? under : Span{under.first, length};
+  }
+
+  const Axis& axis;
+  Span outputs;
+  bool by_tap;
+  Int pieces, length, output_step, tap_step;
 };
 
 struct Buffers {
-  Buffers(const Arguments& arguments, Scratch& scratch)
-      : window_stride(arguments.gemm.window_stride()), sum_stride(arguments.gemm.sum_stride()) {
-    const Int pixels = arguments.gemm.pixels(), rows = round_up(pixels, kTileRows);
-    halves = scratch.take<float16_t>(rows * kBlockDepth);
-    scales = scratch.take<float>(rows);
-    sums = scratch.take<float>(rows * sum_stride);
-    windows = scratch.take<float>(pixels * window_stride);
+  Buffers(const Arguments& a, Scratch& scratch) {
+    const Geometry& g = a.geometry;
+    const Int pixels = a.rows * a.columns;
+    const Int area = StagedAxis(g.y, {0, a.rows}).length * StagedAxis(g.x, {0, a.columns}).length;
+    staged = scratch.take<Half>(a.stages ? area * a.pixel() + kChunk : 0);
+    chunks = take_offsets(scratch, a.chunks());
+    a_rows = take_offsets(scratch, pixels);
+    dst_rows = take_offsets(scratch, pixels);
+    sum_rows = take_offsets(scratch, pixels);
+    sums = scratch.take<Half>(pixels * kHalfColumns);
+    totals = scratch.take<float>(a.ends_in_half() ? 0 : pixels * kHalfColumns);
   }
 
-  Int window_stride, sum_stride;
-  float16_t* halves;
-  float *scales, *sums, *windows;
+  Half *staged, *sums;
+  Offset *chunks, *a_rows, *dst_rows, *sum_rows;
+  float* totals;
 };
 
-// Writes whole runs of halves, and returns the power of two that they were divided by.
-float narrow_row(const float* row, Int count, float16_t* halves) {
-  const auto magnitude = [](Vec v) { return vreinterpretq_u32_f32(vabsq_f32(v)); };
-  const Int whole = count / kRun * kRun;
-  const int rest = static_cast<int>(count - whole);
-  const Vec tail_low = load(row + whole, lanes_of(rest));
-  const Vec tail_high = rest > kLanes ? load(row + whole + kLanes, rest - kLanes) : zero();
-  uint32x4_t low = magnitude(tail_low), high = magnitude(tail_high);
-  for (Int k = 0; k < whole; k += kRun) {
-    low = vmaxq_u32(low, magnitude(load(row + k)));
-    high = vmaxq_u32(high, magnitude(load(row + k + kLanes)));
-  }
-  // Within these exponents both the power and its inverse are normal floats.
-  const Int exponent = min(max(vmaxvq_u32(vmaxq_u32(low, high)) >> 23, 1), 253);
-  const auto power = [](Int biased) {
-    return __builtin_bit_cast(float, std::int32_t(biased << 23));
-  };
-  const Vec inverse = splat(power(254 - exponent));
-  const auto put = [&](Int k, Vec first, Vec second) {
-    vst1q_f16(halves + k, vcvt_high_f16_f32(vcvt_f16_f32(first * inverse), second * inverse));
-  };
-  for (Int k = 0; k < whole; k += kRun) put(k, load(row + k), load(row + k + kLanes));
-  if (rest) put(whole, tail_low, tail_high);
-  return power(exponent);
-}
-
-// GCC compiles vfmaq_laneq_f16 to a broadcast and a plain FMA when the lane is used twice.
-template <int Lane>
-CONVSERVE_INLINE HalfVec mul_add_lane(HalfVec v, HalfVec scalars, HalfVec sum) {
-  asm("fmla %0.8h, %1.8h, %2.h[%c3]" : "+w"(sum) : "w"(v), "x"(scalars), "n"(Lane));
-  return sum;
-}
-
-struct HalfTile {
-  template <class Body>
-  CONVSERVE_INLINE void each(Body body) {
-    unroll<kTileRows>([&](auto r) CONVSERVE_LAMBDA {
-      unroll<kVectors>([&](auto v) CONVSERVE_LAMBDA { body(sum[r][v], r, v); });
-    });
-  }
-
-  CONVSERVE_INLINE void multiply_run(const float16_t* rows, const float16_t* weight) {
-    HalfVec x[kTileRows];
-    unroll<kTileRows>([&](auto r) CONVSERVE_LAMBDA { x[r] = vld1q_f16(rows + r * kBlockDepth); });
-    unroll<kRun>([&](auto k) CONVSERVE_LAMBDA {
-      constexpr int kLane = decltype(k)::value;
-      HalfVec w[kVectors];
-      unroll<kVectors>([&](auto v)
-                           CONVSERVE_LAMBDA { w[v] = vld1q_f16(weight + k * kPanel + v * 8); });
-      each([&](HalfVec& it, int r, int v) CONVSERVE_LAMBDA {
-        it = kLane ? mul_add_lane<kLane>(w[v], x[r], it) : vmulq_laneq_f16(w[v], x[r], 0);
-      });
-    });
-  }
-
-  CONVSERVE_INLINE void gather_into(float* sums, Int stride, const float* scales) {
-    each([&](HalfVec& it, int r, int v) CONVSERVE_LAMBDA {
-      float* to = sums + r * stride + v * 8;
-      const Vec low = vfmaq_n_f32(load(to), vcvt_f32_f16(vget_low_f16(it)), scales[r]);
-      const Vec high = vfmaq_n_f32(load(to + kLanes), vcvt_high_f32_f16(it), scales[r]);
-      store(to, low);
-      store(to + kLanes, high);
-    });
-  }
-
-  HalfVec sum[kTileRows][kVectors];
+// How far apart, in halves, neighbouring outputs' windows and neighbouring taps lie on one axis.
+struct Steps {
+  Int output, tap;
 };
-
-__attribute__((noinline)) void half_tile(const float16_t* rows, const float16_t* weight, Int depth,
-                                         Int span, const float* scales, float* sums, Int stride) {
-  for (Int k = 0; k < depth;) {
-    HalfTile total = {};
-    for (const Int end = min(depth, k + span); k < end; k += kRun) {
-      HalfTile run;
-      run.multiply_run(rows + k, weight + k * kPanel);
-      total.each([&](HalfVec& it, int r, int v) CONVSERVE_LAMBDA { it += run.sum[r][v]; });
-    }
-    total.gather_into(sums, stride, scales);
-  }
-}
 
 class Part {
  public:
   Part(const Arguments& arguments, Int task, Scratch& scratch)
-      : a_(arguments.gemm),
-        g_(a_.geometry),
-        scaling_(*arguments.scaling),
-        part_(g_, task, a_.blocks, a_.chunks),
-        rows_(round_up(part_.pixels.count, kTileRows)),
-        b_(arguments, scratch) {
-    CONVSERVE_EXPECT(a_.stages && a_.deepest_block >= kBlockDepth);
+      : a_(arguments), g_(arguments.geometry), dst_(a_.epilogue.dst), b_(arguments, scratch) {
+    const Int boxes = box_count(g_, a_.rows, a_.columns), place = task / (a_.parts * g_.groups);
+    panels_ = share(ceil_div(g_.out_channels, kHalfColumns), task % a_.parts, a_.parts);
+    group_ = task / a_.parts % g_.groups;
+    image_ = place / boxes;
+    box_ = output_box(g_, a_.rows, a_.columns, place % boxes);
+    pixels_ = box_.rows * box_.columns;
+    origin_ = image_ * dst_.image + box_.top * dst_.row + box_.left * dst_.column;
+    CONVSERVE_EXPECT(a_.stages || (is_nhwc_halves(a_.src) && g_.channels % kChunk == 0));
   }
 
   void run() {
-    start_rows(part_, a_.bias, b_.sums, b_.sum_stride);
-    const Int depth = g_.channels * g_.y.taps * g_.x.taps;
-    const Int span = kRun * static_cast<Int>(scaling_.runs);
-    for (Int k = 0; k < depth; k += kBlockDepth) {
-      const Int count = min(kBlockDepth, depth - k);
-      narrow_windows({k, count});
-      for (Int column = 0; column < part_.channels.count; column += kPanel) {
-        const float16_t* weight = reinterpret_cast<const float16_t*>(a_.weight) +
-                                  (part_.packed_column + column) * round_up(depth, kRun) +
-                                  k * kPanel;
-        for (Int row = 0; row < rows_; row += kTileRows) {
-          half_tile(b_.halves + row * kBlockDepth, weight, count, span, b_.scales + row,
-                    b_.sums + row * b_.sum_stride + column, b_.sum_stride);
-        }
-      }
+    a_.stages ? stage_input() : aim_at_input();
+    if (a_.ends_in_half()) write_rows(b_.dst_rows, dst_.row, dst_.column);
+    const Int first = panels_.first * kHalfColumns;
+    const Int end = min(first + panels_.count * kHalfColumns, g_.out_channels);
+    for (Int column = first; column < end; column += kHalfColumns) {
+      const Span outputs{column, min(kHalfColumns, end - column)};
+      a_.ends_in_half() ? finish_in_half(outputs) : finish_in_floats(outputs);
     }
-    finish_rows(a_.epilogue, g_, part_.pixels, part_.channels, b_.sums, b_.sum_stride);
+    if (!a_.ends_in_half()) return;
+    const bool is_one_run = box_.columns == g_.x.out_size;
+    for (Int y = 0; y < (is_one_run ? 1 : box_.rows); ++y) {
+      map_halves(a_.epilogue.activation, a_.function,
+                 {halves_of(dst_) + output_at(first) + y * dst_.row, dst_.column},
+                 is_one_run ? pixels_ : box_.columns, end - first);
+    }
   }
 
  private:
-  // The spare rows of the last tile are computed from whatever scratch held, and never read.
-  void narrow_windows(Span depth) const {
-    const float* rows = b_.windows;
-    Int stride = b_.window_stride;
-    if (stride) {
-      gather_windows(a_.src, g_, part_.group, part_.pixels, depth, b_.windows, stride);
-    } else {
-      stride = a_.src.column;
-      rows =
-          a_.src.floats() + part_.pixels.first * stride + part_.group * g_.channels + depth.first;
-    }
-    for (Int row = 0; row < part_.pixels.count; ++row) {
-      const float power =
-          narrow_row(rows + row * stride, depth.count, b_.halves + row * kBlockDepth);
-      b_.scales[row] = power * scaling_.factor;
+  Int output_at(Int column) const { return origin_ + group_ * g_.out_channels + column; }
+  Int packed_column(Int column) const {
+    return group_ * round_up(g_.out_channels, kHalfColumns) + column;
+  }
+
+  void write_rows(Offset* to, Int down, Int across) const {
+    for (Int y = 0; y < box_.rows; ++y) {
+      write_offsets(to + y * box_.columns, box_.columns, y * down, across);
     }
   }
 
-  const GemmArguments& a_;
+  void write_tables(Steps down, Steps across) const {
+    write_rows(b_.a_rows, down.output, across.output);
+    const Int count = a_.pixel() / a_.chunk;
+    Offset* to = b_.chunks;
+    for (Int i = 0; i < g_.y.taps; ++i) {
+      for (Int j = 0; j < g_.x.taps; ++j, to += count) {
+        write_offsets(to, count, i * down.tap + j * across.tap, a_.chunk);
+      }
+    }
+    *to = 0;
+  }
+
+  void aim_at_input() {
+    const View& src = a_.src;
+    input_ = halves_of(src) + image_ * src.image + group_ * g_.channels +
+             box_.top * g_.y.stride * src.row + box_.left * g_.x.stride * src.column;
+    write_tables({g_.y.stride * src.row, g_.y.dilation * src.row},
+                 {g_.x.stride * src.column, g_.x.dilation * src.column});
+  }
+
+  void stage_input() {
+    const StagedAxis y(g_.y, {box_.top, box_.rows}), x(g_.x, {box_.left, box_.columns});
+    const Int pixel = a_.pixel(), row = x.length * pixel;
+    for (Int i = 0; i < y.pieces; ++i) {
+      for (Int j = 0; j < x.pieces; ++j) {
+        stage_halves(a_.src, g_, {image_, y.piece(i), x.piece(j), {group_ * g_.channels, g_.channels}},
+                     {b_.staged + i * y.tap_step * row + j * x.tap_step * pixel, row, pixel});
+      }
+    }
+    input_ = b_.staged;
+    write_tables({y.output_step * row, y.tap_step * row},
+                 {x.output_step * pixel, x.tap_step * pixel});
+  }
+
+  // Calls body(product, whether it is the last) for each run of a panel's terms.
+  template <class Body>
+  CONVSERVE_INLINE void each_run(Int column, Half* c, Body body) const {
+    const Int chunks = a_.chunks();
+    const Offset* const end = b_.chunks + chunks;
+    HalfProduct p{input_, b_.chunks, end, a_.weight + packed_column(column) * chunks * a_.chunk, c};
+    for (; p.chunks != end; p.chunks = p.chunks_end) {
+      p.chunks_end = p.chunks + min(a_.run_chunks, end - p.chunks);
+      body(p, p.chunks_end == end);
+      p.b += a_.run_chunks * a_.chunk * kHalfColumns;
+      p.earlier = a_.widens ? nullptr : c;
+    }
+  }
+
+  HalfTiles tiles_into_sums(Span outputs) const {
+    write_offsets(b_.sum_rows, pixels_, 0, kHalfColumns);
+    return {b_.a_rows, b_.sum_rows, pixels_, outputs.count, a_.chunk};
+  }
+
+  void finish_in_half(Span outputs) const {
+    const Int at = output_at(outputs.first);
+    Half* to = halves_of(dst_) + at;
+    const Half* residual = residual_at(a_.epilogue, at);
+    const HalfClip clip(a_.epilogue.activation);
+    const bool is_ragged = outputs.count % kHalfLanes;
+    const HalfTiles tiles =
+        is_ragged ? tiles_into_sums(outputs)
+                  : HalfTiles(b_.a_rows, b_.dst_rows, pixels_, outputs.count, a_.chunk);
+    each_run(outputs.first, is_ragged ? b_.sums : to, [&](HalfProduct& p, bool is_last) {
+      if (is_last) p.bias = a_.bias + packed_column(outputs.first);
+      if (is_last && !is_ragged) {
+        p.residual = residual;
+        p.sides = clip.sides;
+        p.low = clip.low[0];
+        p.high = clip.high[0];
+      }
+      tiles.multiply(p);
+    });
+    for (Int i = 0; is_ragged && i < pixels_; ++i) {
+      const Int row = b_.dst_rows[i] / Int{sizeof(Half)};
+      each_half_vector(outputs.count, [&](Int c, auto... lanes) CONVSERVE_LAMBDA {
+        HalfVec sum[] = {load_halves(b_.sums + i * kHalfColumns + c)};
+        if (residual) sum[0] += load_halves(residual + row + c, lanes...);
+        clip(sum);
+        store_halves(to + row + c, sum[0], lanes...);
+      });
+    }
+  }
+
+  void finish_in_floats(Span outputs) const {
+    const HalfTiles tiles = tiles_into_sums(outputs);
+    const Int step = outputs.count > kHalfLanes ? kHalfLanes : kHalfColumns;
+    bool adds = false;
+    each_run(outputs.first, b_.sums, [&](const HalfProduct& p, bool is_last) {
+      tiles.multiply(p);
+      if (!is_last && !a_.widens) return;
+      for (Int i = 0; i < pixels_ * kHalfColumns; i += step) {
+        const HalfVec sum = load_halves(b_.sums + i);
+        float* total = b_.totals + i;
+        store(total, adds ? load(total) + widen_low(sum) : widen_low(sum));
+        store(total + kLanes, adds ? load(total + kLanes) + widen_high(sum) : widen_high(sum));
+      }
+      adds = true;
+    });
+    const Span channels{group_ * g_.out_channels + outputs.first, outputs.count};
+    finish_pixels(a_.epilogue, a_.float_bias + packed_column(outputs.first),
+                  {image_, {box_.top, box_.rows}, {box_.left, box_.columns}, channels},
+                  {b_.totals, box_.columns * kHalfColumns, kHalfColumns});
+  }
+
+  const Arguments& a_;
   const Geometry& g_;
-  const Scaling& scaling_;
-  GemmPart part_;
-  Int rows_;
+  const View& dst_;
   const Buffers b_;
+  Span panels_;
+  Box box_;
+  Int group_, image_, pixels_, origin_;
+  const Half* input_;
 };
 
 void gemm_fp16(const Arguments& arguments, Task task) {
@@ -191,7 +242,6 @@ void gemm_fp16(const Arguments& arguments, Task task) {
 }
 
 CONVSERVE_KERNEL("gemm_fp16", gemm_fp16, scratch_of<Buffers, Arguments>);
-CONVSERVE_FIGURES("gemm_fp16_runs", kRun, kBlockDepth);
 
 }  // namespace
 }  // namespace convserve::CONVSERVE_ISA

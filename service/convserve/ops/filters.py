@@ -125,7 +125,8 @@ class Filters(PerImage):
         """Whether half holds its weights, and any input within the accuracy contract's scale."""
         sizes = np.abs(self.float_weight())
         mean_gain = float(sizes.sum(dtype=np.float64)) / self.out_channels
-        return 2**-10 <= float(sizes.max()) <= 2**14 and mean_gain >= 0.25
+        largest = max(float(sizes.max()), float(np.abs(self.float_bias()).max()))
+        return float(sizes.max()) >= 2**-10 and largest <= 2**14 and mean_gain >= 0.25
 
     def _zero_points(self) -> Array:
         zero = self.weight_zero_point

@@ -69,6 +69,10 @@ class Execution(ABC):
         The caller keeps that run's arrays alive.
         """
 
+    @abstractmethod
+    def overflowed(self) -> bool:
+        """Whether a value left the range of halves in the run that has just ended."""
+
     def rehearse(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
         """Makes `replay` repeat a call with these arrays. It need not fill `outputs`."""
         self.run(inputs, outputs)

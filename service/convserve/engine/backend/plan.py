@@ -1,5 +1,6 @@
 """A pipeline at given shapes on one device, as data."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -66,6 +67,8 @@ class Plan:
     seconds: float  # what the tuner measured or the cost model expects
     # Positions among the inputs, then outputs, of float32 arrays that the device holds as float16.
     halved: frozenset[int] = frozenset()
+    # If it uses halves: plans the same work in fp32, for a call that leaves their range.
+    in_fp32: Callable[[], "Plan"] | None = None
 
     @cached_property
     def kernels(self) -> tuple[Kernel, ...]:

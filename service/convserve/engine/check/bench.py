@@ -25,6 +25,7 @@ from convserve.ir.problems.convolve import SAMPLE_IMAGES
 from convserve.ir.tensors import Tensor, aligned_bytes
 from convserve.model.precision import TOLERANCES
 
+_HALF_TOLERANCE = 2e-3  # a few roundings to half
 _BAND_ROWS = 16  # of a large result, compared at a time
 
 
@@ -179,7 +180,7 @@ class CandidateBench:
         problem = self.problem
         largest = float(np.abs(self._expected).max(initial=0, where=np.isfinite(self._expected)))
         if not isinstance(problem, Convolve):
-            return max(largest, 1.0) * problem.tolerance
+            return max(largest, 1.0) * (_HALF_TOLERANCE if problem.in_half else problem.tolerance)
         weight, bias = self._reads[-2:] if problem.call_weights else self._constants
         x = self._reads[0][np.isfinite(self._reads[0])].reshape(-1)[: 1 << 16]
         input_size = math.sqrt(np.square(x, dtype=np.float64).mean()) if x.size else 1.0

@@ -1,9 +1,8 @@
 """Every algorithm of the CPU back end."""
 
 from convserve.engine.backend.algorithm import AnyAlgorithm
-from convserve.engine.cpu import int8, ops
+from convserve.engine.cpu import half, int8, ops
 from convserve.engine.cpu.direct.algorithms import Direct, DirectWinograd, Grouped
-from convserve.engine.cpu.gemm.fp16 import HalfGemm
 from convserve.engine.cpu.gemm.implicit import Gemm
 from convserve.engine.cpu.gemm.matmul import Attention, MatMul
 from convserve.engine.cpu.gemm.planar import PlanarGemm
@@ -19,9 +18,9 @@ ALGORITHMS: tuple[AnyAlgorithm, ...] = (
     Direct(),
     Grouped(),
     DirectWinograd(),
-    HalfGemm(),
     MatMul(),
     Attention(),
+    *half.ALGORITHMS,
     *ops.ALGORITHMS,
     *int8.ALGORITHMS,
 )

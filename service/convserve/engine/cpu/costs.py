@@ -30,8 +30,6 @@ class Costs(NamedTuple):
     gemm_tap_add: float
     gemm_stride_2: float  # times the staging of an nchw row
     gemm_wide_stride: float
-    half_narrow_value: float
-    half_narrow_block: float
 
     planar_copy: float
     planar_stride_2: float  # times the copy
@@ -76,6 +74,25 @@ class Costs(NamedTuple):
     walk_byte: float
     walk_row: float
     walk_box: float
+
+    # Half arithmetic. Each is for one vector of eight, unless it says otherwise.
+    half_fma: float
+    half_term: float  # the least for one term of a tile, however few its rows
+    half_sum: float  # to add to and store a run's sum
+    half_step: float  # of an activation
+    half_call: float
+    half_task: float
+    half_staged_row: float
+    half_copy: float
+    half_narrow: float
+    half_gather: float
+    half_widen: float
+    half_ragged: float  # a pixel's last few channels
+    half_source: float  # at each point of a Winograd tile
+    half_destination: float
+    half_spill: float  # a byte of a Winograd block, for each doubling past half of L2
+    half_depthwise_load: float
+    half_depthwise_pointer: float
 
     # int8. Each instruction's is for one vector of sums, one input deep.
     int8_widened: float

@@ -72,6 +72,8 @@ class CpuDevice(Device):
         return f"{self.info.description} {caches} {self.isa} {self.threads} {_code_hash()}"
 
     def forms(self, precision: str) -> Sequence[Form]:
+        if precision == "fp16" and "fp16" in self.library.features:
+            return Form("nhwc", "float16"), Form("nhwc"), Form("nchw")
         return Form("nhwc"), Form("nchw")
 
     def upload(self, array: Array) -> Array:

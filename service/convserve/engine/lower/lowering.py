@@ -7,6 +7,7 @@ from convserve.engine.lower.attention import fuse_attention
 from convserve.engine.lower.chains import join_chains
 from convserve.engine.lower.cold_weights import mark_cold_weights
 from convserve.engine.lower.epilogues import fuse_epilogues
+from convserve.engine.lower.half_work import mark_half_work
 from convserve.engine.lower.host_stage import HostStage, handed_over
 from convserve.engine.lower.idioms import name_idioms
 from convserve.engine.lower.int8.rewrite import use_integers
@@ -64,6 +65,7 @@ def lower(pipeline: Pipeline, signature: Signature, precision: str = "fp32") -> 
     results, tasks = {port.value for port in outputs}, graph.tasks
     for rewrite in _REWRITES:
         tasks = rewrite(tasks, results)
+    tasks = mark_half_work(tasks, precision)
 
     order: dict[Value, int] = {name: position for position, name in enumerate(names)}
     extra = sorted(graph.extra_inputs.items(), key=lambda it: order.get(it[0][0], 0))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 
@@ -17,6 +18,7 @@ from convserve.engine.backend.resource import Budget
 from convserve.engine.planning import memory
 from convserve.engine.planning.forms import Chooser, FormSearch
 from convserve.engine.planning.fp16_ports import for_arrays_of, with_half_ports
+from convserve.engine.planning.fp32_twin import in_fp32, may_leave_range
 from convserve.engine.planning.specialising import SizeHistory
 from convserve.engine.tune.cache import TuningCache
 from convserve.engine.tune.effort import EFFORTS, covers
@@ -78,6 +80,8 @@ class Planner:
             plan = self._tuned(room, graph, pins, tune, verdict, progress or (lambda *_: None))
         else:
             plan = self._standing(room, graph, pins, tune, verdict)
+        if may_leave_range(given, self.device):
+            plan = replace(plan, in_fp32=lambda: self.plan(in_fp32(given)))
         return for_arrays_of(given, plan)
 
     def reject_tuning(self, graph: Graph) -> None:

@@ -1,7 +1,8 @@
 """Running Plans on one WorkerContext, for the server and for `prepare` alike."""
 
+import logging
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from time import monotonic
 from typing import NamedTuple
@@ -10,6 +11,9 @@ from weakref import WeakSet
 from convserve.checks import Array
 from convserve.engine.backend.device import Device, Execution, Timings, WorkerContext
 from convserve.engine.backend.plan import Plan
+from convserve.engine.run.half_range import has_faint_image, keeping_sound_images
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(eq=False)
@@ -18,6 +22,19 @@ class Runnable:
 
     plan: Plan
     executions: dict[WorkerContext, Execution] = field(default_factory=dict, init=False)
+    redone: int = field(default=0, init=False)  # calls that were run again in fp32
+    _twin: "Runnable | None" = field(default=None, init=False)
+    _planning: threading.Lock = field(default_factory=threading.Lock, init=False)
+
+    def in_fp32(self) -> "Runnable":
+        """Planned at the first call that needs it."""
+        with self._planning:
+            assert self.plan.in_fp32
+            if self._twin is None:
+                _log.warning("fp16_out_of_range", extra={"effect": "such calls run again, in fp32"})
+                self._twin = Runnable(self.plan.in_fp32())
+            self.redone += 1
+            return self._twin
 
 
 class Run(NamedTuple):
@@ -29,7 +46,9 @@ class Run(NamedTuple):
 class Worker:
     """One thread at a time submits to it."""
 
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: Device, planning: Callable[[], None] = lambda: None) -> None:
+        """`planning` is called when a run is about to take as long as planning does."""
+        self._planning = planning
         self.context = device.open_context()
         self.executions: WeakSet[Execution] = WeakSet()  # their Runnables own them
         self._busy = threading.Lock()
@@ -38,7 +57,7 @@ class Worker:
         self, runnable: Runnable, inputs: Sequence[Array], outputs: Sequence[Array], timed: bool
     ) -> Run:
         """Fills `outputs`."""
-        return self._submit(runnable, lambda it: it.run(inputs, outputs, timed))
+        return self._submit(runnable, inputs, outputs, lambda it: it.run(inputs, outputs, timed))
 
     def submit_batch(
         self,
@@ -48,9 +67,18 @@ class Worker:
         timed: bool,
     ) -> Run:
         """`parts` has, for each input, the array of each call."""
-        return self._submit(runnable, lambda it: it.run_batch(parts, outputs, timed))
+        inputs = (array for arrays in parts for array in arrays)
+        return self._submit(
+            runnable, inputs, outputs, lambda it: it.run_batch(parts, outputs, timed)
+        )
 
-    def _submit(self, runnable: Runnable, run: Callable[[Execution], Timings]) -> Run:
+    def _submit(
+        self,
+        runnable: Runnable,
+        inputs: Iterable[Array],
+        outputs: Sequence[Array],
+        run: Callable[[Execution], Timings],
+    ) -> Run:
         with self._busy:
             began = bound = monotonic()
             execution = runnable.executions.get(self.context)
@@ -58,6 +86,13 @@ class Worker:
                 execution = self._bind(runnable)
                 bound = monotonic()
             timings = run(execution)
+            if runnable.plan.in_fp32 and (execution.overflowed() or has_faint_image(inputs)):
+                self._planning()
+                preparing, twin = monotonic(), runnable.in_fp32()
+                again = twin.executions.get(self.context) or self._bind(twin)
+                bound += monotonic() - preparing
+                with keeping_sound_images(outputs):
+                    timings = timings._replace(compute=timings.compute + run(again).compute)
             return Run(timings, monotonic() - bound, bound - began)
 
     def trim(self) -> bool:

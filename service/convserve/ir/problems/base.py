@@ -21,6 +21,8 @@ class Problem(ABC):
 
     reads: tuple[Tensor, ...]
     writes: Tensor
+    # Whether every step may round to half precision; engine/lower/half_work.py decides.
+    in_half: bool = False
 
     # Whether planning may leave each operand in the form in which it finds it.
     mixes_forms: ClassVar[bool] = False

@@ -26,7 +26,7 @@ from convserve.errors import DeviceFault, Error, ResourceExhausted
 from convserve.ir.graph import Graph
 from convserve.model.pipeline import as_pipeline
 from convserve.ops.conv import Conv2d
-from convserve.scheduling.devices.watchdog import Watchdog
+from convserve.scheduling.devices.watchdog import COMPILER_TIMEOUTS, Watchdog
 from convserve.scheduling.footprint import charge, graph_object_bytes, plan_object_bytes
 from convserve.scheduling.queue.executor import Executor
 from convserve.scheduling.queue.placement import Placement
@@ -39,7 +39,6 @@ log = logging.getLogger(__name__)
 # while it computes another. On the CPU two calls of a layer would evict each other's caches.
 _CPU_WORKERS, _GPU_WORKERS = (4, 1), (3, 2)
 _PLANNERS = 2  # so that packing one large model does not hold up every new shape
-_COMPILER_TIMEOUTS = 10  # building a network's kernels on a small board takes minutes
 _FIRST_PROBE_SECONDS, _LAST_PROBE_SECONDS = 0.5, 30.0
 
 
@@ -139,9 +138,7 @@ class DeviceSupervisor:
             executor.tuning = False
             progress(done, total, node)
             executor.tuning = True
-            self.watchdog.expect(
-                _COMPILER_TIMEOUTS * self.watchdog.timeout + graph.operations / 1e8
-            )
+            self.watchdog.expect(COMPILER_TIMEOUTS * self.watchdog.timeout + graph.operations / 1e8)
 
         try:
             placement = await self._plan(graph, calls, effort, None, step)
@@ -198,7 +195,7 @@ class DeviceSupervisor:
     async def _driver(self, work: Callable[[], T], stop: threading.Event | None = None) -> T:
         executor = self.executor
         try:
-            return await self.watchdog.call(work, _COMPILER_TIMEOUTS * self.watchdog.timeout, stop)
+            return await self.watchdog.call(work, COMPILER_TIMEOUTS * self.watchdog.timeout, stop)
         except DeviceFault as error:
             if executor is self.executor:
                 self._take_down(error)

@@ -12,6 +12,7 @@ from convserve.scheduling.background import giving_way
 from convserve.scheduling.tasks import outlast, settle, tell
 
 T = TypeVar("T")
+COMPILER_TIMEOUTS = 10  # building a network's kernels on a small board takes minutes
 
 
 class Watchdog:
@@ -26,6 +27,9 @@ class Watchdog:
     def expect(self, seconds: float) -> None:
         """Allows this thread `seconds` more than the timeout, from now."""
         self._deadlines[threading.get_ident()] = monotonic() + self.timeout + seconds
+
+    def expect_compiler(self) -> None:
+        self.expect(COMPILER_TIMEOUTS * self.timeout)
 
     def relax(self) -> None:
         self._deadlines.pop(threading.get_ident(), None)

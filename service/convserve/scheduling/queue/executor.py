@@ -55,7 +55,7 @@ class Executor:
         self._lock = threading.Lock()  # for the queue, the sleepers and the runs in progress
         self._delivering = threading.Lock()  # so that no delivery outlasts `close`
         self._sleepers: list[threading.Lock] = []
-        self._workers = [Worker(device) for _ in range(workers)]
+        self._workers = [Worker(device, watchdog.expect_compiler) for _ in range(workers)]
         self._inline = Worker(device) if self.name == "cpu" else None
 
     def start(self) -> None:

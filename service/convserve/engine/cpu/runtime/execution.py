@@ -79,6 +79,9 @@ class CpuExecution(Execution):
         seconds, kernels = self._program.run(self.worker.pool, self.worker.flag, arrays, timed)
         return Timings(0.0, seconds, 0.0, kernels)
 
+    def overflowed(self) -> bool:
+        return self._program.overflowed
+
     def replay(self, count: int) -> float:
         return self._program.replay(
             self.worker.pool, self.worker.arena(self.plan.arena_bytes), count

@@ -54,7 +54,10 @@ def _borrow_alignment(traits: Traits, nbytes: int) -> int:
 class Binding:
     """Keeps alive every handle that `replay` was given."""
 
-    def __init__(self, device: DriverDevice, plan: Plan, layout: Layout, arena: Arena) -> None:
+    def __init__(
+        self, device: DriverDevice, plan: Plan, layout: Layout, arena: Arena, overflow: cl.Buffer
+    ) -> None:
+        self._overflow = overflow
         self._device, self._plan, self._arena = device, plan, arena
         self._ports = layout.ports
         self._regions: dict[ArenaRef, cl.Buffer] = {
@@ -118,6 +121,8 @@ class Binding:
             else:
                 code = "f" if isinstance(argument, float) else "i"
                 kernel.set_arg(position, struct.pack(code, argument))
+        if kernel.num_args == len(launch.arguments) + 1:  # it has an OVERFLOW_PARAMETER
+            kernel.set_arg(len(launch.arguments), self._overflow)
         return kernel
 
     def _local_size(self, kernel: cl.Kernel, launch: Launch) -> list[int]:

@@ -7,6 +7,7 @@ from functools import cached_property
 from itertools import zip_longest
 from typing import NamedTuple, TypeVar
 
+import numpy as np
 import pyopencl as cl
 
 from convserve.checks import Array
@@ -57,6 +58,20 @@ class OpenClContext(WorkerContext):
                 raise
             return self.queue, Timer.HOST
 
+    @cached_property
+    def overflow(self) -> cl.Buffer:
+        """The flag of kernels/common/overflow.cl."""
+        access = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
+        return cl.Buffer(self.device.context, access, hostbuf=np.zeros(1, np.int32))
+
+    def take_overflow(self) -> bool:
+        flag = np.empty(1, np.int32)
+        with driver_errors(self.device.info.name):
+            cl.enqueue_copy(self.queue, flag, self.overflow)
+            if flag[0]:
+                cl.enqueue_copy(self.queue, self.overflow, np.zeros_like(flag))
+        return bool(flag[0])
+
     def attempt(self, execution: Execution, work: Callable[[Replay], T]) -> T:
         """Work that may have been killed is done again in shorter slices. Twice is a fault."""
         with driver_errors(self.device.info.name):
@@ -78,7 +93,9 @@ class OpenClContext(WorkerContext):
         binding = self._bindings.get(execution)
         if binding is None:
             layout = layout_of(execution.plan, self.device.traits, self.device.alignment)
-            binding = Binding(self.device, execution.plan, layout, self._arena_for(layout))
+            binding = Binding(
+                self.device, execution.plan, layout, self._arena_for(layout), self.overflow
+            )
             self._bindings[execution] = binding
         return binding.replay
 
@@ -147,6 +164,9 @@ class OpenClExecution(Execution):
             return Timings(*replay.run(queue.int_ptr, parts, outputs, timer, worker.flag))
 
         return worker.attempt(self, run)
+
+    def overflowed(self) -> bool:
+        return self.worker.take_overflow()
 
     def rehearse(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
         self._last = _Call(self.plan.arena_bytes, [weakref.ref(it) for it in (*inputs, *outputs)])
