@@ -70,6 +70,9 @@ endfunction()
 foreach(isa portable portable16 neon avx2 avx512)
   add_kernels(kernels_${isa} ${isa} "${features_${isa}}" "${kernel_sources}")
 endforeach()
+if(neon IN_LIST CONVSERVE_ISAS)
+  target_sources(kernels_neon PRIVATE gemm/in_order/tiles.S gemm/in_order/multiply.cpp)
+endif()
 # These are scheduled for an in-order core, which costs the others nothing.
 add_extension(neon fp16 -march=armv8.2-a+fp16 -mtune=cortex-a55
               $<$<CXX_COMPILER_ID:GNU>:-fschedule-insns>)

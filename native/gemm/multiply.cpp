@@ -1,5 +1,7 @@
 #include "gemm/multiply.h"
 
+#include "gemm/in_order/multiply.h"
+
 namespace convserve::CONVSERVE_ISA {
 namespace {
 
@@ -133,16 +135,19 @@ void multiply_pairwise(const Product& p, Int rows, Int columns) {
 
 void multiply(const Product& p, Int rows, Int columns) {
   CONVSERVE_EXPECT(rows > 0 && columns > 0 && p.depth > 0);
+  const Int first = multiply_in_order(p, rows, columns);
+  if (first == rows) return;
   constexpr auto heights = std::make_integer_sequence<int, kTileRows>{};
   // Tiles of nearly equal height: a last one of a row or two would wait on FMA latency.
-  const unsigned count = static_cast<unsigned>(rows), tiles = (count + kTileRows - 1) / kTileRows;
+  const unsigned count = static_cast<unsigned>(rows - first),
+                 tiles = (count + kTileRows - 1) / kTileRows;
   const unsigned height = count / tiles, taller_rows = count % tiles * (height + 1);
   constexpr unsigned kBytesPerPrefetch = 2 * kPanel * sizeof(float);
   Prefetcher prefetcher{reinterpret_cast<std::uintptr_t>(p.upcoming ? p.upcoming : p.b),
                         p.upcoming ? (kBytesPerPrefetch + tiles - 1) / tiles : 0};
   const bool whole = columns > kHalfPanel;
-  if (taller_rows) tiles_of(height + 1, whole, heights)(p, 0, taller_rows, prefetcher);
-  tiles_of(height, whole, heights)(p, taller_rows, rows, prefetcher);
+  if (taller_rows) tiles_of(height + 1, whole, heights)(p, first, first + taller_rows, prefetcher);
+  tiles_of(height, whole, heights)(p, first + taller_rows, rows, prefetcher);
 }
 
 CONVSERVE_FIGURES("vector", kLanes, kRegisters);
