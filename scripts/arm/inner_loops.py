@@ -1,8 +1,8 @@
-"""Reads the compiled NEON inner loops: none may spill, and the GEMM tile must near the FMA bound.
+"""Reads the compiled NEON inner loops: none may spill, and each GEMM tile must near its FMA bound.
 
     python scripts/arm/inner_loops.py LIBRARY
 
-The figures come from llvm-mca's models, with every load a cache hit. They are not measurements.
+The figures come from models, with every load a cache hit. They are not measurements.
 """
 
 import re
@@ -12,12 +12,18 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
-# Neoverse N1 has the Cortex-A76's pipelines.
-OUT_OF_ORDER, IN_ORDER = "neoverse-n1", "cortex-a55"
-FMAS_A_CYCLE = 2  # in both models
-LEAST_SHARE = 0.90
-GEMM_TILE = "gemm_tiles<5, 4>"
-MODELLED = (GEMM_TILE, "gemm_tiles<4, 4>", "half_tile")
+# Neoverse N1 has the Cortex-A76's pipelines. LLVM's A55 starts two FMAs a cycle, the real core one.
+FMAS_A_CYCLE = {"neoverse-n1": 2, "cortex-a55": 1, "cortex-a53": 1}
+ISSUE_RULES = "A53's issue rules"
+# Each loop, the model that it is judged by, and the least share of that core's FMA rate.
+JUDGED = (
+    ("gemm_tiles<5, 4>", "neoverse-n1", 0.90),
+    ("convserve_half_tiles_other_8x2x4", "neoverse-n1", 0.95),
+    ("convserve_float_tiles_a55", "cortex-a55", 0.85),
+    ("convserve_half_tiles_a55_8x2x4", "cortex-a55", 0.85),
+    ("convserve_float_tiles_a53_bursts", "cortex-a53", 0.75),
+    ("convserve_float_tiles_a53_rhythm", ISSUE_RULES, 0.74),
+)
 # A block with this many FMAs is the unrolled body of a loop that has branches in it.
 UNROLLED = 14
 # These keep arrays of vectors on the stack by design, which would look like spills.
@@ -26,6 +32,7 @@ WITH_ARRAYS = ("image_stage::antialias",)
 FUNCTION = re.compile(r"^[0-9a-f]+ <(.*)>:\n((?: .*\n)+)", re.MULTILINE)
 BRANCH = re.compile(r"(?:b|b\.\w+|[ct]bn?z)\s.*?0x([0-9a-f]+) <")
 MULTIPLY = re.compile(r"f(?:mla|mls|mul)\s+v")
+VECTOR_LOAD = re.compile(r"ldr\s+([dq])")
 VECTOR_ON_STACK = re.compile(r"(?:ld|st)\w*\s+[{ ]*[qv]\d.*\[sp")
 
 
@@ -41,7 +48,7 @@ def functions(library: str) -> Iterator[tuple[str, dict[int, str]]]:
     """Those of the NEON build, with their instructions by address."""
     dump = ["llvm-objdump-19", "--disassemble", "--demangle", "--no-show-raw-insn", library]
     for symbol, text in FUNCTION.findall(subprocess.check_output(dump, text=True)):
-        if "convserve::neon::" in symbol:
+        if "convserve::neon::" in symbol or symbol.startswith("convserve_"):
             name = re.sub(r"^void |convserve::neon::|\(anonymous namespace\)::", "", symbol)
             lines = (line.split(":", 1) for line in text.splitlines())
             yield name.partition("(")[0], {int(at, 16): rest.strip() for at, rest in lines}
@@ -56,13 +63,35 @@ def inner_loops(name: str, code: dict[int, str]) -> Iterator[Loop]:
             yield block
 
 
+def cycles_by_issue_rules(loop: Loop) -> int:
+    """On an A53, a vector load takes a cycle for each 64 bits, without a multiply, and none of
+    those may come four cycles after one. Integer work and inserts ride along.
+    """
+    multiplying: list[bool] = []
+    for _ in range(2):  # the second round starts as it would in the loop
+        start = len(multiplying)
+        for line in loop.body:
+            if MULTIPLY.match(line):
+                multiplying.append(True)
+            elif load := VECTOR_LOAD.match(line):
+                for _ in range(1 if load[1] == "d" else 2):
+                    while multiplying[-4:-3] == [True]:
+                        multiplying.append(False)
+                    multiplying.append(False)
+            elif line == "nop" and multiplying[-1:] == [True]:
+                multiplying.append(False)
+    return len(multiplying) - start
+
+
 def share_of_bound(loop: Loop, model: str) -> float:
+    if model == ISSUE_RULES:
+        return loop.count(MULTIPLY) / cycles_by_issue_rules(loop)
     rounds = 200
     source = "\n".join(["top:", *loop.body[:-1], "b.ne top"])
     command = ["llvm-mca-19", "-mtriple=aarch64", f"-mcpu={model}", f"-iterations={rounds}"]
     report = subprocess.check_output(command, input=source, text=True)
     cycles = int(re.findall(r"Total Cycles: +(\d+)", report)[0]) / rounds
-    return loop.count(MULTIPLY) / FMAS_A_CYCLE / cycles
+    return loop.count(MULTIPLY) / FMAS_A_CYCLE[model] / cycles
 
 
 def main(library: str) -> None:
@@ -74,13 +103,13 @@ def main(library: str) -> None:
         if (spills := loop.count(VECTOR_ON_STACK)) and not loop.function.startswith(WITH_ARRAYS)
     ]
     print(f"{len(loops)} inner loops multiply vectors, and {len(faults)} of them spill.")
-    print(f"{'modelled share of the FMA bound':32} FMAs  instructions  {OUT_OF_ORDER}  {IN_ORDER}")
-    for name in MODELLED:
+    print(f"{'loop':34} FMAs  instructions  share of the core's FMA rate")
+    for name, model, least in JUDGED:
         loop = max((it for it in loops if it.function == name), key=lambda it: it.count(MULTIPLY))
-        big, little = share_of_bound(loop, OUT_OF_ORDER), share_of_bound(loop, IN_ORDER)
-        print(f"{name:32} {loop.count(MULTIPLY):4} {len(loop.body):13} {big:12.0%} {little:11.0%}")
-        if name == GEMM_TILE and big < LEAST_SHARE:
-            faults.append(f"{name} reaches {big:.0%} of the FMA bound, not {LEAST_SHARE:.0%}")
+        share = share_of_bound(loop, model)
+        print(f"{name:34} {loop.count(MULTIPLY):4} {len(loop.body):13} {share:5.0%} by {model}")
+        if share < least:
+            faults.append(f"{name} reaches {share:.0%} of the FMA bound, not {least:.0%}")
     if faults:
         sys.exit("\n".join(faults))
 
