@@ -20,6 +20,19 @@ CONVSERVE_INLINE HalfVec mul_add(HalfVec a, HalfVec b, HalfVec c) { return vfmaq
 CONVSERVE_INLINE HalfVec mul_sub(HalfVec a, HalfVec b, HalfVec c) { return vfmsq_f16(c, a, b); }
 CONVSERVE_INLINE HalfVec abs(HalfVec v) { return vabsq_f16(v); }
 
+// c ± a * scalars[Lane]. GCC would turn the intrinsics into a broadcast and a plain FMA.
+template <int Lane>
+CONVSERVE_INLINE HalfVec mul_add_lane(HalfVec a, HalfVec scalars, HalfVec c) {
+  asm("fmla %0.8h, %1.8h, %2.h[%c3]" : "+w"(c) : "w"(a), "x"(scalars), "n"(Lane));
+  return c;
+}
+
+template <int Lane>
+CONVSERVE_INLINE HalfVec mul_sub_lane(HalfVec a, HalfVec scalars, HalfVec c) {
+  asm("fmls %0.8h, %1.8h, %2.h[%c3]" : "+w"(c) : "w"(a), "x"(scalars), "n"(Lane));
+  return c;
+}
+
 // A NaN in either operand is the result.
 CONVSERVE_INLINE HalfVec max(HalfVec a, HalfVec b) { return vmaxq_f16(a, b); }
 CONVSERVE_INLINE HalfVec min(HalfVec a, HalfVec b) { return vminq_f16(a, b); }

@@ -13,6 +13,20 @@ CONVSERVE_INLINE Vec polynomial(Vec x, float highest, Floats... rest) {
   return sum;
 }
 
+// A constant for an FMA to add to. NEON's FMA overwrites that operand, and a fresh load leaves the
+// vector units free where a copy would not.
+template <std::uint32_t Bits>
+CONVSERVE_INLINE Vec addend_of() {
+  constexpr float value = __builtin_bit_cast(float, Bits);
+#if defined(CONVSERVE_LANE_FMA)
+  static constexpr Vec kept{value, value, value, value};
+  return *static_cast<const volatile Vec*>(&kept);
+#else
+  return splat(value);
+#endif
+}
+#define CONVSERVE_ADDEND(value) addend_of<__builtin_bit_cast(std::uint32_t, value)>()
+
 CONVSERVE_INLINE Vec abs(Vec x) { return (Vec)((IntVec)x & 0x7fffffff); }
 CONVSERVE_INLINE Vec with_sign(Vec size, Vec x) {
   return (Vec)((IntVec)size | ((IntVec)x ^ (IntVec)abs(x)));
@@ -49,12 +63,16 @@ struct PowerOfTwo {
   CONVSERVE_INLINE explicit PowerOfTwo(Vec t) {
     t = clamp(t, splat(-127.f), splat(128.f));
     const Vec rounder = splat(0x1.8p23f + 127), shifted = t + rounder;
-    mantissa = polynomial(t - (shifted - rounder), 0.0013264739f, 0.00967151672f, 0.0555073358f,
-                          0.240222424f, 0.693147004f, 1.f);
+    const Vec rest = t - (shifted - rounder);
+    mantissa = mul_add(splat(0.0013264739f), rest, CONVSERVE_ADDEND(0.00967151672f));
+    mantissa = mul_add(mantissa, rest, CONVSERVE_ADDEND(0.0555073358f));
+    mantissa = mul_add(mantissa, rest, CONVSERVE_ADDEND(0.240222424f));
+    mantissa = mul_add(mantissa, rest, CONVSERVE_ADDEND(0.693147004f));
+    mantissa = mul_add(mantissa, rest, CONVSERVE_ADDEND(1.f));
     power = (Vec)((UnsignedVec)shifted << 23);
   }
 
-  CONVSERVE_INLINE Vec plus_one() const { return mul_add(mantissa, power, splat(1.f)); }
+  CONVSERVE_INLINE Vec plus_one() const { return mul_add(mantissa, power, CONVSERVE_ADDEND(1.f)); }
 
   Vec mantissa, power;
 };

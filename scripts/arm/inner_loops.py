@@ -105,7 +105,8 @@ def main(library: str) -> None:
     print(f"{len(loops)} inner loops multiply vectors, and {len(faults)} of them spill.")
     print(f"{'loop':34} FMAs  instructions  share of the core's FMA rate")
     for name, model, least in JUDGED:
-        loop = max((it for it in loops if it.function == name), key=lambda it: it.count(MULTIPLY))
+        own = (it for it in loops if it.function == name)
+        loop = max(own, key=lambda it: (it.count(MULTIPLY), -len(it.body)))
         share = share_of_bound(loop, model)
         print(f"{name:34} {loop.count(MULTIPLY):4} {len(loop.body):13} {share:5.0%} by {model}")
         if share < least:

@@ -1,4 +1,4 @@
-"""The fp16 contract through `prepare`: hard weights and inputs, and values that halves cannot hold."""
+"""The fp16 contract through `prepare`: hard weights, and values that halves cannot hold."""
 
 import numpy as np
 import pytest
@@ -49,7 +49,7 @@ def convolve(weight, x):
 
 
 def half_algorithms(device, weight):
-    """Each one that takes the layer on a processor with half arithmetic, else the planner's pick."""
+    """With half arithmetic, each one that takes the layer; else the planner's pick."""
     names = [it.name for it in device.algorithms]
     if "gemm_fp16" not in names:
         return [None]

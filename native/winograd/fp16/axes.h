@@ -30,20 +30,18 @@ struct FourOutputs {
   static constexpr double a = 11 / 16.0, b = 1.5;
 
   static CONVSERVE_INLINE void source(const HalfVec (&d)[kPoints], HalfVec (&t)[kPoints]) {
-    const auto outer = [&](int i) CONVSERVE_LAMBDA {
-      return mul_add(d[i], splat_half(a * a * b * b),
-                     mul_sub(d[i + 2], splat_half(a * a + b * b), d[i + 4]));
+    // In one register, since a tile's 24 vectors leave no room for six.
+    const HalfVec k = {a, b, a * a, b * b, a * a + b * b, a * a * b * b};
+    const auto pair = [&](int i, auto own, auto other_squared) CONVSERVE_LAMBDA {
+      const HalfVec even = mul_sub_lane<other_squared>(d[2], k, d[4]);
+      const HalfVec odd = mul_sub_lane<other_squared>(d[1], k, d[3]);
+      t[i] = mul_add_lane<own>(odd, k, even);
+      t[i + 1] = mul_sub_lane<own>(odd, k, even);
     };
-    const auto pair = [&](int i, double own, double other) CONVSERVE_LAMBDA {
-      const HalfVec even = mul_sub(d[2], splat_half(other * other), d[4]);
-      const HalfVec odd = mul_sub(d[1], splat_half(other * other), d[3]);
-      t[i] = mul_add(odd, splat_half(own), even);
-      t[i + 1] = mul_sub(odd, splat_half(own), even);
-    };
-    t[0] = outer(0);
-    t[5] = outer(1);
-    pair(1, a, b);
-    pair(3, b, a);
+    t[5] = mul_add_lane<5>(d[1], k, mul_sub_lane<4>(d[3], k, d[5]));
+    t[0] = mul_add_lane<5>(d[0], k, mul_sub_lane<4>(d[2], k, d[4]));
+    pair(1, Constant<0>{}, Constant<3>{});
+    pair(3, Constant<1>{}, Constant<2>{});
   }
 
   static CONVSERVE_INLINE void destination(const HalfVec (&m)[kPoints], HalfVec (&y)[kOutputs]) {

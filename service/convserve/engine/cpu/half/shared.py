@@ -48,7 +48,7 @@ def function_name(activation: Activation) -> str:
 
 def function_cycles(device: Target, activation: Activation, values: int) -> float:
     if activation.bounds:
-        steps = sum(map(math.isfinite, activation.bounds))
+        steps: float = sum(map(math.isfinite, activation.bounds))
     else:
         steps = 3 + _FUNCTIONS.get(activation.kind, 8 + 2 * FUNCTIONS[activation.kind].cost)
     return values / LANES * steps * device.costs.half_step
