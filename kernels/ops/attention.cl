@@ -19,7 +19,8 @@ kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void attention(
 #if BIASED
     MATRICES(bias, D_TYPE),
 #endif
-    MATRICES(dst, DST_TYPE), int rows, int depth, int keys, int columns, int width, float scale) {
+    MATRICES(dst, DST_TYPE), int rows, int depth, int keys, int columns, int width,
+    float scale OVERFLOW_PARAMETER) {
   local float4 board[GROUP];
   const int item = get_local_id(0), top = 4 * get_global_id(1), sharers = GROUP / width;
   const int column = get_group_id(0) * width + item % width;
@@ -60,6 +61,7 @@ kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void attention(
   sum = team_sum(sum, same_column, sharers, board) / total;
   const float values[4] = {sum.x, sum.y, sum.z, sum.w};
   for (int i = 0; i < min(4, rows - top) && item < width && column < columns; ++i) {
+    WATCH_RESULT(values[i]);
     STORE(DST_TYPE, values[i], dst, PLACE(dst, top + i, column));
   }
 }

@@ -1,6 +1,7 @@
 // Softmax and normalisation along the middle axis of [outer][length][inner], a team to a line.
 //
 // options  SRC_TYPE, DST_TYPE
+#include "common/overflow.cl"
 #include "ops/team.cl"
 
 DEFINE_COMBINE(team_sum, float, F_add)
@@ -41,14 +42,16 @@ kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void softmax(LINE_PARA
 // `gain` and `shift` may be null.
 kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void normalise(
     LINE_PARAMETERS, global const float* gain, global const float* shift, float epsilon,
-    int centred) {
+    int centred OVERFLOW_PARAMETER) {
   FIND_LINE
   SUM(total, X)
   const float mean = centred ? total / size : 0.0f;
   SUM(squares, (X - mean) * (X - mean))
   const float scale = rsqrt(squares / size + epsilon);
   EACH {
-    const float y = (X - mean) * scale * (gain ? gain[i] : 1.0f);
-    STORE(DST_TYPE, shift ? y + shift[i] : y, dst, first + i * inner);
+    float y = (X - mean) * scale * (gain ? gain[i] : 1.0f);
+    if (shift) y += shift[i];
+    WATCH_RESULT(y);
+    STORE(DST_TYPE, y, dst, first + i * inner);
   }
 }

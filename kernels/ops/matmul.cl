@@ -2,10 +2,13 @@
 //
 // Its columns are spread out, so that neighbouring items read and write neighbours.
 // grid  (columns / 4, rows / 4, matrices)
+#ifndef DST_TYPE
+#define DST_TYPE C_TYPE
+#endif
 #include "ops/matrices.cl"
 
 kernel void matmul(MATRICES(a, A_TYPE), MATRICES(b, B_TYPE), MATRICES(c, C_TYPE), int rows,
-                   int depth, int columns, int matrices, float scale) {
+                   int depth, int columns, int matrices, float scale OVERFLOW_PARAMETER) {
   const int spread = ceil_div(columns, 4), top = 4 * get_global_id(1), left = get_global_id(0);
   if (left >= spread || top >= rows || get_global_id(2) >= matrices) return;
   SELECT(a, get_global_id(2));
@@ -29,6 +32,7 @@ kernel void matmul(MATRICES(a, A_TYPE), MATRICES(b, B_TYPE), MATRICES(c, C_TYPE)
     UNROLL for (int j = 0; j < 4; ++j) {
       const int column = left + j * spread;
       if (top + i < rows && column < columns) {
+        WATCH_RESULT(values[j] * scale);
         STORE(C_TYPE, values[j] * scale, c, PLACE(c, top + i, column));
       }
     }

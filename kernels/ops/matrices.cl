@@ -1,6 +1,7 @@
 // A batch of matrices of any real type and strides, as ir/problems/matmul.py finds them.
 //
 // options  LOOPS and the rest of loops.cl, over the batch; <NAME>_TYPE for each operand
+#include "common/overflow.cl"
 #include "ops/loops.cl"
 
 #define MATRICES(m, type) \

@@ -15,7 +15,8 @@ DEFINE_COMBINE(team_result, Value, COMBINE)
 
 kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void reduce(
     AXES(size), global STORED(DST_TYPE) * dst, AXES(to), int outputs, int terms, int parts,
-    int part_step, int lanes, int along_memory, float scale INPUTS(PARAMETERS) LITERALS) {
+    int part_step, int lanes, int along_memory, float scale INPUTS(PARAMETERS) LITERALS
+        OVERFLOW_PARAMETER) {
   local Value board[GROUP];
   const Team team = join_team(lanes, along_memory);
   const int output = team.line % outputs, part = team.line / outputs, each = ceil_div(terms, parts);
@@ -34,5 +35,6 @@ kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void reduce(
   total = team_result(total, team, lanes, board);
   if (part >= parts || team.lane) return;
   const int at = offset(position((uint)output * terms, AXES_OF(size)), AXES_OF(to));
+  WATCH_RESULT(total * (Value)scale);
   STORE(DST_TYPE, total * (Value)scale, dst, part * part_step + at);
 }

@@ -4,7 +4,7 @@
 kernel void resize(global const src_t* src, int height, int width, global dst_t* dst, int images,
                    int channels, int out_height, int out_width, global const int* rows,
                    global const float* row_weights, global const int* columns,
-                   global const float* column_weights, int down, int across) {
+                   global const float* column_weights, int down, int across OVERFLOW_PARAMETER) {
   Quad quad;
   if (!locate_real(&quad, dst, images, channels, out_height * out_width)) return;
   const int y = quad.pixel / out_width * down, x = quad.pixel % out_width * across;
@@ -16,5 +16,6 @@ kernel void resize(global const src_t* src, int height, int width, global dst_t*
              load_src_channels(src, quad.image, quad.channel, pixel, channels, height * width);
     }
   }
+  WATCH_RESULT(sum);
   store_quad(sum, dst, quad, channels, out_height * out_width);
 }

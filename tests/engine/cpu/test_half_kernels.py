@@ -163,6 +163,8 @@ def test_an_activation_of_every_half(activation):
         ("copy_fp16", ops.Concat(1), [IMAGE, (2, 5, 5, 6)]),
         ("pool_fp16", ops.Pool("max", 3, stride=2, padding=1), [(1, 95, 5, 6)]),
         ("pool_fp16", ops.Pool("average", 3, stride=1, padding=1), [(1, 55, 5, 6)]),
+        ("resize_fp16", ops.Resize("nearest", scale=2), [IMAGE]),
+        ("resize_fp16", ops.Resize("bilinear", (7, 9)), [IMAGE]),
     ],
 )
 def test_other_ops(name, op, shapes):

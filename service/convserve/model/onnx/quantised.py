@@ -17,11 +17,8 @@ from convserve.errors import InvalidArgument, invalid
 from convserve.model.onnx.graph import Graph, Tensor
 from convserve.model.onnx.operator import Operator, Quantised, Rule, Value
 from convserve.model.onnx.refusals import Unsupported
-from convserve.ops.base import Moving
 from convserve.ops.elementwise import Activation, Binary
-from convserve.ops.pool import Pool
 from convserve.ops.quantize import INTEGER_DTYPES, Quantize
-from convserve.ops.resize import Resize
 
 _MICROSOFT = "com.microsoft."
 # Operators of that domain that mean what the standard ones do.

@@ -114,4 +114,20 @@ class HalfPool(_OnHalves[problems.Pool], spatial.Pool):
         return super()._recipe(device, problem, f"{kernel}_fp16", arguments, tasks)
 
 
-ALGORITHMS: tuple[AnyAlgorithm, ...] = HalfCopy(), HalfElementwise(), HalfPool()
+class HalfResize(_OnHalves[problems.Resize], spatial.Resize):
+    name = "resize_fp16"
+
+    def usable(self, problem: problems.Resize, device: Target) -> bool:
+        exact_enough = problem.taps == (1, 1) or (problem.taps == (2, 2) and problem.in_half)
+        return exact_enough and problem.src.layout == problem.dst.layout == "nhwc"
+
+    def _cycles(self, problem: problems.Resize, device: Target) -> float:
+        return super()._cycles(problem, device) / 2
+
+    def _recipe(
+        self, device: Target, problem: problems.Resize, kernel: str, arguments: Fields, tasks: int
+    ) -> Recipe:
+        return super()._recipe(device, problem, "resize_fp16", arguments, tasks)
+
+
+ALGORITHMS: tuple[AnyAlgorithm, ...] = HalfCopy(), HalfElementwise(), HalfPool(), HalfResize()
