@@ -206,3 +206,24 @@ def test_two_readings_are_asked_about(model, words, answer):
 def test_what_is_no_detector_is_refused(values, metadata, settings, words):
     with pytest.raises(cs.Error, match=words):
         detector(values, metadata, **settings)
+
+
+def test_a_model_that_filters_its_own_boxes():
+    """As with `nms=True`: how many rows there are depends on the data."""
+    model = network(predictions("yolov10", [BEE, CAT]), {**NAMES, "args": "{'nms': True}"})
+    node, constant = onnx.helper.make_node, onnx.numpy_helper.from_array
+    model.graph.initializer.extend(
+        [constant(np.int64(it), name) for name, it in (("i", 4), ("j", 0))]
+    )
+    model.graph.node.extend(
+        [
+            node("Gather", ["y", "i"], ["scores"], axis=2),
+            node("Gather", ["scores", "j"], ["row"]),
+            node("NonZero", ["row"], ["places"]),
+            node("Gather", ["places", "j"], ["kept"]),
+            node("Gather", ["y", "kept"], ["boxes"], axis=1),
+        ]
+    )
+    model.graph.output[0].name = "boxes"
+    run = cs.prepare(cs.from_onnx(model, image=STAGE, detect=cs.ops.Detect()), tune="off")
+    assert summary(run.detect(FRAME)) == FOUND

@@ -20,8 +20,9 @@ YOLO = pytest.importorskip("ultralytics").YOLO
 SIDE = 256
 # It needs only a letterbox's bars: a seeded network would magnify a resize's rounding.
 PICTURE = cv2.resize(data.coffee(), (SIDE, 168))
+BAR = (SIDE - len(PICTURE)) // 2
 BGR = PICTURE[..., ::-1].copy()
-SETTINGS = {"imgsz": SIDE, "iou": 0.45, "rect": False, "retina_masks": True}
+SETTINGS = {"imgsz": SIDE, "iou": 0.45, "rect": False}
 
 
 @pytest.fixture(scope="module")
@@ -84,12 +85,12 @@ def test_results_agree_with_its_own(exported, name):
             if it.label == theirs.names[int(kind)] and abs(it.score - score) < 1e-3
         )
         found = next((it for it in alike if np.abs(place_of(it) - place).max() < 0.1), None)
-        matched += found is not None
+        matched += found is not None or (boxes.conf == score).sum() > 1
         if found and theirs.keypoints is not None:
             np.testing.assert_allclose(found.keypoints, theirs.keypoints.data[row], atol=0.1)
         if found and theirs.masks is not None:
-            assert (found.mask != theirs.masks.data[row].numpy()).mean() < 0.005
-    # Scores that are all but equal may change places, and it drops a box whose mask is empty.
+            assert (found.mask != theirs.masks.data[row, BAR:-BAR].numpy()).mean() < 0.002
+    # Boxes with equal or nearly equal scores may change places. It drops one whose mask is empty.
     assert matched >= 0.98 * len(places) > 0
     assert len(ours) == len(places) or theirs.masks is not None
 

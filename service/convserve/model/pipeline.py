@@ -172,7 +172,7 @@ class Pipeline:
         (item,) = self.inputs
         declared = item.shape or ((None,) * 3 if self.image_stages else (None, 3, None, None))
         shape = tuple(it or (_USUAL_SIDE if axis else 1) for axis, it in enumerate(declared))
-        shapes = self.shapes({item.name: shape})
+        shapes = self.shapes({item.name: shape}, largest=True)
         return shape, [shapes[it] for it in self.outputs.values()]
 
     def network_size(self, shape: Shape) -> Pair:
@@ -220,14 +220,17 @@ class Pipeline:
         """The inputs that are frames, each with the stage that reads it."""
         return {node.inputs[0]: node.op for node in self.nodes if isinstance(node.op, Image)}
 
-    def shapes(self, inputs: Mapping[str, Shape]) -> dict[str, Shape]:
-        """The shape of every input and node but the host's, by arithmetic alone."""
+    def shapes(self, inputs: Mapping[str, Shape], largest: bool = False) -> dict[str, Shape]:
+        """The shape of every input and node but the host's, by arithmetic alone.
+
+        With `largest`, the host's too, for data that makes each as large as it can be.
+        """
         shapes: dict[str, Shape] = {}
         for item in self.inputs:
             item.check(inputs[item.name])
             shapes[item.name] = checks.indexable(item.name, tuple(inputs[item.name]))
         for node in self.nodes:
-            if node.name in self.host_nodes:
+            if node.name in self.host_nodes and not largest:
                 continue
             try:
                 op = sizes.resolve(node.op, shapes)

@@ -42,18 +42,23 @@ Replace = Annotated[bool, option(None, "Overwrite other content under the name."
 
 @dataclass(frozen=True)
 class LayerFlags:
-    tensor: Annotated[Text, option("NAME", "Which weights of a file, as conv1.")] = None
+    tensor: Annotated[
+        Text, option("NAME", "Which of a file's arrays are the weights, as conv1.")
+    ] = None
     bias: Annotated[
-        Text, option("FILE|NAME|none", "The bias.  [default: the one named like the weights]")
+        Text,
+        option(
+            "FILE|NAME|none", "The bias's file or name.  [default: the one named like the weights]"
+        ),
     ] = None
     weight_order: Annotated[
-        Text, option("ORDER", "Of the weights' axes: oihw (PyTorch, ONNX) or hwio (Keras).")
+        Text, option("ORDER", "The weights' axes: oihw (PyTorch, ONNX) or hwio (Keras).")
     ] = None
     weight_scale: Annotated[
-        Text, option("X[,...]", "Multiplies the weights. int8 ones need it.")
+        Text, option("X[,...]", "Multiply the weights by this. int8 ones need it.")
     ] = None
-    stride: Annotated[Text, option("N|H,W", "[default: 1]")] = None
-    dilation: Annotated[Text, option("N|H,W", "[default: 1]")] = None
+    stride: Annotated[Text, option("N|H,W", "Step between outputs.  [default: 1]")] = None
+    dilation: Annotated[Text, option("N|H,W", "Step between taps.  [default: 1]")] = None
     padding: Annotated[
         Text, option("PADDING", "N, H,W or T,L,B,R; valid, same or same_lower.  [default: 0]")
     ] = None
@@ -81,13 +86,15 @@ class LayerFlags:
 def serving_options(
     precision: Annotated[str, option("PRECISION", "fp32, fp32-strict, tf32 or fp16.")] = "fp32",
     policy: Annotated[
-        str, option("POLICY", "fastest, prefer-gpu, or the one device to use.")
+        str, option("POLICY", "Where to run it: fastest, prefer-gpu, or one device.")
     ] = "fastest",
     tune_shape: Annotated[
         list[str] | None, option("SHAPE", "An input shape to tune for, as you send it. Repeats.")
     ] = None,
     layout: Layout = "nchw",
-    batch_delay: Annotated[float, option("SECONDS", "How long a lone call may wait.")] = 0.0,
+    batch_delay: Annotated[
+        float, option("SECONDS", "How long a call may wait to share a batch.")
+    ] = 0.0,
 ) -> "LayerOptions":
     from convserve.model.options import CallShape, LayerOptions
 
