@@ -7,18 +7,26 @@
 #define TRUTH(T, condition) ((condition) ? (T)1 : (T)0)
 // Comparisons, since fmin, fmax and clamp drop a NaN.
 #define CLIPPED(T, x, low, high) ((x) < (low) ? (T)(low) : (x) > (high) ? (T)(high) : (x))
-#define LOGISTIC(top, x) ((top) / (1.0f + exp(-(x))))
+#ifdef __NV_CL_C_VERSION
+// These are within a few units of the last place there, at a third of the instructions.
+#define EXP native_exp
+#define QUOTIENT native_divide
+#else
+#define EXP exp
+#define QUOTIENT(top, bottom) ((top) / (bottom))
+#endif
+#define LOGISTIC(T, top, x) QUOTIENT((T)(top), 1.0f + EXP(-(x)))
 #define SOFTPLUS(x) (fmax(x, 0.0f) + log1p(exp(-fabs(x))))
 
 #define F_identity(T, x, y, z) x
 #define F_clip(T, x, y, z) CLIPPED(T, x, y, z)
 #define F_leaky_relu(T, x, y, z) (x < 0.0f ? x * y : x)
-#define F_sigmoid(T, x, y, z) LOGISTIC(1.0f, x)
-#define F_silu(T, x, y, z) LOGISTIC(x, x)
+#define F_sigmoid(T, x, y, z) LOGISTIC(T, 1.0f, x)
+#define F_silu(T, x, y, z) LOGISTIC(T, x, x)
 #define F_hard_sigmoid(T, x, y, z) CLIPPED(T, x * y + z, 0.0f, 1.0f)
 #define F_hard_swish(T, x, y, z) (x * CLIPPED(T, x * (1.0f / 6) + 0.5f, 0.0f, 1.0f))
 #define F_gelu(T, x, y, z) (0.5f * x * (1.0f + erf(x * M_SQRT1_2_F)))
-#define F_gelu_tanh(T, x, y, z) LOGISTIC(x, x * (1.59576912f + 0.0713548163f * x * x))
+#define F_gelu_tanh(T, x, y, z) LOGISTIC(T, x, x * (1.59576912f + 0.0713548163f * x * x))
 #define F_tanh(T, x, y, z) tanh(x)
 #define F_mish(T, x, y, z) (x * tanh(SOFTPLUS(x)))
 #define F_softplus(T, x, y, z) SOFTPLUS(x)

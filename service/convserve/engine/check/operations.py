@@ -36,6 +36,7 @@ def operation_cases(half: int) -> dict[str, Problem]:
         "max pool": _lowered(ops.Pool("max", 3, stride=1, padding=1), shape),
         "resize": _lowered(ops.Resize("bilinear", size), (1, 14, half, half)),
         "concat": _lowered(ops.Concat(), (1, 5, *size), (1, 9, *size)),
+        "aligned concat": _lowered(ops.Concat(), (1, 8, *size), (1, 16, *size)),
         "transpose": _lowered(ops.Transpose((0, 2, 3, 1)), (1, size[1], 14, size[0])),
         "reduce": _lowered(ops.Reduce("sum", (2,)), shape),
         "layer norm": _lowered(ops.Normalize("layer", (1,)), shape),

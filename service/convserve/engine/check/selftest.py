@@ -85,7 +85,8 @@ def in_best_forms(
     """In the first of the device's own forms that the algorithm takes."""
     if not isinstance(problem, algorithm.solves):
         return None
-    forms = [*device.forms(problem.precision if isinstance(problem, Convolve) else "fp32"), PLAIN]
+    precisions = [problem.precision] if isinstance(problem, Convolve) else ["fp32", "fp16"]
+    forms = [*device.forms(precisions[0]), PLAIN, *device.forms(precisions[-1])]
     if problem.writes.quantisation:
         forms.insert(0, Form("nhwc"))
     sources = [problem.src] if isinstance(problem, problems.Convert | problems.Frame) else forms

@@ -70,6 +70,10 @@ class Costs(NamedTuple):
     stencil_band_wait: float  # a window's loads
     stencil_instruction_wait: float  # one of an item's instructions
     depthwise_pixel: float  # finding, widening and choosing four NHWC channels
+    attention_slowdown: float  # a factor on ops/attention.cl, which is made for few work items
+    attention_product: float  # a multiply-add with a value from local memory
+    attention_key: float  # a key's exponential and bookkeeping
+    attention_scattered: float  # a value of a query or a result, where rows lie apart
     tensor_product: float  # a warp's 16 x 16 outputs, one step deep
     tensor_pixel_read: float  # 16 pixels from local memory, one step deep
     tensor_weight_read: float  # 16 filters from the first cache, one step deep

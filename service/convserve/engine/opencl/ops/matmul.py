@@ -15,7 +15,7 @@ from convserve.ir.tensors import ceil_div
 P = TypeVar("P", bound=Products)
 
 
-def _operands(problem: Products, *names: str) -> tuple[Options, list[Argument]]:
+def operands(problem: Products, *names: str) -> tuple[Options, list[Argument]]:
     """As kernels/ops/matrices.cl takes them. `names` are those of the operands' types."""
     places, tensors = problem.operands or [], (*problem.reads, problem.writes)
     loops = max(1, *(len(it.batch) for it in places))
@@ -41,7 +41,7 @@ class MatMul(_Products[problems.MatMul]):
     solves = problems.MatMul
 
     def plan(self, problem: problems.MatMul, variant: None, device: Target) -> Recipe:
-        options, arguments = _operands(problem, "A", "B", "C")
+        options, arguments = operands(problem, "A", "B", "C")
         rows, _, columns = problem.sizes
         across = min(16, 1 << (ceil_div(columns, 4) - 1).bit_length())
         launch = Launch(
@@ -60,8 +60,11 @@ class Attention(_Products[problems.Attention]):
     name = "attention"
     solves = problems.Attention
 
+    def cost(self, problem: problems.Attention, variant: None, device: Target) -> float:
+        return device.costs.attention_slowdown * super().cost(problem, variant, device)
+
     def plan(self, problem: problems.Attention, variant: None, device: Target) -> Recipe:
-        options, arguments = _operands(problem, *"ABCD"[: len(problem.reads)], "DST")
+        options, arguments = operands(problem, *"ABCD"[: len(problem.reads)], "DST")
         rows, columns = problem.output_shape[-2:]
         width = min(GROUP, 1 << (columns - 1).bit_length())
         launch = Launch(
