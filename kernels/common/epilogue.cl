@@ -16,7 +16,7 @@
 #define ACTIVATE_WATCHING(function, sum) \
   WATCH_SUM(sum);                        \
   sum = function(sum, ACTIVATION);       \
-  WATCH_RESULT(sum)
+  WATCH_SIZE(sum)
 
 // One element of a real channel, at dst_at(...).
 INLINE void finish(float sum, global dst_t* dst, int at, int channel, EPILOGUE_PARAMETERS) {

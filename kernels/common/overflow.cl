@@ -13,7 +13,7 @@
 #define OVERFLOW_PARAMETER , global int* restrict overflow
 #define OVERFLOW , overflow
 // For a sum of halves, before an activation can hide that it is infinite.
-#define WATCH_SUM(sum) if (!all(isfinite((float4)(sum)))) *overflow = 1
+#define WATCH_SUM(sum) if (!isfinite(dot((float4)(sum), (float4)1.0f))) *overflow = 1
 #else
 #define OVERFLOW_PARAMETER
 #define OVERFLOW
@@ -24,6 +24,10 @@
 #if IS_HALF(DST_TYPE)
 #define WATCH_RESULT(value) \
   if (any((fabs((float4)(value)) >= 65520.0f) & isfinite((float4)(value)))) *overflow = 1
+// The same in one comparison, for a value whose infinities WATCH_SUM has flagged already.
+INLINE float largest_lane(float4 v) { return fmax(fmax(v.x, v.y), fmax(v.z, v.w)); }
+#define WATCH_SIZE(value) if (largest_lane(fabs((float4)(value))) >= 65520.0f) *overflow = 1
 #else
 #define WATCH_RESULT(value)
+#define WATCH_SIZE(value)
 #endif

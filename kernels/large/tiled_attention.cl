@@ -30,7 +30,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void tiled_attention(
 #if BIASED
     MATRICES(bias, D_TYPE),
 #endif
-    MATRICES(dst, DST_TYPE), int rows, int keys, float scale) {
+    MATRICES(dst, DST_TYPE), int rows, int keys, float scale OVERFLOW_PARAMETER) {
   local float4 shared[TILE_FOURS > JOIN_FOURS ? TILE_FOURS : JOIN_FOURS];
   local float4 *key_tile = shared, *value_tile = shared + KEYS * DEPTH_FOURS;
   const int item = get_local_id(0), part = item / QUERIES;
@@ -101,6 +101,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void tiled_attention(
   UNROLL for (int c = 0; c < COLUMNS; ++c) {
     const float4 four = sums[c / 4];
     const float sum = c % 4 == 0 ? four.x : c % 4 == 1 ? four.y : c % 4 == 2 ? four.z : four.w;
+    WATCH_RESULT(sum / total);
     STORE(DST_TYPE, sum / total, dst, PLACE(dst, row, c));
   }
 }

@@ -19,7 +19,7 @@ def _lowered(op: Op, *shapes: Shape) -> Problem:
         "float32",
     )
     graph.stored(op.lower(graph, *map(graph.given, range(len(shapes)), shapes, types)))
-    return graph.tasks[-1].problem
+    return next(task.problem for task in reversed(graph.tasks) if not task.problem.is_view)
 
 
 def operation_cases(half: int) -> dict[str, Problem]:
