@@ -7,10 +7,10 @@ machine's cores with the cameras, and take turns.
 """
 
 import argparse
-import statistics
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from time import perf_counter
 
 import cv2
 import numpy as np
@@ -19,10 +19,11 @@ from skimage import data
 import convserve as cs
 from benchmarks import machine
 from benchmarks.tables import milliseconds, print_header, print_row, write_json
-from benchmarks.timing import median_seconds
 from benchmarks.transport import Bench
 from benchmarks.transport_peers import peer
 from convserve.cli.commands.bench_load import drive
+from convserve.engine.detect.candidates import Selection
+from convserve.engine.detect.results import detect_in
 from tests.support.frames import encode
 
 HEIGHT, WIDTH = 1080, 1920
@@ -57,16 +58,15 @@ def _check_alike(ours: list, theirs: np.ndarray) -> None:
 
 
 def detection_share(model: cs.Pipeline, frame: np.ndarray, score: float) -> dict:
-    """In process: the median of the differences between calls with and without the stage."""
-    run = cs.prepare(model.changed(detect=cs.ops.Detect(score)), tune="fast")
-    bare = cs.prepare(model.changed(detect=None), tune="fast")
-    rounds = [[median_seconds(partial(it, frame), 0, 1) for it in (run, bare)] for _ in range(40)]
-    return {
-        "score": score,
-        "boxes": len(run.detect(frame)),
-        "call": statistics.median(it[1] for it in rounds),
-        "added": statistics.median(it[0] - it[1] for it in rounds),
-    }
+    """In process. The stage follows each call of the network, and finds the caches as it would."""
+    network, times = cs.prepare(model.changed(detect=None)), []
+    (stage,) = model.image_stages.values()
+    for _ in range(30):
+        began, outputs, between = perf_counter(), [network(frame)], perf_counter()
+        results, _ = detect_in(model, outputs, stage.size, network.mappings, Selection(score, None))
+        times.append((between - began, perf_counter() - between))
+    call, added = np.median(times, 0)
+    return {"score": score, "boxes": int(results["count"][0]), "call": call, "added": added}
 
 
 def main() -> None:
