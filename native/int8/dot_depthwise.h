@@ -69,10 +69,8 @@ class DotDepthwise {
           from[i] = patch_ + (y * stride + min(tap + i, g_.y.taps - 1) * g_.y.dilation) * row;
         });
         for (Int at = 0; at < row; at += kBytes) {
-          Sums words[4];
           interleave(load_as<Bytes>(from[0] + at), load_as<Bytes>(from[1] + at),
-                     load_as<Bytes>(from[2] + at), load_as<Bytes>(from[3] + at), words);
-          unroll<4>([&](auto v) CONVSERVE_LAMBDA { store_as(to + at + v * kLanes, words[v]); });
+                     load_as<Bytes>(from[2] + at), load_as<Bytes>(from[3] + at), to + at);
         }
       }
     }
@@ -91,14 +89,20 @@ class DotDepthwise {
       Tile<kRows> sums;
       finisher.start(sums);
       const auto add = [&](Int step, Int offset) CONVSERVE_LAMBDA {
-        unroll<kPanelVectors>([&](auto v) CONVSERVE_LAMBDA {
-          const Sums w = load_as<Sums>(weights + step * kPanel + v * kLanes);
-          Sums x[kRows];
-          unroll<kRows>([&](auto r) CONVSERVE_LAMBDA {
-            x[r] = load_as<Sums>(pixels[r] + offset + v * kLanes);
+        constexpr int together = kRegisters == 32 ? 2 : 1;
+        unroll<kPanelVectors / together>([&](auto part) CONVSERVE_LAMBDA {
+          Sums w[together], x[kRows * together];
+          const auto load_word = [&](const std::uint32_t* p, int v) CONVSERVE_LAMBDA {
+            return in_turn(load_as<Sums>(p + (part * together + v) * kLanes));
+          };
+          unroll<together>([&](auto v) CONVSERVE_LAMBDA { w[v] = load_word(weights + step * kPanel, v); });
+          unroll<kRows * together>([&](auto i) CONVSERVE_LAMBDA {
+            x[i] = load_word(pixels[i % kRows] + offset, i / kRows);
           });
-          unroll<kRows>([&](auto r)
-                            CONVSERVE_LAMBDA { sums[r][v] = Dot::dot(sums[r][v], x[r], w); });
+          unroll<kRows * together>([&](auto i) CONVSERVE_LAMBDA {
+            Sums& sum = sums[i % kRows][part * together + i / kRows];
+            sum = in_turn(Dot::dot(sum, x[i], w[i / kRows]));
+          });
         });
       };
       if constexpr (Steps) {

@@ -53,13 +53,15 @@ struct Finisher {
 
   template <int Rows>
   CONVSERVE_INLINE void start(Tile<Rows>& sums) const {
-    const std::uint32_t* from = starts;
-    unroll<Rows>([&](auto r) CONVSERVE_LAMBDA {
+    unroll<Rows * kPanelVectors>([&](auto i) CONVSERVE_LAMBDA {
+      constexpr int v = i % kPanelVectors;
+      Sums& sum = sums[i / kPanelVectors][v];
 #if defined(CONVSERVE_LANE_FMA)
-      asm volatile("" : "+r"(from));  // a copy between registers would take a multiplier's turn
+      // A copy between registers would take a multiplier's turn, and paired loads stall an A55.
+      asm volatile("ldr %q0, [%1, %2]" : "=w"(sum) : "r"(starts), "i"(16 * v));
+#else
+      sum = load_as<Sums>(starts + v * kLanes);
 #endif
-      unroll<kPanelVectors>(
-          [&](auto v) CONVSERVE_LAMBDA { sums[r][v] = load_as<Sums>(from + v * kLanes); });
     });
   }
 
@@ -89,9 +91,7 @@ struct Finisher {
     Vec v[Rows * kPanelVectors];
     const auto step = [&]<int Count>(Constant<Count>, auto body) CONVSERVE_LAMBDA {
       unroll<Count>([&](auto i) CONVSERVE_LAMBDA {
-        Vec made = Vec(body(i));
-        asm volatile("" : "+w"(made));
-        v[i] = made;
+        v[i] = in_turn(Vec(body(i)));
       });
     };
     constexpr Constant<Rows * kPanelVectors> all;

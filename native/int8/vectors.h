@@ -4,7 +4,7 @@
 //   widen_to_sums(p)           kLanes bytes as Sums
 //   round_to_sums(v)           to nearest even, for magnitudes under 2^31
 //   narrow(a, b, c, d, zero)   signed sums plus `zero`, saturated to bytes, in order
-//   interleave(a, b, c, d, to) lane i of the four vectors `to` gets byte i of a, b, c and d
+//   interleave(a, b, c, d, p)  word i at p gets byte i of a, b, c and d
 //   store_half<0 or 1>(p, v)
 //   Table(p)(v)                p[byte] for each byte
 #pragma once
@@ -44,6 +44,16 @@ template <class To, int Count, class From>
 CONVSERVE_INLINE auto load_converted(const From* p) {
   return __builtin_convertvector(load_as<typename VectorOf<From, Count>::Type>(p),
                                  typename VectorOf<To, Count>::Type);
+}
+
+// Has the value made here, where the compiler would make it just before its use. An in-order core
+// would then wait for it.
+template <class Value>
+CONVSERVE_INLINE Value in_turn(Value value) {
+#if defined(CONVSERVE_LANE_FMA)
+  asm volatile("" : "+w"(value));
+#endif
+  return value;
 }
 
 CONVSERVE_INLINE Vec to_floats(Sums v) { return __builtin_convertvector(IntVec(v), Vec); }

@@ -18,13 +18,8 @@ CONVSERVE_INLINE Bytes narrow(Sums a, Sums b, Sums c, Sums d, Shorts zero) {
   return Bytes(vqmovun_high_s16(vqmovun_s16(joined(a, b)), joined(c, d)));
 }
 
-CONVSERVE_INLINE void interleave(Bytes a, Bytes b, Bytes c, Bytes d, Sums (&to)[4]) {
-  const auto front = uint16x8_t(vzip1q_u8(a, b)), front_2 = uint16x8_t(vzip1q_u8(c, d));
-  const auto back = uint16x8_t(vzip2q_u8(a, b)), back_2 = uint16x8_t(vzip2q_u8(c, d));
-  to[0] = Sums(vzip1q_u16(front, front_2));
-  to[1] = Sums(vzip2q_u16(front, front_2));
-  to[2] = Sums(vzip1q_u16(back, back_2));
-  to[3] = Sums(vzip2q_u16(back, back_2));
+CONVSERVE_INLINE void interleave(Bytes a, Bytes b, Bytes c, Bytes d, std::uint32_t* to) {
+  vst4q_u8(reinterpret_cast<Code*>(to), uint8x16x4_t{{a, b, c, d}});
 }
 
 // One lookup takes 64 entries, and gives 0 for an index past them.

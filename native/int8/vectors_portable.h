@@ -27,10 +27,10 @@ inline Bytes narrow(Sums a, Sums b, Sums c, Sums d, Shorts zero) {
   return bytes;
 }
 
-inline void interleave(Bytes a, Bytes b, Bytes c, Bytes d, Sums (&to)[4]) {
+inline void interleave(Bytes a, Bytes b, Bytes c, Bytes d, std::uint32_t* to) {
   for (int i = 0; i < kBytes; ++i) {
     const Code word[] = {a[i], b[i], c[i], d[i]};
-    to[i / kLanes][i % kLanes] = load_as<std::uint32_t>(word);
+    to[i] = load_as<std::uint32_t>(word);
   }
 }
 

@@ -84,15 +84,15 @@ CONVSERVE_INLINE Shorts unpack_high(Shorts a, Shorts b) {
   return Shorts(X86(unpackhi_epi16)(Bits(a), Bits(b)));
 }
 
-CONVSERVE_INLINE void interleave(Bytes a, Bytes b, Bytes c, Bytes d, Sums (&to)[4]) {
+CONVSERVE_INLINE void interleave(Bytes a, Bytes b, Bytes c, Bytes d, std::uint32_t* to) {
   const Bits w = permuted(Bits(a), kUnpacked), x = permuted(Bits(b), kUnpacked);
   const Bits y = permuted(Bits(c), kUnpacked), z = permuted(Bits(d), kUnpacked);
   const auto front = Shorts(X86(unpacklo_epi8)(w, x)), front_2 = Shorts(X86(unpacklo_epi8)(y, z));
   const auto back = Shorts(X86(unpackhi_epi8)(w, x)), back_2 = Shorts(X86(unpackhi_epi8)(y, z));
-  to[0] = Sums(unpack_low(front, front_2));
-  to[1] = Sums(unpack_high(front, front_2));
-  to[2] = Sums(unpack_low(back, back_2));
-  to[3] = Sums(unpack_high(back, back_2));
+  store_as(to, unpack_low(front, front_2));
+  store_as(to + kLanes, unpack_high(front, front_2));
+  store_as(to + 2 * kLanes, unpack_low(back, back_2));
+  store_as(to + 3 * kLanes, unpack_high(back, back_2));
 }
 
 // Each lane gets the sum of two signed products.

@@ -44,7 +44,9 @@ TYPES = ("float32", "float64", "int32", "int64", "bool")
 # Their cases have only sizes, sequences or other types for inputs. test_operators.py has ours.
 WITHOUT_CASES = {"Cast", "CastLike", "ConstantOfShape", "Range", "SequenceAt", "SplitToSequence"}
 
-QUANTISED = {kind for kind in RULES if re.search("Q(Linear|Gemm)|uantize", kind)}  # tested apart
+QUANTISED = {
+    kind for kind in RULES if re.search("Q(Linear|Gemm)|uantize|Integer", kind)
+}  # tested apart
 
 
 @cache

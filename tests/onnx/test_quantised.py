@@ -87,6 +87,41 @@ def test_static_files(float_file, tmp_path, form, activations, weights, per_chan
     assert_runs_in_int8(path, 4)
 
 
+@pytest.mark.parametrize("weights", ["QInt8", "QUInt8"])
+def test_dynamic_files(float_file, tmp_path, weights):
+    path = tmp_path / "dynamic.onnx"
+    quantization.quantize_dynamic(float_file, path, weight_type=quantization.QuantType[weights])
+    assert_runs_in_int8(path, 4, share=0.01)
+
+
+@pytest.mark.parametrize(
+    "window", ["pads=[1,0,2,1], strides=[2,1]", 'auto_pad="SAME_LOWER", strides=[2,5]', "group=1"]
+)
+@pytest.mark.parametrize("x", [X + 1, np.zeros_like(X)], ids=["mixed", "zeros"])
+def test_the_sums_of_a_dynamic_layer_are_exact(window, x):
+    body = f"i, scale, zero = DynamicQuantizeLinear(x) y = ConvInteger<{window}>(i, q, zero)"
+    assert_runs_in_int8(parse("float[1,3,12,12] x", body, **GRIDS), 1, x, share=0)
+
+
+@pytest.mark.parametrize(
+    ("shape", "layer", "weight", "axis"),
+    [
+        ((1, 4, 5, 5), "ConvTranspose<strides=[2,2], group=2>", (4, 4, 2, 2), 1),
+        ((1, 2, 4, 5, 5), "Conv<pads=[1,1,1,1,1,1]>", (4, 2, 3, 3, 3), 0),
+        ((1, 2, 30), "Conv<dilations=[2]>", (4, 2, 5), 0),
+    ],
+)
+def test_other_kinds_of_convolution(shape, layer, weight, axis):
+    body = f"""
+        i = QuantizeLinear(x, s, z) f = DequantizeLinear(i, s, z)
+        w = DequantizeLinear<axis={axis}>(q, ws, wz) c = {layer}(f, w)
+        o = QuantizeLinear(c, s, z) y = DequantizeLinear(o, s, z)
+    """
+    q = np.random.default_rng(0).integers(-128, 128, weight, np.int8)
+    model = parse(f"float{list(shape)} x", body, **GRIDS | {"q": q})
+    assert_runs_in_int8(model, 1, normal(*shape), share=0.02)
+
+
 GRIDS = {
     "s": 0.02,
     "z": np.uint8(120),

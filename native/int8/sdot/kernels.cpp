@@ -41,9 +41,12 @@ struct Sdot {
     auto high = load_as<std::uint64_t>(weights + 24);
     int8x8_t x[2][kRows];
     unroll<kRows>([&](auto r) CONVSERVE_LAMBDA { x[0][r] = vld1_s8(pixels[r] + at); });
+    const Weight *lows = weights + 32, *highs = weights + 40;
+    Int offsets[8];
+    unroll<8>([&](auto i) CONVSERVE_LAMBDA { asm("" : "=r"(offsets[i]) : "0"(Int{16 * i})); });
     do {
       unroll<16>([&](auto i) CONVSERVE_LAMBDA {
-        constexpr int half = i / 8, turn = i % 8, next = 16 * (i + 2);
+        constexpr int half = i / 8, turn = i % 8;
         const auto multiply = [&](int r) CONVSERVE_LAMBDA {
           asm volatile("sdot %0.4s, %1.16b, %2.4b[%3]"
                        : "+w"(sums[r][i % 4])
@@ -51,27 +54,22 @@ struct Sdot {
         };
         multiply(0);
         asm volatile("ins %0.d[1], %1" : "+w"(w[(i + 1) % 4]) : "r"(high));
+        if constexpr (turn == 0) asm volatile("add %0, %0, 8" : "+r"(at));
         multiply(1);
-        asm volatile("ldr %0, [%1, %2]" : "=r"(high) : "r"(weights), "i"(next + 8));
+        asm volatile("ldr %0, [%1, %2]" : "=r"(high) : "r"(highs), "r"(offsets[turn]));
         multiply(2);
-        asm volatile("ldr %d0, [%1, %2]" : "=w"(w[(i + 2) % 4]) : "r"(weights), "i"(next));
+        asm volatile("ldr %d0, [%1, %2]" : "=w"(w[(i + 2) % 4]) : "r"(lows), "r"(offsets[turn]));
         multiply(3);
-        if constexpr (turn == 0) {
-          asm volatile("add %0, %0, 8" : "+r"(at));
-        } else if constexpr (turn >= 2 && turn < 2 + kRows) {
-          asm volatile("ldr %d0, [%1, %2]"
-                       : "=w"(x[1 - half][turn - 2])
-                       : "r"(pixels[turn - 2]), "r"(at));
-        } else if constexpr (i == 1) {
-          asm volatile("prfm pldl2keep, [%0]" : : "r"(ahead.address));
+        if constexpr (turn >= 1 && turn <= kRows) {
+          asm volatile("ldr %d0, [%1, %2]" : "=w"(x[1 - half][turn - 1]) : "r"(pixels[turn - 1]), "r"(at));
+        } else if constexpr (turn == 7) {
+          asm volatile("add %0, %0, 128\n add %1, %1, 128" : "+r"(lows), "+r"(highs));
         } else if constexpr (i == 6) {
-          asm volatile("add %0, %0, %1" : "+r"(ahead.address) : "r"(ahead.step));
-        } else if constexpr (i == 7) {
-          asm volatile("prfm pldl1keep, [%0, 512]" : : "r"(weights));
+          asm volatile("prfm pldl2keep, [%0]\n add %0, %0, %1" : "+r"(ahead.address) : "r"(ahead.step));
         }
       });
-      weights += 16 * kPanel;
     } while (at + 16 <= end);
+    weights = lows - 32;
   }
 
   template <int Rows>

@@ -19,7 +19,7 @@ from convserve.ir.quantisation import IntegerFilters
 from convserve.ir.separable import is_separable
 from convserve.ir.tensors import Tensor
 from convserve.ops import window
-from convserve.ops.filters import Filters, four_axes
+from convserve.ops.filters import Filters, checked_weight, four_axes
 from convserve.ops.weight_order import may_be_hwio, reordered, two_orders
 from convserve.ops.window import PaddingLike
 
@@ -67,7 +67,7 @@ class Conv2d(Filters):
             bias is None or checks.numbers("bias", bias).size != len(array)
         ):
             raise two_orders(array.shape)
-        self._keep_weight(array, len(array), weight_scale, weight_zero_point)
+        self._keep(**checked_weight(array, len(array), weight_scale, weight_zero_point))
         self._keep_geometry(stride, dilation, padding, groups, activation)
         self._keep_bias(bias, self.out_channels)
         self._keep(

@@ -19,7 +19,7 @@ from convserve.ir.problems import Convolve
 from convserve.ir.problems.window import Pads
 from convserve.ir.quantisation import IntegerFilters
 from convserve.ops import window
-from convserve.ops.filters import Filters, four_axes
+from convserve.ops.filters import Filters, checked_weight, four_axes
 from convserve.ops.weight_order import reordered
 from convserve.ops.window import PaddingLike
 
@@ -61,7 +61,7 @@ class ConvTranspose2d(Filters):
     ) -> None:
         array = reordered(four_axes(weight, "[in, out/groups, kh, kw]"), weight_order, "iohw")
         outputs = array.shape[1] * checks.whole("groups", groups, 1)
-        self._keep_weight(array, outputs, weight_scale, weight_zero_point)
+        self._keep(**checked_weight(array, outputs, weight_scale, weight_zero_point))
         self._keep_geometry(stride, dilation, padding, groups, activation)
         self._keep_bias(bias, self.out_channels)
         self._keep(output_padding=checks.pair("output_padding", output_padding, 0))

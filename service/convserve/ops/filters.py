@@ -35,36 +35,6 @@ class Filters(PerImage):
     weight_scale: FloatArray | None  # for each output channel, if the weight is int8
     weight_zero_point: Array | None
 
-    def _keep_weight(
-        self, weight: Array, outputs: int, scale: ArrayLike | None, zero: ArrayLike | None
-    ) -> None:
-        def per_channel(field: str, value: ArrayLike) -> Array:
-            array = checks.numbers(field, value)
-            if array.shape not in ((), (1,), (outputs,)):
-                raise invalid(f"{field}.shape", array.shape, f"one value or [{outputs}]")
-            return np.broadcast_to(array, outputs)
-
-        self._keep(weight_scale=None, weight_zero_point=None)
-        if scale is None:
-            if zero is not None or weight.dtype == np.int8:
-                raise InvalidArgument(
-                    "weight_scale is missing; int8 weights and zero points need one. "
-                    "For whole-number weights, pass weight_scale=1."
-                )
-            self._keep(weight=checks.finite_floats("weight", weight))
-            return
-        if weight.dtype != np.int8:
-            raise invalid("weight.dtype", str(weight.dtype), "int8, since weight_scale is given")
-        scales = checks.finite_floats("weight_scale", per_channel("weight_scale", scale))
-        if (largest := float(np.abs(scales).max())) * 255 > float(np.finfo(np.float32).max):
-            raise invalid("weight_scale", largest, "a scale that keeps the weights finite")
-        self._keep(weight=checks.frozen(weight, np.int8), weight_scale=scales)
-        if zero is not None:
-            zeros = per_channel("weight_zero_point", zero)
-            if zeros.dtype.kind == "f" or zeros.min() < -128 or zeros.max() > 127:
-                raise invalid("weight_zero_point", zeros.tolist(), "whole numbers that fit int8")
-            self._keep(weight_zero_point=checks.frozen(zeros, np.int8))
-
     def _keep_geometry(
         self,
         stride: int | Sequence[int],
@@ -162,3 +132,37 @@ def four_axes(weight: ArrayLike, axes: str) -> Array:
     if array.ndim != 4 or not array.size:
         raise invalid("weight.shape", array.shape, f"four axes, none empty: {axes}")
     return array
+
+
+def checked_weight(
+    weight: Array, outputs: int, scale: ArrayLike | None, zero: ArrayLike | None
+) -> dict[str, Array | None]:
+    """A layer's `weight`, `weight_scale` and `weight_zero_point`."""
+
+    def per_channel(field: str, value: ArrayLike) -> Array:
+        array = checks.numbers(field, value)
+        if array.shape not in ((), (1,), (outputs,)):
+            raise invalid(f"{field}.shape", array.shape, f"one value or [{outputs}]")
+        return np.broadcast_to(array, outputs)
+
+    if scale is None:
+        if zero is not None or weight.dtype == np.int8:
+            raise InvalidArgument(
+                "weight_scale is missing; int8 weights and zero points need one. "
+                "For whole-number weights, pass weight_scale=1."
+            )
+        real = checks.finite_floats("weight", weight)
+        return {"weight": real, "weight_scale": None, "weight_zero_point": None}
+    if weight.dtype != np.int8:
+        raise invalid("weight.dtype", str(weight.dtype), "int8, since weight_scale is given")
+    scales = checks.finite_floats("weight_scale", per_channel("weight_scale", scale))
+    if (largest := float(np.abs(scales).max())) * 255 > float(np.finfo(np.float32).max):
+        raise invalid("weight_scale", largest, "a scale that keeps the weights finite")
+    zeros = None if zero is None else per_channel("weight_zero_point", zero)
+    if zeros is not None and (zeros.dtype.kind == "f" or zeros.min() < -128 or zeros.max() > 127):
+        raise invalid("weight_zero_point", zeros.tolist(), "whole numbers that fit int8")
+    return {
+        "weight": checks.frozen(weight, np.int8),
+        "weight_scale": scales,
+        "weight_zero_point": None if zeros is None else checks.frozen(zeros, np.int8),
+    }

@@ -8,14 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from convserve import checks
-from convserve.checks import FloatArray, Shape
+from convserve.checks import Array, FloatArray, Shape
 from convserve.errors import invalid
 from convserve.ir.access import Span
 from convserve.ir.builder import Builder, Operand
 from convserve.ops.base import Op, PerImage
 from convserve.ops.conv import Conv2d
 from convserve.ops.elementwise import Activation
-from convserve.ops.filters import LAYER_ACTIVATIONS
+from convserve.ops.filters import LAYER_ACTIVATIONS, checked_weight
 from convserve.ops.pool import Pool
 from convserve.ops.rearrange import Concat, Pad
 from convserve.ops.window import Padding
@@ -72,13 +72,15 @@ class Conv3d(PerImage):
     """What ONNX `Conv` computes, then an activation. `weight` is [out, in/groups, kd, kh, kw]."""
 
     tag = "conv3d"
-    weight: FloatArray
+    weight: Array
     bias: FloatArray | None
     stride: tuple[int, ...]
     dilation: tuple[int, ...]
     padding: tuple[int, ...] | str
     groups: int
     activation: str
+    weight_scale: FloatArray | None  # these two are as a Conv2d's
+    weight_zero_point: Array | None
 
     def __init__(
         self,
@@ -90,12 +92,14 @@ class Conv3d(PerImage):
         dilation: Triple = 1,
         groups: int = 1,
         activation: str = "none",
+        weight_scale: ArrayLike | None = None,
+        weight_zero_point: ArrayLike | None = None,
     ) -> None:
-        array = checks.finite_floats("weight", weight)
+        array = checks.numbers("weight", weight)
         if array.ndim != 5 or not array.size:
             raise invalid("weight.shape", array.shape, "five axes: [out, in/groups, kd, kh, kw]")
         self._keep(
-            weight=array,
+            **checked_weight(array, len(array), weight_scale, weight_zero_point),
             bias=None if bias is None else checks.finite_floats("bias", bias, (len(array),)),
             stride=_triple("stride", stride),
             dilation=_triple("dilation", dilation),
@@ -110,13 +114,24 @@ class Conv3d(PerImage):
     def out_channels(self) -> int:
         return len(self.weight)
 
-    def _layer(self, weight: FloatArray, bias: FloatArray | None, in_depth: bool = False) -> Conv2d:
+    def _layer(self, weight: Array, bias: FloatArray | None, in_depth: bool = False) -> Conv2d:
         stride, dilation = (
             (it[0], 1) if in_depth else it[1:] for it in (self.stride, self.dilation)
         )
         padding = _split_padding(self.padding)[not in_depth]
         groups = self.groups if len(weight) > 1 else 1
-        return Conv2d(weight, bias, stride, dilation, padding, groups=groups, weight_order="oihw")
+        int8 = weight.dtype == np.int8
+        return Conv2d(
+            weight,
+            bias,
+            stride,
+            dilation,
+            padding,
+            groups=groups,
+            weight_scale=self.weight_scale if int8 else None,
+            weight_zero_point=self.weight_zero_point if int8 else None,
+            weight_order="oihw",
+        )
 
     @cached_property
     def _outlines(self) -> tuple[Conv2d, Conv2d]:
@@ -172,7 +187,7 @@ class Conv3d(PerImage):
 
     def __repr__(self) -> str:
         return (
-            f"Conv3d(weight=float32{list(self.weight.shape)}, stride={self.stride}, "
+            f"Conv3d(weight={self.weight.dtype}{list(self.weight.shape)}, stride={self.stride}, "
             f"padding={self.padding!r}, dilation={self.dilation}, groups={self.groups}, "
             f"activation={self.activation!r})"
         )

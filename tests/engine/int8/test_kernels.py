@@ -156,3 +156,28 @@ def test_a_table_for_any_rank_and_length(device):
     lookup = int8_operations((1, 1, 4, 4))["int8 lookup"]
     for shape in [(), (31,), (3, 7, 2003)] if is_cpu(device) else [(31,)]:
         assert_right(device, replace(lookup, reads=(coded(shape),), writes=coded(shape)))
+
+
+_PRODUCTS = "(a).x * (b).x + (a).y * (b).y + (a).z * (b).z + (a).w * (b).w"
+STAND_INS = {
+    "products(a, b)": f"({_PRODUCTS})",
+    "arm_dot(a, b)": "products(a, b)",
+    "arm_dot_acc(a, b, sum)": "((sum) + products(a, b))",
+    "__opencl_c_integer_dot_product_input_4x8bit_packed": 1,
+    "dot_4x8packed_ss_int(a, b)": "products(as_char4(a), as_char4(b))",
+}
+
+
+@pytest.mark.parametrize("instruction", ["ARM", "ARM_ACCUMULATE", "KHRONOS"])
+def test_opencl_dot_extensions_through_stand_ins(device, instruction, monkeypatch):
+    if is_cpu(device) or device.info.is_gpu:
+        pytest.skip("a GPU runs its own instruction in the other tests")
+    from convserve.engine.opencl.int8 import layers
+
+    def launch(options, **rest):
+        return real(options=options | STAND_INS | {"DOT": instruction}, **rest)
+
+    real = layers.Launch
+    monkeypatch.setattr(layers, "Launch", launch)
+    problem = int8_layer((1, 16, 5, 6), 8, (3, 3), asymmetric=True).in_forms(NHWC, NHWC)
+    assert_right(device, problem, select=lambda found: found[-1:])

@@ -91,6 +91,19 @@ def test_a_lone_layer_in_nhwc_from_one_sample_prints_its_report(capsys):
     assert error_on_other_samples(layer, small) < 0.05
 
 
+@pytest.mark.parametrize(
+    ("layer", "shape"),
+    [
+        (ops.ConvTranspose2d(normal(4, 3, 4, 4), normal(6), stride=2, groups=2), (1, 4, 20, 20)),
+        (ops.Conv3d(normal(4, 2, 3, 3, 3), padding=1, activation="relu"), (1, 2, 6, 12, 12)),
+    ],
+)
+def test_other_kinds_of_convolution(layer, shape):
+    small, report = quantized(layer, samples(4, shape))
+    assert report.int8_share == 1
+    assert 0 < error_on_other_samples(layer, small, shape) < 0.05
+
+
 def test_memory_does_not_grow_with_the_samples():
     def peak(count):
         tracemalloc.start()

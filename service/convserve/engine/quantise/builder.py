@@ -3,13 +3,14 @@
 from collections.abc import Mapping
 from functools import cache
 
-from convserve.engine.quantise.points import Layout, Point, fresh_name
+import numpy as np
+
+from convserve.engine.quantise.points import Layer, Layout, Point, fresh_name
 from convserve.engine.quantise.ranges import Statistics, best_grid, grid_by_channel
 from convserve.engine.quantise.weights import with_int8_weights
 from convserve.ir.functions import IDENTITY
 from convserve.model.pipeline import Node, Pipeline
 from convserve.ops import Activation, Quantize
-from convserve.ops.filters import Filters
 
 Grids = Mapping[Point, Quantize]
 
@@ -31,9 +32,15 @@ class Int8Builder:
     def by_channel(self, point: Point) -> Quantize | None:
         return grid_by_channel(self._seen[point[0]]) if self.layout.feeds_depthwise(point) else None
 
-    def _int8_layer(self, name: str) -> Filters:
+    def imbalance(self, point: Point) -> float:
+        """How coarse its grid is for the narrower channels."""
+        spans = np.concatenate([self._seen[name].high - self._seen[name].low for name in point])
+        step = self.grids[point].scale.min()
+        return float((step / np.maximum(spans, step))[spans > 0].sum() / spans.size)
+
+    def _int8_layer(self, name: str) -> Layer:
         node = self.layout.nodes[name]
-        assert isinstance(node.op, Filters)
+        assert isinstance(node.op, Layer)
         (source,) = node.inputs
         return with_int8_weights(node.op, self._steps[source], self._seen[source].means)
 

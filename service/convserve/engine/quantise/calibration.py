@@ -12,7 +12,7 @@ import numpy as np
 
 from convserve.engine.lower.lowering import lower
 from convserve.engine.quantise.builder import Int8Builder
-from convserve.engine.quantise.points import Layout, with_bare_layers
+from convserve.engine.quantise.points import Layer, Layout, with_bare_layers
 from convserve.engine.quantise.probe import Box, Probe
 from convserve.engine.quantise.ranges import Statistics
 from convserve.engine.quantise.report import Report, assess
@@ -21,7 +21,6 @@ from convserve.engine.run.call import make_call
 from convserve.errors import InvalidArgument, invalid, shown
 from convserve.model.pipeline import Pipeline, as_pipeline
 from convserve.ops import Conv2d, Quantize
-from convserve.ops.filters import Filters
 
 # Every fifth sample is held out, and a few of the others are kept to try roundings on.
 _HELD_OUT_EVERY, _MOST_HELD_OUT, _MOST_KEPT = 5, 16, 4
@@ -84,7 +83,7 @@ def _work(model: Pipeline, sample: Any, layout: str) -> dict[str, int]:
     counts: Counter[str] = Counter()
     for task in lower(model, make_call(model, sample, layout=layout).signature).tasks:
         counts[task.node] += task.problem.operations
-    return {it.name: max(counts[it.name], 1) for it in model.nodes if isinstance(it.op, Filters)}
+    return {it.name: max(counts[it.name], 1) for it in model.nodes if isinstance(it.op, Layer)}
 
 
 class _Calibration:

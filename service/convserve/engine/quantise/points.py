@@ -1,13 +1,13 @@
 """Which layers may run in int8, and which tensors are rounded for that."""
 
 from collections import defaultdict
-from dataclasses import replace
+from dataclasses import fields
 
 from convserve import ops
 from convserve.model.pipeline import Node, Pipeline
 from convserve.ops.base import Moving, Op
-from convserve.ops.filters import Filters
 
+Layer = ops.Conv2d | ops.Conv3d | ops.ConvTranspose2d
 # Tensors that share one grid, since values only move between them.
 Point = tuple[str, ...]
 
@@ -26,7 +26,7 @@ def with_bare_layers(model: Pipeline) -> Pipeline:
     """A layer's curved activation becomes a node, so that a rounding can go between the two."""
     taken, nodes = set(model.types), []
     for node in model.nodes:
-        if isinstance(node.op, Filters) and node.op.activation not in _CLIPS:
+        if isinstance(node.op, Layer) and node.op.activation not in _CLIPS:
             sums = fresh_name(f"{node.name}/sums", taken)
             nodes.append(Node(sums, changed_layer(node.op, activation="none"), node.inputs))
             node = Node(node.name, ops.Activation(node.op.activation), sums)
@@ -34,9 +34,8 @@ def with_bare_layers(model: Pipeline) -> Pipeline:
     return model.changed(nodes=nodes)
 
 
-def changed_layer(layer: Filters, **fields: object) -> Filters:
-    order = "oihw" if isinstance(layer, ops.Conv2d) else "iohw"
-    return replace(layer, **fields, weight_order=order)  # type: ignore[arg-type, call-arg]
+def changed_layer(layer: Layer, **changes: object) -> Layer:
+    return layer.from_fields(**{it.name: getattr(layer, it.name) for it in fields(layer)} | changes)
 
 
 def _only_moves(op: Op) -> bool:
@@ -72,7 +71,7 @@ class Layout:
 
     def _is_layer(self, node: Node) -> bool:
         """One that weighs a softmax's results is decoding, and needs their precision."""
-        if not isinstance(node.op, ops.Conv2d | ops.ConvTranspose2d):
+        if not isinstance(node.op, Layer):
             return False
         source = self.nodes.get(node.inputs[0])
         while source and isinstance(source.op, Moving):

@@ -136,11 +136,11 @@ def _folded(
 
 
 def _scaled_weights(layer: Conv2d | Conv3d | ConvTranspose2d, scale: Array) -> dict[str, Any]:
+    if layer.weight_scale is not None:
+        return {"weight_scale": layer.weight_scale * scale}
     if isinstance(layer, Conv3d):
         return {"weight": layer.weight * scale.reshape(-1, 1, 1, 1, 1)}
     if isinstance(layer, ConvTranspose2d):
         rows = np.repeat(scale.reshape(layer.groups, -1), layer.in_channels // layer.groups, 0)
         return {"weight": layer.weight * rows[:, :, None, None]}
-    if layer.weight_scale is not None:
-        return {"weight_scale": layer.weight_scale * scale}
     return {"weight": layer.weight * scale[:, None, None, None]}

@@ -11,6 +11,7 @@ import onnx
 
 from convserve.errors import Error, InvalidArgument, ResourceExhausted, Unimplemented, shown
 from convserve.model.onnx import (
+    dynamic_quantised,
     elementwise,
     evaluation,
     folding,
@@ -43,7 +44,7 @@ RULES: dict[str, Rule] = {
     **movement.RULES,
     **reductions.RULES,
 }
-_QUANTISED = quantised.rules(RULES)
+_QUANTISED = quantised.rules(RULES) | dynamic_quantised.rules(RULES)
 RULES |= _QUANTISED
 _RESIZE = {"mode": resizing.RESIZE_MODES, "coordinate_transformation_mode": COORDINATES}
 # The attribute values that the rules take. They are checked even where the inputs are unknown.
@@ -193,7 +194,7 @@ class _Importer:
         _check_settings(kind, attributes)
         if (
             kind in RULES
-            and kind not in ("Split", "TopK")
+            and kind not in ("DynamicQuantizeLinear", "Split", "TopK")
             and any(name and name in self._used for name in node.output[1:])
         ):
             raise Unsupported("with more than one result")

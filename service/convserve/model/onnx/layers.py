@@ -20,6 +20,7 @@ from convserve.ops.conv import Conv2d
 from convserve.ops.conv_transpose import ConvTranspose2d
 from convserve.ops.elementwise import Activation
 from convserve.ops.pool import Pool
+from convserve.ops.quantize import Quantize
 from convserve.ops.volumes import Conv3d, Pool3d
 
 _AUTO_PADS = {"NOTSET": None, "VALID": "valid", "SAME_UPPER": "same", "SAME_LOWER": "same_lower"}
@@ -56,7 +57,7 @@ def _sides(before: Sequence[int], after: Sequence[int]) -> list[int]:
     return [*[0, *before][-2:], *[0, *after][-2:]]
 
 
-def _window(op: Operator, x: Tensor) -> dict[str, Any]:
+def window_settings(op: Operator, x: Tensor) -> dict[str, Any]:
     count = x.rank - 2
     pads = op.attributes.get("pads", [0] * 2 * count)
     if len(pads) != 2 * count:
@@ -106,16 +107,15 @@ def _filter_settings(op: Operator, x: Tensor, weight: Array) -> dict[str, Any]:
     if op.attributes.get("kernel_shape", kernel) != kernel:
         raise invalid("kernel_shape", op.attributes["kernel_shape"], f"the weights' {kernel}")
     bias = None if op.given(2) is None else op.constant(2, "bias")
-    return {"bias": bias, "groups": op.attributes.get("group", 1), **_window(op, x)}
+    return {"bias": bias, "groups": op.attributes.get("group", 1), **window_settings(op, x)}
 
 
 def _conv(op: Operator) -> Value:
     x = _image(op)
-    if x.rank == 5:
-        weight = _as_2d(x, op.constant(1, "weights"))
-        return on_image(op, Conv3d(weight, **_filter_settings(op, x, weight)), x)
     weights = filters(op, 1, partial(_as_2d, x))
     settings = _filter_settings(op, x, weights["weight"])
+    if x.rank == 5:
+        return on_image(op, Conv3d(**weights, **settings), x)
     own = settings["padding"]
     if (explicit := _spatial_padding(x)) and not isinstance(own, str):
         padded, sides = explicit
@@ -133,7 +133,21 @@ def _conv_transpose(op: Operator) -> Value:
     if "output_shape" in op.attributes:
         settings["padding"] = 0
         settings |= _padding_to_size(op, x, ConvTranspose2d(weight, **settings))
-    return on_image(op, ConvTranspose2d(weight, **settings), x)
+    return on_image(op, ConvTranspose2d(**_transposed_filters(op, x, weight), **settings), x)
+
+
+def _transposed_filters(op: Operator, x: Tensor, weight: Array) -> dict[str, Any]:
+    """int8 only after a rounding: files with no such node have been stored with float weights."""
+    if not any(isinstance(node.op, Quantize) for node in op.graph.nodes.values()):
+        return {"weight": weight}
+    found = filters(op, 1, lambda it: _as_2d(x, it).swapaxes(0, 1))
+    arguments = {"weight": found.pop("weight").swapaxes(0, 1)}
+    for name, values in found.items():  # each group's outputs share them
+        if values is not None:
+            arguments[name] = np.tile(
+                values, op.attributes.get("group", 1) if values.size > 1 else 1
+            )
+    return arguments
 
 
 def _padding_to_size(op: Operator, x: Tensor, uncut: ConvTranspose2d) -> dict[str, Any]:
@@ -161,7 +175,7 @@ def _pads_like_pool(op: Operator, kind: str, padded: Padded) -> bool:
 
 def _pool(kind: str, op: Operator) -> Value:
     x = _image(op)
-    kernel, settings = _pair(op, x, "kernel_shape", 1), _window(op, x)
+    kernel, settings = _pair(op, x, "kernel_shape", 1), window_settings(op, x)
     settings["ceil_mode"] = bool(op.attributes.get("ceil_mode"))
     settings["count_padding"] = bool(op.attributes.get("count_include_pad"))
     plain = settings["padding"] == (0,) * 4 and settings["dilation"] == [1, 1]

@@ -54,6 +54,8 @@ class _Copying(Op[C]):
         transposed = sum(
             it.loops.steps * max(1, device.lanes / it.loops.lengths[-1]) for it in copies
         )
+        if problem.writes.quantisation:  # codes pass through floats, a call for each vector
+            transposed *= 5
         return problem.operations / device.lanes + transposed * device.costs.op_transposed_value
 
     def plan(self, problem: C, variant: None, device: Target) -> Recipe:
