@@ -22,17 +22,24 @@ def load(converted, threads, precision="fp32"):
     level = "low" if precision == "fp16" else "high"
     session = interpreter.createSession({"precision": level, "numThread": threads})
     source = interpreter.getSessionInput(session)
-    target = interpreter.getSessionOutput(session)
-    host_output = _host_tensor(np.zeros(target.getShape(), np.float32))
-    host_inputs = {}
+    inputs, outputs = {}, []
+
+    def prepare(x):
+        if tuple(source.getShape()) != x.shape:
+            interpreter.resizeTensor(source, x.shape)
+            interpreter.resizeSession(session)
+        targets = interpreter.getSessionOutputAll(session).values()
+        outputs[:] = [(it, _host_tensor(np.zeros(it.getShape(), np.float32))) for it in targets]
+        # The Python binding copies an array that the C++ API would share, so that is done once.
+        inputs[id(x)] = _host_tensor(x)
 
     def run(x):
-        # The Python binding copies an array that the C++ API would share, so that is done once.
-        if id(x) not in host_inputs:
-            host_inputs[id(x)] = _host_tensor(x)
-        source.copyFrom(host_inputs[id(x)])
+        if id(x) not in inputs:
+            prepare(x)
+        source.copyFrom(inputs[id(x)])
         interpreter.runSession(session)
-        target.copyToHostTensor(host_output)
-        return host_output.getNumpyData()
+        for target, host in outputs:
+            target.copyToHostTensor(host)
+        return [host.getNumpyData() for _, host in outputs]
 
     return run

@@ -15,4 +15,4 @@ def load(converted, threads, precision="fp32"):
     options.inter_op_num_threads = 1
     session = onnxruntime.InferenceSession(converted, options, providers=["CPUExecutionProvider"])
     name = session.get_inputs()[0].name
-    return lambda x: session.run(None, {name: x})[0]
+    return lambda x: session.run(None, {name: x})

@@ -21,4 +21,4 @@ def load(converted, threads):
         "PERFORMANCE_HINT": "LATENCY",
     }
     request = openvino.Core().compile_model(converted, "CPU", settings).create_infer_request()
-    return lambda x: request.infer(x, share_inputs=True, share_outputs=True)[0]
+    return lambda x: list(request.infer(x, share_inputs=True, share_outputs=True).values())

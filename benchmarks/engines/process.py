@@ -9,6 +9,10 @@ from pathlib import Path
 from typing import Any, Self
 
 
+class EngineFailed(SystemExit):
+    """Ends a benchmark with its message, unless that can do without the engine."""
+
+
 class EngineProcess:
     """Stopped between requests: idle engines spin, and would slow the one being timed."""
 
@@ -38,7 +42,7 @@ class EngineProcess:
             self._connection.send((method, arguments))
             return self._connection.recv()
         except (EOFError, ConnectionError):
-            raise SystemExit(f"The process of {self.engine} ended during {method!r}.") from None
+            raise EngineFailed(f"The process of {self.engine} ended during {method!r}.") from None
         finally:
             self._process.send_signal(signal.SIGSTOP)
 

@@ -26,7 +26,13 @@ class Worker:
         self._run(self._input)
 
     def output(self) -> np.ndarray:
-        return np.array(self._run(self._input))
+        """Several are joined, by size: engines do not agree on their order."""
+        result = self._run(self._input)
+        arrays = list(result.values()) if isinstance(result, dict) else result
+        if isinstance(arrays, list) and len(arrays) > 1:
+            ordered = sorted(arrays, key=lambda it: (it.size, round(float(it.mean()), 2)))
+            return np.concatenate([it.ravel() for it in ordered])
+        return np.array(arrays[0] if isinstance(arrays, list) else arrays)
 
     def time(self, seconds: float) -> float:
         return median_seconds(lambda: self._run(self._input), seconds)

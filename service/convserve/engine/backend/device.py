@@ -118,6 +118,8 @@ class Device(ABC):
     model_error = math.inf
     # Whether its cost model can rank refinements, which are then worth building for each shape.
     specialises = False
+    # Whether an ArenaRef may start among another tensor's channels, at any multiple of 16 bytes.
+    nests_tensors = False
 
     def __init__(self, budget: Budget) -> None:
         self.budget = budget

@@ -21,7 +21,7 @@ class OutputRef(NamedTuple):
 
 
 class ArenaRef(NamedTuple):
-    offset: int  # a multiple of the device's alignment
+    offset: int  # a multiple of the device's alignment, unless it lies among another's channels
     nbytes: int
 
 
@@ -69,6 +69,8 @@ class Plan:
     halved: frozenset[int] = frozenset()
     # If it uses halves: plans the same work in fp32, for a call that leaves their range.
     in_fp32: Callable[[], "Plan"] | None = None
+    # What planning chose, before tensors were nested and copies left out.
+    picks: tuple[tuple[Problem, Candidate], ...] = ()
 
     @cached_property
     def kernels(self) -> tuple[Kernel, ...]:

@@ -33,6 +33,7 @@ class CpuDevice(Device):
     """All its workers share one pool of `threads`, held to `cores` if those are given."""
 
     alignment = CACHE_LINE
+    nests_tensors = True
 
     def __init__(
         self,

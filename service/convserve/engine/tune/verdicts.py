@@ -23,7 +23,7 @@ class Verdict(NamedTuple):
 
 
 def picks_of(plan: Plan) -> dict[str, str]:
-    return {digest(step.problem): str(step.candidate) for step in plan.steps}
+    return {digest(problem): str(candidate) for problem, candidate in plan.picks}
 
 
 def _key(tuner: Tuner, graph: Graph, algorithm: str | None) -> tuple[object, ...]:

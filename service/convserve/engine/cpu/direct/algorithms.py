@@ -23,6 +23,7 @@ class Direct(Algorithm[Convolve, Panels | Bands, Target]):
 
     name = "direct"
     solves = Convolve
+    takes_pitched = True
 
     def usable(self, problem: Convolve, device: Target) -> bool:
         short = problem.fan_in <= blocking.LONGEST_STRICT_SUM
@@ -75,6 +76,7 @@ class DirectWinograd(Algorithm[Convolve, Panels, Target]):
 
     name = "direct_winograd"
     solves = Convolve
+    takes_pitched = True
 
     def usable(self, problem: Convolve, device: Target) -> bool:
         return (

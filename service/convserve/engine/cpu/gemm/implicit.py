@@ -130,6 +130,7 @@ class Gemm(Algorithm[Convolve, Blocking, Target]):
 
     name = "gemm"
     solves = Convolve
+    takes_pitched = True
 
     def usable(self, problem: Convolve, device: Target) -> bool:
         return True

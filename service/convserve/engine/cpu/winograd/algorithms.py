@@ -26,6 +26,7 @@ _MOST_WORKS = 512
 
 class Winograd(Algorithm[Convolve, Schedule, Target]):
     solves = Convolve
+    takes_pitched = True
 
     def __init__(self, outputs: int, taps: int, along_rows: bool = False) -> None:
         """`along_rows` transforms each of a filter's rows alone, so the weights grow less."""
