@@ -50,7 +50,7 @@ class Settings:
     max_model_bytes: int = GIB
     max_output_bytes: int = GIB
     max_workspace_bytes: int = 2 * GIB
-    max_operations: int = 10**12
+    max_operations: int = 2 * 10**13
     max_nodes: int = 4096
     max_layers: int = 1024
     max_plans: int | None = None

@@ -167,7 +167,7 @@ def serve(
         int | None, _bytes("max_workspace_bytes", "A call's scratch memory.")
     ] = None,
     max_operations: Annotated[
-        int | None, _flag("max_operations", "N", "A call's arithmetic.", _count, "1e12")
+        int | None, _flag("max_operations", "N", "A call's arithmetic.", _count, "2e13")
     ] = None,
     max_nodes: Annotated[int | None, _flag("max_nodes", "N", "In one pipeline.")] = None,
     max_layers: Annotated[int | None, _flag("max_layers", "N", "Registered at once.")] = None,

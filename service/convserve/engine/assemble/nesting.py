@@ -7,8 +7,10 @@ from typing import NamedTuple
 from convserve.engine.assemble.selection import Selection
 from convserve.engine.backend.algorithm import Choice
 from convserve.engine.backend.device import Device
+from convserve.ir.access import Access
 from convserve.ir.graph import Graph, Task, Value
-from convserve.ir.problems import Convert, StridedCopy
+from convserve.ir.problems import StridedCopy
+from convserve.ir.problems.copy import Piece
 from convserve.ir.tensors import Form, Tensor
 
 Stored = tuple[Value, Form]
@@ -30,9 +32,10 @@ class _Move(NamedTuple):
 
     source: Stored
     tensor: Tensor
+    access: Access
     start: int
     target: int
-    count: int
+    width: int
 
 
 def nest_tensors(
@@ -105,11 +108,11 @@ class _Nesting:
 
     def add(self, selection: Selection) -> list[Selection]:
         task, result = selection.task, selection.task.problem.writes
-        moves, written = _moves(task) if selection.choice else [], (task.writes, result.form)
-        if not moves or written in self._apart:
+        written = task.writes, result.form
+        if written in self._apart or not (moves := _moves(task)):
             return [selection]
         if len(moves) == 1:
-            source, tensor, start, _, _ = moves[0]
+            source, tensor, _, start, _, _ = moves[0]
             if source in self._apart or not _alike(tensor, result):
                 return [selection]
             self._inside[written] = Nest(source, tensor, start)
@@ -130,10 +133,11 @@ class _Nesting:
         by_place: dict[Nest, list[_Move]] = {}
         for move in moves:
             nest = self._outermost(move.source, move.tensor)
-            by_place.setdefault(nest._replace(first=move.target - nest.first), []).append(move)
+            landing = move.target - move.start - nest.first
+            by_place.setdefault(nest._replace(first=landing), []).append(move)
         left = []
         for (host, tensor, first), parts in by_place.items():
-            whole = sum(it.count for it in parts) == tensor.shape[1]
+            whole = sum(it.width for it in parts) == tensor.shape[1]
             free = host not in self._inside and host not in self._apart
             if whole and free and _alike(tensor, result):
                 self._inside[host] = Nest(written, result, first)
@@ -143,7 +147,9 @@ class _Nesting:
 
     def _copy(self, task: Task, move: _Move) -> Selection:
         result, value = task.problem.writes, (task.writes, "channels", move.target)
-        problem = Convert(reads=(move.tensor,), writes=result._replace(shape=move.tensor.shape))
+        shape = result.shape[0], move.width, *result.shape[2:]
+        piece, part = Piece(move.access, Access.whole(shape)), result._replace(shape=shape)
+        problem = StridedCopy(reads=(move.tensor,), writes=part, pieces=(piece,))
         self._inside[value, result.form] = Nest((task.writes, result.form), result, move.target)
         copy = Task(task.node, problem, (move.source[0],), value)
         return Selection(copy, self._choose(copy))
@@ -154,7 +160,7 @@ def _alike(one: Tensor, other: Tensor) -> bool:
 
 
 def _moves(task: Task) -> list[_Move]:
-    """If it takes one range of an nhwc image's channels, or joins whole images into one."""
+    """If it makes an nhwc image of ranges of other images' channels."""
     problem = task.problem
     if type(problem) is not StridedCopy or problem.fill is not None or problem.dst.layout != "nhwc":
         return []
@@ -164,7 +170,5 @@ def _moves(task: Task) -> list[_Move]:
             return []
         if any(it * problem.dst.itemsize % _UNIT for it in channels):
             return []
-        moves.append(_Move(source, tensor, *channels))
-    joins = all(it.count == it.tensor.shape[1] for it in moves)
-    covered = sum(it.count for it in moves) == problem.output_shape[1]
-    return moves if covered and (joins or len(moves) == 1) else []
+        moves.append(_Move(source, tensor, piece.source, *channels))
+    return moves if sum(it.width for it in moves) == problem.output_shape[1] else []

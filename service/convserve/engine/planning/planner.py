@@ -16,9 +16,11 @@ from convserve.engine.backend.device import Device
 from convserve.engine.backend.plan import Plan
 from convserve.engine.backend.resource import Budget
 from convserve.engine.planning import memory
+from convserve.engine.planning.bands import in_bands
 from convserve.engine.planning.forms import Chooser, FormSearch
 from convserve.engine.planning.fp16_ports import for_arrays_of, with_half_ports
 from convserve.engine.planning.fp32_twin import in_fp32, may_leave_range
+from convserve.engine.planning.precedents import Precedents
 from convserve.engine.planning.specialising import SizeHistory
 from convserve.engine.tune.cache import TuningCache
 from convserve.engine.tune.effort import EFFORTS, covers
@@ -54,6 +56,7 @@ class Planner:
         self.device = device
         self.tuner = Tuner(device, cache, host)
         self._sizes = SizeHistory()
+        self._precedents = Precedents(self.tuner)
 
     def algorithms(self, graph: Graph) -> list[str]:
         """The names that `algorithm=` takes: those that can run a convolution of this graph."""
@@ -66,14 +69,18 @@ class Planner:
         algorithm: str | None = None,
         progress: Progress | None = None,
         room: float = math.inf,
+        scratch: float | None = None,
     ) -> Plan:
         """`off` uses the cost model. `cached` prefers what tuning left, and times nothing either.
 
         `algorithm` runs every convolution that it can. Packed weights and scratch must fit in
-        `room` bytes, with slower algorithms if need be.
+        `room` bytes, with slower algorithms if need be. A picture runs in bands if its tensors
+        would not, or would take more than `scratch`: by default a quarter of the device's memory.
         """
         checks.one_of("tune", tune, ("off", "cached", *EFFORTS))
-        given, graph = graph, self._as_held(graph)
+        weights = 2 * sum(task.constants.nbytes for task in graph.tasks if task.constants)
+        scratch = min(scratch or self.device.info.memory_bytes / 4, room - weights)
+        given, graph = graph, self._as_held(in_bands(graph, scratch))
         pins = self._pins(graph, algorithm)
         verdict = None if tune == "off" else read_verdict(self.tuner, graph, algorithm)
         if tune in EFFORTS and not (verdict and covers(verdict.level, tune)):
@@ -81,7 +88,7 @@ class Planner:
         else:
             plan = self._standing(room, graph, pins, tune, verdict)
         if may_leave_range(given, self.device):
-            plan = replace(plan, in_fp32=lambda: self.plan(in_fp32(given)))
+            plan = replace(plan, in_fp32=lambda: self.plan(in_fp32(given), scratch=max(scratch, 1)))
         return for_arrays_of(given, plan)
 
     def reject_tuning(self, graph: Graph) -> None:
@@ -111,7 +118,7 @@ class Planner:
         return self._untuned(room, graph, pins, tune)
 
     def _untuned(self, room: float, graph: Graph, pins: _Pins, tune: str) -> Plan:
-        tuner, selections = self.tuner, self._likeliest(graph, pins)
+        tuner, selections = self.tuner, self._quickly(graph, pins)
 
         def rechosen(choose: Chooser) -> list[Selection]:
             return [
@@ -172,6 +179,14 @@ class Planner:
         selections = self._modelled(graph, pins)
         if selections is None:
             raise Unimplemented(f"no algorithm on {self.device.info.name} takes these shapes.")
+        return selections
+
+    def _quickly(self, graph: Graph, pins: _Pins) -> list[Selection]:
+        if pins.algorithm is not None:
+            return self._likeliest(graph, pins)
+        if (selections := self._precedents.follow(graph)) is None:
+            selections = self._likeliest(graph, pins)
+            self._precedents.remember(graph, selections)
         return selections
 
     def _copier(self, task: Task) -> Choice:

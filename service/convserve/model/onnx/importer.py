@@ -53,7 +53,7 @@ _SETTINGS: dict[str, Mapping[str, Collection[Any]]] = {
     "BatchNormalization": {"training_mode": (0,), "spatial": (1,)},
     "Pad": {"mode": movement.PAD_MODES},
     "Resize": _RESIZE,
-    **dict.fromkeys(("ScatterElements", "ScatterND"), {"reduction": indexing.REDUCTIONS}),
+    **{key: {"reduction": indexing.REDUCTIONS} for key in ("ScatterElements", "ScatterND")},
     "Upsample": _RESIZE,
 }
 _HEAVY = ("Conv", "ConvTranspose", "Gemm", "MatMul")

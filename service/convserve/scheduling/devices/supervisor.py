@@ -179,7 +179,8 @@ class DeviceSupervisor:
     ) -> Placement:
         executor, planner = await self.open()
         stop = threading.Event()
-        work = partial(planner.plan, graph, tune, algorithm, progress, self._room_for(graph))
+        room, scratch = self._room_for(graph), self._settings.max_workspace_bytes
+        work = partial(planner.plan, graph, tune, algorithm, progress, room, scratch)
         plan = await self._driver(partial(until_stopped, stop, work), stop)
         if executor is not self.executor:
             raise DeviceFault(self.outage or f"device {self.name} was reopened after a fault.")
