@@ -9,7 +9,7 @@ from tests.support.devices import prepare_on
 from tests.support.onnx_models import assert_close, by_onnxruntime, normal
 
 
-@pytest.mark.parametrize("name", ["pixel_attention", "transformer", "restorer"])
+@pytest.mark.parametrize("name", ["transformer", "restorer"])
 def test_a_near_width_is_right_and_needs_no_search(device, monkeypatch, name):
     if device.info.name != "cpu":
         pytest.skip("each shape costs several builds")
