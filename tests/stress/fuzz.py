@@ -74,7 +74,7 @@ class Fuzzer:
     def registration(self, name):
         parts = list(encode_registration("mutant", SPECIMENS[name], LayerOptions(), True))
         graph = parts[0].registration.pipeline
-        self.damage(self.chance.choice([*graph.nodes, *graph.nodes, *parts]))
+        self.damage(self.chance.choice([*graph.nodes, *graph.nodes, *parts, graph]))
         if self.send(OURS + "RegisterLayer", parts) == "OK":
             self.send(OURS + "Run", [self.run_request(name, "mutant")])
             self.send(OURS + "GetLayer", [pb.GetLayerRequest(name="mutant")])
@@ -95,7 +95,7 @@ class Fuzzer:
         else:
             self.mutate.json(description := copy.deepcopy(content.description))
             digest = content_hash(description, content.arrays)
-            data = _encoded(Content(description, content.arrays, digest))
+            data = _encoded(Content(description, content.arrays, digest, content.metadata))
         self.send(OURS + "DeleteLayer", [pb.DeleteLayerRequest(name="file")], tally=False)
         (draft := self.server.data_dir / "draft").write_bytes(data)
         draft.rename(self.server.data_dir / "file.safetensors")

@@ -44,4 +44,9 @@ SPECIMENS = {
     ),
     "branches": cs.Pipeline([cs.Input("x", (None, 4, None, None))], _BRANCHES, ["n4", "n0"]),
     "camera": _chain(ops.Image("nv12", (6, 7), fit="letterbox"), _conv(2, 3, 1, 1)),
+    "detector": _chain(_conv(7, 4, 1, 1), ops.Reshape((0, 7, -1))).changed(
+        inputs=[cs.Input("x", SHAPE)],
+        detect=ops.Detect(head="yolov8", task="obb"),
+        metadata={"names": "{0: 'a', 1: 'b'}"},
+    ),
 }
