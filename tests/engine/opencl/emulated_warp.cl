@@ -1,4 +1,5 @@
 // kernels/large/warp.cl on Intel's subgroups, following the fragment layouts in the PTX manual.
+#include "common/storage.cl"
 
 #undef UNROLL
 #define UNROLL _Pragma("unroll 1")  // unrolled, it takes minutes to build

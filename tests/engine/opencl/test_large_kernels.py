@@ -9,9 +9,9 @@ import pytest
 from convserve.engine.backend.candidates import candidates, refinements
 from convserve.engine.check.bench import CandidateBench
 from convserve.engine.devices import default_cache_dir
+from convserve.engine.opencl.large.ring_tiling import RingTiling, RingVariant
 from convserve.engine.opencl.large.tensor_tiling import Variant, Warps, column_counts, run_length
-from convserve.engine.opencl.runtime import programs
-from convserve.engine.opencl.runtime.sources import program_source
+from convserve.engine.opencl.runtime import sources
 from convserve.ir.functions import Activation
 from convserve.ir.tensors import Form
 from tests.support.cases import conv_problem
@@ -33,14 +33,15 @@ def tensor_cores(card, monkeypatch):
     if not card.traits.subgroups:
         pytest.skip("needs tensor cores, or Intel's subgroups: scripts/test-opencl.sh")
 
-    def emulated(file, options):
-        source = program_source(file, options)
-        start = source.index("// NVIDIA's warp-wide")
-        end = source.index("  return rounded;\n}", start) + len("  return rounded;\n}")
-        return source[:start] + (HERE / "emulated_warp.cl").read_text() + source[end:]
-
-    monkeypatch.setattr(programs, "program_source", emulated)
-    return open_opencl(default_cache_dir(), compute_capability=(9, 0), **CARD)
+    for name in "warp", "hopper":
+        text = (HERE / f"emulated_{name}.cl").read_text()
+        monkeypatch.setitem(sources._GENERATED, f"large/{name}.cl", text)
+    ring = (sources.KERNELS / "large/warpgroup.cl").read_text()
+    in_turn = "barrier(CLK_LOCAL_MEM_FENCE); if (warp < PIXEL_WARPS) multiply_tiles"
+    ring = ring.replace("else multiply_tiles", in_turn)
+    monkeypatch.setitem(sources._GENERATED, "large/warpgroup.cl", ring)
+    monkeypatch.setattr(sources, "_expanded", sources._expanded.__wrapped__)
+    return open_opencl(default_cache_dir(), compute_capability=(8, 0), **CARD)
 
 
 def assert_a_refinement_is_right(device, name, problem):
@@ -109,7 +110,7 @@ def test_tensor_cores_load_pairs_of_pixels(tensor_cores, precision, dtype, width
     problem = problem.in_forms(Form(dtype=dtype), Form(dtype=dtype)).with_residual()
     warps, parent = Warps(2, 2, 2, 2), candidates(tensor_cores, problem, "tensor_core")[0]
     assert run_length(problem) == 2
-    variant = Variant(warps, column_counts(problem, warps)[0], 2, fixed=True)
+    variant = Variant(warps, column_counts(problem, warps.pixels)[0], 2, fixed=True)
     assert CandidateBench(tensor_cores, problem).check(replace(parent, variant=variant)).passed
 
 
@@ -124,6 +125,27 @@ def test_tensor_cores_keep_a_nan_in_its_windows(tensor_cores, precision, channel
     problem = conv_problem((3, channels, 5, 6), 20, (3, 3), precision, padding=1)
     parent = candidates(tensor_cores, problem, "tensor_core")[0]
     assert_confined(tensor_cores, problem, refinements(tensor_cores, problem, parent)[:1])
+
+
+@pytest.mark.parametrize(
+    ("precision", "form", "shape", "kernel", "warps", "chunks"),
+    [
+        ("fp16", Form("nhwc", "float16"), (3, 40, 7, 9), 3, Warps(1, 2, 4, 1), 2),
+        ("fp16", Form("nhwc", "float16"), (2, 72, 9, 9), 1, Warps(1, 3, 8, 1), 8),
+        ("fp16", Form("nchw", "float16"), (3, 21, 6, 14), 3, Warps(2, 2, 4, 1), 2),
+        ("tf32", Form(), (3, 3, 9, 11), 5, Warps(2, 1, 4, 1), 1),
+    ],
+)
+def test_hoppers_ring(tensor_cores, precision, form, shape, kernel, warps, chunks):
+    if tensor_cores.info.is_gpu and not tensor_cores.warpgroups:
+        pytest.skip("needs wgmma")
+    problem = conv_problem(shape, 44, (kernel, kernel), precision, padding=kernel // 2)
+    problem = problem.in_forms(form, form).with_residual()
+    variant = RingVariant(warps, column_counts(problem, warps.pixels)[0], chunks, 1)
+    tiling = RingTiling(problem, variant, tensor_cores)
+    assert tiling.fits and tiling.ring == tiling.stages
+    candidate = replace(candidates(tensor_cores, problem, "tensor_core")[0], variant=variant)
+    assert CandidateBench(tensor_cores, problem).check(candidate).passed
 
 
 def favourite(device, problem):

@@ -86,3 +86,18 @@ class Costs(NamedTuple):
     tensor_product_wait: float  # one of a warp's products
     tensor_weight_wait: float  # a load of weights, shared among the steps that it runs ahead
     tensor_request_wait: float  # a cache request for the patch
+    ring_product: float  # 64 pixels by 16 filters, one step deep, with wgmma
+    ring_pixel_read: float  # those pixels from local memory
+    ring_stream: float  # a byte from the second cache
+    ring_request: float  # a cache request for a patch that passes through registers
+    ring_copy_request: float  # the same for one that is only copied
+    ring_store: float  # an NHWC output
+    ring_planar_store: float  # an NCHW output, one at a time
+    ring_start_wait: float  # a group's first loads and last stores
+    ring_tile_wait: float  # finding a tile's place
+    ring_stage_wait: float  # a stage's last products
+    ring_step_wait: float  # a step's pixels
+    ring_fetch_wait: float  # a patch, shared among the stages that are fetched ahead
+    ring_copy_wait: float  # the same, shared among the ring's places
+    ring_request_wait: float  # a cache request for the patch
+    ring_store_wait: float  # storing 16 pixels of 16 outputs

@@ -57,13 +57,20 @@ class OpenClDevice(OfflineDevice, DriverDevice):
         self.halves_in_transit = traits.large and converts_halves()
         self.model_error = self.costs.model_error
         self.specialises = self.family == "nvidia"  # the one whose model is fitted
+        self.warpgroups = self.warpgroups and self.programs.builds_for_sm_90a()
         # Slices that leave the device idle in part are slow, but a killed job is worse.
         unit_items = self.costs.lanes if traits.job_limit < math.inf else self.costs.busy_items
         self.fewest_slice_items = int(unit_items * traits.compute_units)
 
     @cached_property
     def fingerprint(self) -> str:
-        parts = self.identity, self.info.compute_units, sources_digest(), self.costs
+        parts = (
+            self.identity,
+            self.info.compute_units,
+            sources_digest(),
+            self.costs,
+            self.warpgroups,
+        )
         return hashlib.sha256(repr(parts).encode()).hexdigest()
 
     def open_context(self) -> OpenClContext:

@@ -71,6 +71,7 @@ class Target:
         else:
             self.family = traits.vendor if traits.vendor in _SMALL_FAMILIES else "integrated"
         self.costs = load_costs(Costs, self.family)
+        self.warpgroups = traits.compute_capability == (9, 0)  # whether kernels may use wgmma
 
     @property
     def flops(self) -> float:

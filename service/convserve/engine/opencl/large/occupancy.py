@@ -23,6 +23,7 @@ class Work(NamedTuple):
     busy: float  # cycles for which a group occupies a compute unit's pipelines
     waiting: float  # cycles for which it waits for memory, which other groups can fill
     moved_bytes: float
+    start: float = 0.0  # cycles that only a compute unit's first group waits
 
     def seconds(self, device: Target, fixed: bool) -> float:
         """`fixed` says whether the sizes are compiled in."""
@@ -30,10 +31,9 @@ class Work(NamedTuple):
         share = ceil_div(self.groups, units)
         items = min(costs.unit_registers // self.registers, costs.unit_items)
         held = max(1, min(items // self.items, costs.unit_groups))
-        cycles = math.hypot(share * self.busy, ceil_div(share, held) * self.waiting)
-        computing = (
-            (1.0 if fixed else costs.variable_sizes) * cycles * 2 * _LANES * units / device.flops
-        )
+        cycles = self.start + math.hypot(share * self.busy, ceil_div(share, held) * self.waiting)
+        cycles *= 1.0 if fixed else costs.variable_sizes
+        computing = cycles * 2 * _LANES * units / device.flops
         moving = self.moved_bytes / (costs.cache_gain * device.bandwidth)
         # The host queues the next launch while this one runs.
         return costs.large_slowdown * math.hypot(costs.launch_seconds, computing, moving)

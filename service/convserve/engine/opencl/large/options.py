@@ -1,5 +1,7 @@
 """What this family's kernels take, and the options and arguments of kernels/large/output.cl."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from convserve.engine.opencl.runtime.launch import (
@@ -16,6 +18,7 @@ from convserve.ir.problems import Convolve
 FLOAT_TYPES = ("float32", "float16")
 
 
+@lru_cache(maxsize=256)
 def sizes_of(problem: Convolve) -> Sizes:
     """A pointwise layer's image becomes one column, which spares the kernels its rows."""
     sizes = Sizes.of(problem)

@@ -1,4 +1,4 @@
-"""The input patch under a tile of outputs, as kernels/large/tensor_core.cl holds it.
+"""The input patch under a tile of outputs, as kernels/large/patch.cl holds it.
 
 A slot is 16 bytes of local memory. Eight slots are read at once, without a bank conflict if
 they differ modulo eight. So a strided row is stored phase by phase, and rows are padded until
@@ -81,6 +81,11 @@ class Patch(NamedTuple):
             return least
         lengths = range(least, least + 8)
         return next((n for n in lengths if (n * self.y.step - self.tile_columns) % 8 == 0), least)
+
+    def tiles(self, sizes: Sizes) -> int:
+        """How many cover every image."""
+        down = ceil_div(sizes.images * self.row_phases * self.image_rows, self.tile_rows)
+        return down * ceil_div(sizes.out_width, self.tile_columns)
 
     def plane_slots(self, neighbours: int) -> int:
         """Of one chunk, padded for so many neighbouring items that write a pixel's chunks."""

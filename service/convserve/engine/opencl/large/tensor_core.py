@@ -14,15 +14,15 @@ from convserve.engine.opencl.large.options import (
     output_options,
     sizes_of,
 )
+from convserve.engine.opencl.large.ring_tiling import RingTiling, RingVariant, ring_variants
 from convserve.engine.opencl.large.tensor_tiling import (
     GENERAL_WARPS,
-    TURN_SLOTS,
     WARPS,
-    Tiling,
     Variant,
+    WarpTiling,
     chunk_channels,
     chunk_counts,
-    column_counts,
+    likely_columns,
 )
 from convserve.engine.opencl.runtime.launch import (
     INPUT,
@@ -34,6 +34,8 @@ from convserve.engine.opencl.sizes import IMAGE_FIELDS
 from convserve.engine.opencl.traits import Target
 from convserve.ir.problems import Convolve
 from convserve.ir.tensors import round_up
+
+AnyVariant = Variant | RingVariant
 
 _REFINEMENTS = 20
 # The driver reports 48 KiB, yet builds what the hardware has: at least this, since Ampere.
@@ -56,19 +58,36 @@ def _operands(filters: Array, half: bool) -> tuple[Array, Array]:
     return (scaled.view(np.uint32) + 0x1000) & 0xFFFFE000, scales
 
 
-def _in_lane_order(words: Array, pair_taps: bool) -> Array:
-    """From [output][tap][chunk][word] to [block][step][lane][product][chunk of the step]."""
+def _by_step(words: Array, pair_taps: bool) -> Array:
+    """From [output][tap][chunk][word] to [block][t][p][i][step][chunk of the step][word].
+
+    Output 4t + 2p + i of a block is column 2t + i of product p, so that it ends in lanes 4g + t.
+    """
     outputs, taps = words.shape[:2]
     if pair_taps:
         steps = np.pad(words, [(0, 0), (0, taps % 2), (0, 0), (0, 0)]).swapaxes(1, 2)
     else:
         steps = words.reshape(outputs, taps, -1, 8).swapaxes(1, 2)
-    # Output 4t + 2p + i of a block is column 2t + i of product p, so that it ends in lanes 4g + t.
-    blocks = steps.reshape(outputs // 16, 4, 2, 2, -1, 2, 4)
-    return np.ascontiguousarray(blocks.transpose(0, 4, 1, 3, 6, 2, 5))
+    return steps.reshape(outputs // 16, 4, 2, 2, -1, 2, 4)
 
 
-def _padded_inputs(problem: Convolve, variant: Variant) -> int:
+def _in_lane_order(steps: Array) -> Array:
+    """[block][step][lane][product][chunk of the step]"""
+    return np.ascontiguousarray(steps.transpose(0, 4, 1, 3, 6, 2, 5))
+
+
+def _in_tile_order(steps: Array, outputs: int) -> Array:
+    """[tile][step][product][chunk of the step][column][word]"""
+    tiles = steps.reshape(-1, outputs // 16, *steps.shape[1:])
+    return np.ascontiguousarray(tiles.transpose(0, 5, 1, 3, 6, 2, 4, 7))
+
+
+def _tile_outputs(variant: AnyVariant) -> int:
+    """How many outputs' weights lie together for local memory; 0 if they go to registers."""
+    return variant.warps.channels if isinstance(variant, RingVariant) else 0
+
+
+def _padded_inputs(problem: Convolve, variant: AnyVariant) -> int:
     stage = variant.warps.slices * variant.chunks * chunk_channels(problem)
     return round_up(problem.weight_shape[1], stage)
 
@@ -78,33 +97,37 @@ def _general_variants(problem: Convolve, device: Target) -> Iterator[Variant]:
         columns = 1 if sizes_of(problem).pointwise else 16
         depths = (Variant(warps, columns, n) for n in chunk_counts(problem, warps) if n <= 8)
         if fitting := next(
-            (it for it in depths if Tiling(problem, it).fits(device.traits.local_bytes)), None
+            (it for it in depths if WarpTiling(problem, it).fits(device.traits.local_bytes)), None
         ):
             yield fitting
 
 
-def _seconds(problem: Convolve, device: Target, variant: Variant) -> float:
-    return Tiling(problem, variant).work(device.costs).seconds(device, variant.fixed)
+def _seconds(problem: Convolve, device: Target, variant: AnyVariant) -> float:
+    if isinstance(variant, RingVariant):
+        return RingTiling(problem, variant, device).work(device.costs).seconds(device, fixed=True)
+    return WarpTiling(problem, variant).work(device.costs).seconds(device, variant.fixed)
 
 
 @lru_cache(maxsize=256)
-def _fixed_variants(problem: Convolve, device: Target) -> tuple[Variant, ...]:
+def _fixed_variants(problem: Convolve, device: Target) -> tuple[AnyVariant, ...]:
     """The same for every general variant, and slow to rank."""
     cost = partial(_seconds, problem, device)
-    choices: list[Variant] = []
+    choices: list[AnyVariant] = []
     for warps in WARPS:
         shapes = (
             Variant(warps, columns, chunks, ahead, fixed=True)
-            for columns in column_counts(problem, warps)
+            for columns in likely_columns(problem, warps.pixels)
             for chunks in chunk_counts(problem, warps)
             for ahead in (2, 3 if sizes_of(problem).taps % 3 == 0 else 4)
         )
-        fitting = (it for it in shapes if Tiling(problem, it).fits(_MOST_LOCAL_BYTES))
+        fitting = (it for it in shapes if WarpTiling(problem, it).fits(_MOST_LOCAL_BYTES))
         choices += likeliest(fitting, cost, 2)
+    for ringed in ring_variants(problem, device) if device.warpgroups else ():
+        choices += likeliest(ringed, cost, 2)
     return tuple(likeliest(choices, cost, _REFINEMENTS))
 
 
-class TensorCore(Algorithm[Convolve, Variant, Target]):
+class TensorCore(Algorithm[Convolve, AnyVariant, Target]):
     name = "tensor_core"
     solves = Convolve
 
@@ -120,74 +143,77 @@ class TensorCore(Algorithm[Convolve, Variant, Target]):
             and any(_general_variants(problem, device))
         )
 
-    def variants(self, problem: Convolve, device: Target) -> Sequence[Variant]:
+    def variants(self, problem: Convolve, device: Target) -> Sequence[AnyVariant]:
         return list(_general_variants(problem, device))
 
-    def refinements(self, problem: Convolve, variant: Variant, device: Target) -> Sequence[Variant]:
+    def refinements(
+        self, problem: Convolve, variant: AnyVariant, device: Target
+    ) -> Sequence[AnyVariant]:
         return _fixed_variants(problem, device)
 
-    def cost(self, problem: Convolve, variant: Variant, device: Target) -> float:
+    def cost(self, problem: Convolve, variant: AnyVariant, device: Target) -> float:
         return _seconds(problem, device, variant)
 
-    def packing(self, problem: Convolve, variant: Variant, device: Target) -> Hashable:
+    def packing(self, problem: Convolve, variant: AnyVariant, device: Target) -> Hashable:
         depth = _padded_inputs(problem, variant)
-        return self.name, problem.groups, problem.precision, depth, variant.chunks == 1
+        return (
+            self.name,
+            problem.groups,
+            problem.precision,
+            depth,
+            variant.chunks == 1,
+            _tile_outputs(variant),
+        )
 
     def pack(
-        self, constants: Sequence[Array], problem: Convolve, variant: Variant, device: Target
+        self, constants: Sequence[Array], problem: Convolve, variant: AnyVariant, device: Target
     ) -> list[Array]:
         weight, bias = constants
         sizes = sizes_of(problem)
-        outputs, inputs = round_up(sizes.outputs, 16), _padded_inputs(problem, variant)
+        tile = _tile_outputs(variant)
+        outputs, inputs = round_up(sizes.outputs, tile or 16), _padded_inputs(problem, variant)
         filters = np.zeros((sizes.groups, outputs, sizes.taps, inputs), np.float32)
         by_group = weight.reshape(sizes.groups, sizes.outputs, sizes.inputs, sizes.taps)
         filters[:, : sizes.outputs, :, : sizes.inputs] = by_group.swapaxes(2, 3)
         words, scales = _operands(filters, problem.precision == "fp16")
         words = words.reshape(sizes.groups * outputs, sizes.taps, -1, 4)
-        bias = np.pad(bias.reshape(sizes.groups, -1), [(0, 0), (0, outputs - sizes.outputs)])
-        finish = np.stack([bias.reshape(-1, 16), scales.reshape(-1, 16)], axis=1)
-        return [_in_lane_order(words, pair_taps=variant.chunks == 1), finish]
+        bias = np.pad(bias.reshape(sizes.groups, -1), [(0, 0), (0, -sizes.outputs % 16)])
+        finish = np.stack(
+            [bias.reshape(-1, 16), scales[:, : bias.shape[1]].reshape(-1, 16)], axis=1
+        )
+        steps = _by_step(words, pair_taps=variant.chunks == 1)
+        return [_in_tile_order(steps, tile) if tile else _in_lane_order(steps), finish]
 
-    def growth(self, problem: Convolve, variant: Variant, device: Target) -> float:
+    def growth(self, problem: Convolve, variant: AnyVariant, device: Target) -> float:
         sizes = sizes_of(problem)
-        padded = round_up(sizes.outputs, 16) * _padded_inputs(problem, variant)
+        padded = round_up(sizes.outputs, _tile_outputs(variant) or 16) * _padded_inputs(
+            problem, variant
+        )
         return padded / (sizes.outputs * sizes.inputs)
 
-    def plan(self, problem: Convolve, variant: Variant, device: Target) -> Recipe:
-        tiling, warps = Tiling(problem, variant), variant.warps
-        sizes, variable = tiling.sizes, () if variant.fixed else IMAGE_FIELDS
+    def plan(self, problem: Convolve, variant: AnyVariant, device: Target) -> Recipe:
+        tiling: RingTiling | WarpTiling
+        if isinstance(variant, RingVariant):
+            tiling = RingTiling(problem, variant, device)
+            file, items, registers = "large/warpgroup", tiling.items, tiling.register_limit
+            groups = min(tiling.groups, tiling.stride)
+        else:
+            tiling = WarpTiling(problem, variant)
+            file, items, groups = "large/tensor_core", variant.warps.items, tiling.groups
+            registers = tiling.register_limit(device.costs)
+        sizes, warps, variable = tiling.sizes, variant.warps, () if tiling.fixed else IMAGE_FIELDS
         arguments = *sizes.arguments(variable), *output_arguments(problem, device.traits)
         launch = Launch(
-            file="large/tensor_core",
+            file=file,
             options={
                 **output_options(problem, device.traits),
                 **sizes.options(variable),
-                **tiling.patch.options(tiling.neighbours),
-                "HALF": int(problem.precision == "fp16"),
-                "KERNEL_Y": sizes.kernel_y,
-                "KERNEL_X": sizes.kernel_x,
-                "WARP_ROWS": warps.rows,
-                "WARP_BLOCKS": warps.blocks,
-                "PIXEL_WARPS": warps.along_pixels,
-                "CHANNEL_WARPS": warps.along_channels,
-                "SLICES": warps.slices,
-                "CHUNKS": variant.chunks,
-                "STAGES": tiling.stages,
-                "AHEAD": tiling.ahead,
-                "FETCH_STEPS": tiling.fetch_steps,
-                "LOCAL_BYTES": tiling.local_bytes,
-                "TURN_SLOTS": TURN_SLOTS,
-                "CHUNK_CHANNELS": chunk_channels(problem),
-                "STEPS": tiling.steps,
-                "SHARERS": tiling.sharers,
-                "RUN": tiling.run,
-                "LEAD": tiling.lead,
-                "STORE_WIDTH": tiling.store_width,
+                **tiling.options(),
             },
-            registers=tiling.register_limit(device.costs),
+            registers=registers,
             arguments=(INPUT, WEIGHT, OUTPUT, *arguments),
-            grid=(tiling.groups * warps.items,),
-            local=(warps.items,),
+            grid=(groups * items,),
+            local=(items,),
             stage="gemm",
             operations=problem.operations,
             detail=f"{problem.precision}, tiles of {warps.channels} x {warps.pixels}",

@@ -1,8 +1,8 @@
-"""How kernels/large/tensor_core.cl may cut up a layer, and what each way needs and costs."""
+"""How the tensor cores' kernels may cut up a layer, and what each way needs and costs."""
 
 import math
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from convserve.engine.opencl.costs import Costs
@@ -13,6 +13,7 @@ from convserve.ir.problems import Convolve
 from convserve.ir.tensors import ceil_div, round_up
 
 TURN_SLOTS = 136  # in which 16 channels of 32 pixels change lanes
+_LIKELY_COLUMNS = 2
 
 
 class Warps(NamedTuple):
@@ -104,19 +105,22 @@ def run_length(problem: Convolve) -> int:
 
 
 class Tiling:
-    def __init__(self, problem: Convolve, variant: Variant) -> None:
-        self.problem, self.variant, self.sizes = problem, variant, sizes_of(problem)
-        warps, columns = variant.warps, variant.columns
+    """What both kernels on the tensor cores share: kernels/large/patch.cl and tile_sums.cl."""
+
+    def __init__(
+        self, problem: Convolve, warps: Warps, columns: int, chunks: int, fixed: bool, fetchers: int
+    ) -> None:
+        self.problem, self.warps, self.sizes = problem, warps, sizes_of(problem)
+        self.chunks, self.fixed, self.fetchers = chunks, fixed, fetchers
         if self.sizes.pointwise:
             self.sizes = self.sizes.in_rows_of(columns)
-        self.patch = Patch.under(self.sizes, warps.pixels // columns, columns, variant.fixed)
-        self.run = run_length(problem) if variant.fixed else 1
+        self.patch = Patch.under(self.sizes, warps.pixels // columns, columns, fixed)
+        self.run = run_length(problem) if fixed else 1
         self.lead = -self.sizes.left % self.run
         self._runs = self.patch.rows * ceil_div(self.lead + self.patch.columns, self.run)
-        self.stage_chunks = warps.slices * variant.chunks
+        self.stage_chunks = warps.slices * chunks
         self.stages = ceil_div(self.sizes.inputs, self.stage_chunks * chunk_channels(problem))
-        self.steps = ceil_div(variant.chunks * self.sizes.taps, 2)
-        self.ahead = min(variant.ahead, self.steps)
+        self.steps = ceil_div(chunks * self.sizes.taps, 2)
         self.channels_last = problem.src.layout == "nhwc"
         self.whole_chunks = self.channels_last and self.sizes.inputs % chunk_channels(problem) == 0
 
@@ -127,11 +131,10 @@ class Tiling:
         counts = patch.tile_columns, sizes.out_width
         if patch.tile_columns == sizes.out_width and patch.row_phases == 1:
             counts = patch.tile_rows * patch.tile_columns, sizes.plane
-        return 4 if self.variant.fixed and math.gcd(*counts) % 4 == 0 else 1
+        return 4 if self.fixed and math.gcd(*counts) % 4 == 0 else 1
 
-    def _fetched_chunks(self, sharers: int) -> int:
-        runs = ceil_div(self._runs * sharers, self.variant.warps.items)
-        return runs * self.stage_chunks // sharers
+    def _fetched_runs(self, sharers: int) -> int:
+        return ceil_div(self._runs * sharers, self.fetchers)
 
     @cached_property
     def sharers(self) -> int:
@@ -139,51 +142,38 @@ class Tiling:
         counts = [n for n in (1, 2, 4, 8, 16) if self.stage_chunks % n == 0]
         if self.channels_last:
             return min(8, counts[-1])
-        return min(counts, key=self._fetched_chunks)
+        return min(counts, key=lambda n: self._fetched_runs(n) / n)
 
     @property
     def neighbours(self) -> int:
         return self.sharers if self.channels_last else 1
 
     @property
-    def fetch_steps(self) -> int:
-        """With little arithmetic for each load, one burst of them holds up the weights."""
-        crowded = self.sizes.taps == 1 or self.variant.chunks == 1
-        return max(1, self.steps // 2) if crowded and not self.whole_chunks else 1
-
-    @property
-    def local_bytes(self) -> int:
-        warps = self.variant.warps
-        slots = min(self.stages, 2) * self.stage_chunks * self.patch.plane_slots(self.neighbours)
-        joining = 2 * warps.blocks * warps.items if warps.slices > 1 else 0
-        return 16 * max(slots, joining, warps.items // 32 * TURN_SLOTS)
-
-    @cached_property
-    def registers(self) -> int:
-        """An estimate of an item's."""
-        warps, chunks = self.variant.warps, self._fetched_chunks(self.sharers)
-        run, itemsize = self.run, self.problem.src.itemsize
-        words = chunk_channels(self.problem) * ceil_div(run * itemsize, 4)
+    def fetch_registers(self) -> int:
+        """For an item's part of one stage's patch."""
+        itemsize = self.problem.src.itemsize
+        words = chunk_channels(self.problem) * ceil_div(self.run * itemsize, 4)
         if self.whole_chunks:
             words = words * itemsize // 4
-        fetched = chunks * words + (1 + run) * chunks * self.sharers // self.stage_chunks
-        summed = warps.blocks * (8 * warps.rows + 4 * self.ahead + 2) + warps.rows
-        return 30 + (summed + fetched if self.stages > 1 else max(summed, fetched))
-
-    def register_limit(self, costs: Costs) -> int:
-        return register_limit(self.variant.warps.items, self.registers, costs)
-
-    def fits(self, local_bytes: int) -> bool:
-        return self.registers <= MOST_REGISTERS and self.local_bytes <= local_bytes
+        return self._fetched_runs(self.sharers) * self.stage_chunks // self.sharers * words
 
     @property
-    def groups(self) -> int:
-        sizes, patch = self.sizes, self.patch
-        down = ceil_div(sizes.images * patch.row_phases * patch.image_rows, patch.tile_rows)
-        tiles = down * ceil_div(sizes.out_width, patch.tile_columns)
-        return tiles * sizes.groups * ceil_div(sizes.outputs, self.variant.warps.channels)
+    def source_registers(self) -> int:
+        """For where that part comes from and goes to."""
+        return (1 + self.run) * self._fetched_runs(self.sharers)
 
-    def _fetch_requests(self) -> float:
+    @cached_property
+    def groups(self) -> int:
+        """How many tiles there are."""
+        sizes = self.sizes
+        channel_tiles = ceil_div(sizes.outputs, self.warps.channels)
+        return self.patch.tiles(sizes) * sizes.groups * channel_tiles
+
+    @property
+    def moved_bytes(self) -> int:
+        return self.problem.moved_bytes + self.problem.out_channels * self.problem.fan_in * 2
+
+    def fetch_requests(self) -> float:
         """Cache requests for one stage's patch."""
         patch, problem = self.patch, self.problem
         values = self.stage_chunks * chunk_channels(problem) * patch.pixels
@@ -195,11 +185,68 @@ class Tiling:
         in_load = 32 * self.run
         return values * (patch.x.skip * problem.src.itemsize / 128 + 1 / min(in_line, in_load))
 
+    def options(self) -> dict[str, int | str]:
+        return self.patch.options(self.neighbours) | {
+            "HALF": int(self.problem.precision == "fp16"),
+            "KERNEL_Y": self.sizes.kernel_y,
+            "KERNEL_X": self.sizes.kernel_x,
+            "WARP_ROWS": self.warps.rows,
+            "WARP_BLOCKS": self.warps.blocks,
+            "PIXEL_WARPS": self.warps.along_pixels,
+            "CHANNEL_WARPS": self.warps.along_channels,
+            "SLICES": self.warps.slices,
+            "CHUNKS": self.chunks,
+            "STAGES": self.stages,
+            "TURN_SLOTS": TURN_SLOTS,
+            "CHUNK_CHANNELS": chunk_channels(self.problem),
+            "STEPS": self.steps,
+            "FETCHERS": self.fetchers,
+            "SHARERS": self.sharers,
+            "RUN": self.run,
+            "LEAD": self.lead,
+            "STORE_WIDTH": self.store_width,
+        }
+
+
+class WarpTiling(Tiling):
+    """For kernels/large/tensor_core.cl, where every warp fetches and multiplies."""
+
+    def __init__(self, problem: Convolve, variant: Variant) -> None:
+        warps, columns, chunks, ahead, fixed = variant
+        super().__init__(problem, warps, columns, chunks, fixed, warps.items)
+        self.ahead = min(ahead, self.steps)
+
+    @property
+    def fetch_steps(self) -> int:
+        """With little arithmetic for each load, one burst of them holds up the weights."""
+        crowded = self.sizes.taps == 1 or self.chunks == 1
+        return max(1, self.steps // 2) if crowded and not self.whole_chunks else 1
+
+    @property
+    def local_bytes(self) -> int:
+        warps = self.warps
+        slots = min(self.stages, 2) * self.stage_chunks * self.patch.plane_slots(self.neighbours)
+        joining = 2 * warps.blocks * warps.items if warps.slices > 1 else 0
+        return 16 * max(slots, joining, warps.items // 32 * TURN_SLOTS)
+
+    @cached_property
+    def registers(self) -> int:
+        """An estimate of an item's."""
+        warps, fetched = self.warps, self.fetch_registers + self.source_registers
+        summed = warps.blocks * (8 * warps.rows + 4 * self.ahead + 2) + warps.rows
+        return 30 + (summed + fetched if self.stages > 1 else max(summed, fetched))
+
+    def register_limit(self, costs: Costs) -> int:
+        return register_limit(self.warps.items, self.registers, costs)
+
+    def fits(self, local_bytes: int) -> bool:
+        return self.registers <= MOST_REGISTERS and self.local_bytes <= local_bytes
+
     def work(self, costs: Costs) -> Work:
-        warps, problem = self.variant.warps, self.problem
+        warps, problem = self.warps, self.problem
         warp_steps = warps.items // 32 * self.steps
         multiplying = costs.tensor_product * warp_steps * warps.rows * warps.blocks
-        requests = self._fetch_requests()
+        requests = self.fetch_requests()
         operands = costs.tensor_pixel_read * warps.rows + costs.tensor_weight_read * warps.blocks
         reading = warp_steps * operands + costs.tensor_request * requests
         weights = costs.tensor_weight_stream * warps.channels * warps.slices * self.steps
@@ -212,8 +259,15 @@ class Tiling:
         step += costs.tensor_weight_wait / self.ahead
         stage = costs.tensor_stage_wait + self.steps * step + costs.tensor_request_wait * requests
         waiting = costs.tensor_start_wait + self.stages * stage
-        moved = problem.moved_bytes + problem.out_channels * problem.fan_in * 2
-        return Work(self.groups, warps.items, self.register_limit(costs), busy, waiting, moved)
+        registers = self.register_limit(costs)
+        return Work(self.groups, warps.items, registers, busy, waiting, self.moved_bytes)
+
+    def options(self) -> dict[str, int | str]:
+        return super().options() | {
+            "AHEAD": self.ahead,
+            "FETCH_STEPS": self.fetch_steps,
+            "LOCAL_BYTES": self.local_bytes,
+        }
 
 
 def chunk_counts(problem: Convolve, warps: Warps) -> Iterator[int]:
@@ -227,7 +281,7 @@ def chunk_counts(problem: Convolve, warps: Warps) -> Iterator[int]:
         yield 1
 
 
-def column_counts(problem: Convolve, warps: Warps) -> list[int]:
+def column_counts(problem: Convolve, pixels: int) -> list[int]:
     """Tile widths that cut the output's rows evenly, and powers of two. Tiles start on a run."""
     run = run_length(problem)
     if sizes_of(problem).pointwise:
@@ -235,4 +289,17 @@ def column_counts(problem: Convolve, warps: Warps) -> list[int]:
     width, block = problem.output_shape[3], run // math.gcd(run, problem.stride[1])
     even = (round_up(ceil_div(width, parts), block) for parts in range(2, 9))
     counts = dict.fromkeys((width, *even, *(n for n in (8, 16, 32, 64) if n < width)))
-    return [count for count in counts if min(width, 4) <= count <= warps.pixels]
+    return [count for count in counts if min(width, 4) <= count <= pixels]
+
+
+@lru_cache(maxsize=256)
+def likely_columns(problem: Convolve, pixels: int) -> list[int]:
+    """The few that waste least on part-filled tiles, on overlapping patches and on short rows."""
+    sizes, counts = sizes_of(problem), column_counts(problem, pixels)
+
+    def work(columns: int) -> float:
+        patch = Patch.under(sizes, pixels // columns, columns, fixed=True)
+        short_rows = patch.rows if columns < sizes.out_width else 0
+        return patch.tiles(sizes) * (pixels + (patch.pixels + 8 * short_rows) / 4)
+
+    return counts if sizes.pointwise else sorted(counts, key=work)[:_LIKELY_COLUMNS]

@@ -13,6 +13,7 @@ import pyopencl as cl
 from pyopencl import _cl  # cl.Program adds pyopencl's include path, environment and warnings
 
 from convserve.engine.backend.disk_cache import DiskCache
+from convserve.engine.opencl.runtime import ptx
 from convserve.engine.opencl.runtime.launch import Launch
 from convserve.engine.opencl.runtime.sources import program_source
 from convserve.errors import DeviceFault
@@ -23,6 +24,10 @@ _FLAGS = b"-cl-std=CL1.2 -w"
 _LONGEST_LOG = 4000
 _MOST_BUILDS_AT_ONCE = 8  # each compiler takes about 100 MB
 _KEPT_UNUSED = 128  # a search builds dozens of programs that lose
+
+
+class _BuildError(DeviceFault):
+    """With the compiler's log."""
 
 
 @dataclass
@@ -69,6 +74,13 @@ class Programs:
         """A new kernel object, to hold this launch's arguments."""
         return cl.Kernel(self._program(launch), launch.kernel)
 
+    def builds_for_sm_90a(self) -> bool:
+        try:
+            self._compile(self._context, ptx.PROBE, _FLAGS)
+        except (cl.Error, _BuildError):
+            return False
+        return True
+
     def _entry(self, launch: Launch) -> _Entry:
         key = launch.file, frozenset(launch.options.items()), launch.registers
         with self._lock:
@@ -100,24 +112,35 @@ class Programs:
         source, flags = program_source(launch.file, launch.options), self._flags(launch)
         key = self._identity, flags, source
         if binary := self._binaries.load(key):
-            with suppress(cl.Error):  # a driver that changed without changing its version
+            with suppress(
+                cl.Error, _BuildError
+            ):  # a driver that changed without changing its version
                 return self._load(context, binary, flags)
-        program = _cl._Program(context, source)
         try:
-            program._build(flags, [self._device])
-        except cl.Error as error:
-            log = str(program.get_build_info(self._device, cl.program_build_info.LOG))
-            why = f"{launch.file}.cl did not build: {error}\n{log[:_LONGEST_LOG]}"
-            raise DeviceFault(why) from error
+            program = self._compile(context, source, flags)
+        except _BuildError as error:
+            raise DeviceFault(f"{launch.file}.cl did not build: {error}") from error
         with self._lock:
             self.built += 1
         if binary := _binary_of(program):
             self._binaries.store(key, binary)
         return program
 
+    def _compile(self, context: cl.Context, source: str, flags: bytes) -> _cl._Program:
+        program = self._built(_cl._Program(context, source), flags)
+        if ptx.SM_90A in source:
+            return self._load(context, ptx.for_sm_90a(_binary_of(program)), flags)
+        return program
+
     def _load(self, context: cl.Context, binary: bytes, flags: bytes) -> _cl._Program:
-        program = _cl._Program(context, [self._device], [binary])
-        program._build(flags, [self._device])
+        return self._built(_cl._Program(context, [self._device], [binary]), flags)
+
+    def _built(self, program: _cl._Program, flags: bytes) -> _cl._Program:
+        try:
+            program._build(flags, [self._device])
+        except cl.Error as error:
+            log = str(program.get_build_info(self._device, cl.program_build_info.LOG))
+            raise _BuildError(f"{error}\n{log[:_LONGEST_LOG]}") from error
         return program
 
 

@@ -1,0 +1,155 @@
+// Convolution on Hopper's tensor cores, through the matrix instruction of four warps.
+//
+// A work group stays on its compute unit and takes every TILE_STRIDE-th tile. Its last FETCHERS
+// items fill a ring in local memory, each place with one stage's patch (see patch.cl) and weights.
+// The others multiply what is there and store the results, while the next tile is being fetched.
+//
+// src, dst  NCHW or NHWC
+// weight    [group][channel tile][stage][step][8 outputs][chunk][output], scaled as in tile_sums.cl
+// grid      min(TILES, TILE_STRIDE) work groups
+// options   PIXEL_WARPS: a multiple of four; STAGES; STEPS: of a stage; RING: how many places
+//           AHEAD: how many stages a fetcher holds in registers, or 0 if chunks are only copied
+//           PENDING: how many steps' products may be under way when the next loads its pixels
+//           FETCHER_REGISTERS, MULTIPLIER_REGISTERS: how the items share out the group's
+//           RESIDENT: 1 if each place of the ring always has the same weights
+#include "large/tile_sums.cl"
+#include "large/hopper.cl"
+
+#define MULTIPLIERS (32 * PIXEL_WARPS)
+#define STEP_SLOTS (32 * WARP_BLOCKS)
+#define WEIGHT_SLOTS (STEPS * STEP_SLOTS)
+#define ROLLED _Pragma("unroll 1")
+
+typedef struct {
+  uint4 weights[RING][WEIGHT_SLOTS];
+  uint4 patches[RING][PATCH_SLOTS];
+  uint4 turns[DST_LAYOUT == NHWC ? 1 : PIXEL_WARPS * TURN_SLOTS];
+  Gate filled[RING], emptied[RING];
+} Ring;
+
+typedef struct {
+  uint place, lap;
+} Cursor;
+
+INLINE void advance(Cursor* cursor) {
+  if (++cursor->place == RING) cursor->place = 0, ++cursor->lap;
+}
+
+INLINE int channel_tiles(Sizes size) { return ceil_div(size.outputs, 16 * WARP_BLOCKS); }
+
+// Waits for the next place to be free, and sends for its weights.
+INLINE void claim(local Ring* ring, Cursor at, global const uint4* weights) {
+  wait_at(ring->emptied + at.place, ~at.lap & 1);
+  if (get_local_id(0) == MULTIPLIERS && !(RESIDENT && at.lap))
+    copy_block(ring->weights[at.place], weights, 16 * WEIGHT_SLOTS, ring->filled + at.place);
+}
+
+// NHWC halves need no rounding, so they go to local memory without passing through registers.
+INLINE void copy_patch(local uint4* planes, global const Bits* src, const Source* sources,
+                       int first_channel, Sizes size) {
+  UNROLL for (int p = 0; p < FETCH_RUNS; ++p) {
+    if ((p + 1) * FETCH_ITEMS > PATCH_RUNS && sources[p].slots[0] < 0) continue;
+    global const Bits* from = src + max(sources[p].at, 0) + first_channel;
+    UNROLL for (int k = 0; k < FETCH_CHUNKS; ++k) {
+      const int channel = k * SHARERS * CHUNK_CHANNELS;
+      const bool exists = size.inputs % STAGE_CHANNELS == 0 || first_channel + channel < size.inputs;
+      copy_chunk(planes + k * SHARERS * PLANE_SLOTS + sources[p].slots[0],
+                 exists ? from + channel : src, exists && sources[p].at >= 0);
+    }
+  }
+}
+
+INLINE void fetch_tiles(local Ring* ring, global const Bits* restrict src,
+                        global const uint4* restrict weight, Sizes size) {
+#if FETCHER_REGISTERS < MULTIPLIER_REGISTERS
+  KEEP_REGISTERS(FETCHER_REGISTERS);
+#endif
+  Cursor at = {0, 0};
+  ROLLED for (uint index = get_group_id(0); index < TILES; index += TILE_STRIDE) {
+    const Tile tile = tile_at(index, channel_tiles(size), size);
+    global const uint4* weights =
+        weight + (tile.group * channel_tiles(size) + tile.channel_tile) * STAGES * WEIGHT_SLOTS;
+    Source sources[FETCH_RUNS];
+    const int sharer = find_sources(sources, get_local_id(0) % FETCHERS, tile, size);
+    const int channel = sharer * CHUNK_CHANNELS;
+#if AHEAD == 0
+    ROLLED for (int s = 0; s < STAGES; ++s, advance(&at)) {
+      claim(ring, at, weights + s * WEIGHT_SLOTS);
+      local uint4* planes = ring->patches[at.place] + sharer * PLANE_SLOTS;
+      copy_patch(planes, src, sources, s * STAGE_CHANNELS + channel, size);
+      arrive_after_chunks(ring->filled + at.place);
+    }
+#else
+    Chunk chunks[AHEAD][FETCH_RUNS][FETCH_CHUNKS];
+    UNROLL for (int s = 0; s < AHEAD; ++s)
+      fetch(chunks[s], src, sources, s * STAGE_CHANNELS + channel, ALL_PARTS, true, size);
+    ROLLED for (int first = 0; first < STAGES; first += AHEAD) {
+      UNROLL for (int held = 0; held < AHEAD; ++held) {
+        const int s = first + held;
+        if (STAGES % AHEAD && s >= STAGES) continue;
+        claim(ring, at, weights + s * WEIGHT_SLOTS);
+        stage(ring->patches[at.place] + sharer * PLANE_SLOTS, chunks[held], sources, size);
+        arrive(ring->filled + at.place);
+        advance(&at);
+        const int next = (s + AHEAD) * STAGE_CHANNELS + channel;
+        if (s + AHEAD < STAGES) fetch(chunks[held], src, sources, next, ALL_PARTS, true, size);
+      }
+    }
+#endif
+  }
+  // Copies that are under way need their items alive.
+  if (AHEAD == 0) wait_at(ring->filled + (at.place + RING - 1) % RING, (at.lap - !at.place) & 1);
+}
+
+INLINE void multiply_tiles(local Ring* ring, uint warp, global dst_t* restrict dst, Sizes size,
+                           EPILOGUE_PARAMETERS) {
+#if FETCHER_REGISTERS < MULTIPLIER_REGISTERS
+  TAKE_REGISTERS(MULTIPLIER_REGISTERS);
+#endif
+  const uint lane = get_local_id(0) % 32;
+  const int first_pixel = warp * WARP_ROWS * 16;
+  Cursor at = {0, 0};
+  ROLLED for (uint index = get_group_id(0); index < TILES; index += TILE_STRIDE) {
+    const Tile tile = tile_at(index, channel_tiles(size), size);
+    int slots[WARP_ROWS];
+    Sums sums;
+    EACH_ROW(r) {
+      slots[r] = pixel_slot(first_pixel + r * 16 + lane % 16, tile);
+      EACH_BLOCK(b) UNROLL for (int i = 0; i < 8; ++i) sums[r][b][i] = 0.0f;
+    }
+    ROLLED for (int s = 0; s < STAGES; ++s, advance(&at)) {
+      wait_at(ring->filled + at.place, at.lap & 1);
+      EACH_ROW(r) PIN_SUMS(sums[r]);
+      UNROLL for (int step = 0; step < STEPS; ++step) {
+        uint4 pixels[WARP_ROWS];
+        EACH_ROW(r) pixels[r] = load_pixels(ring->patches[at.place] + slots[r], step, lane >= 16);
+        BEGIN_PRODUCTS();
+        EACH_ROW(r) multiply_tile(sums[r], pixels[r], ring->weights[at.place], step * STEP_SLOTS);
+        END_PRODUCTS();
+        if (step + 1 < STEPS) AWAIT_PRODUCTS(PENDING);
+      }
+      AWAIT_PRODUCTS(0);
+      EACH_ROW(r) PIN_SUMS(sums[r]);
+      if (lane == 0) arrive(ring->emptied + at.place);
+    }
+    local float* turn = (local float*)(ring->turns + (DST_LAYOUT == NHWC ? 0 : warp * TURN_SLOTS));
+    store_sums(sums, turn, tile, first_pixel, tile.channel_tile * WARP_BLOCKS, 0, dst, size,
+               EPILOGUE);
+  }
+}
+
+kernel GROUP_OF(MULTIPLIERS + FETCHERS) void warpgroup(global const Bits* restrict src,
+                                                       global const uint4* restrict weight,
+                                                       global dst_t* restrict dst,
+                                                       OUTPUT_PARAMETERS) {
+  local Ring ring __attribute__((aligned(128)));
+  const Sizes size = {SIZES};
+  const uint item = get_local_id(0), warp = uniform_in_warp(item / 32);
+  if (item < RING) {
+    open_gate(ring.filled + item, FETCHERS);
+    open_gate(ring.emptied + item, PIXEL_WARPS);
+  }
+  barrier(CLK_LOCAL_MEM_FENCE);
+  if (warp >= PIXEL_WARPS) fetch_tiles(&ring, src, weight, size);
+  else multiply_tiles(&ring, warp, dst, size, EPILOGUE);
+}

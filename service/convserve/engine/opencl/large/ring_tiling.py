@@ -1,0 +1,152 @@
+"""How kernels/large/warpgroup.cl may cut up a layer, and what each way needs and costs."""
+
+import math
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+from convserve.engine.opencl.costs import Costs
+from convserve.engine.opencl.large.occupancy import MOST_REGISTERS, Work
+from convserve.engine.opencl.large.tensor_tiling import (
+    TURN_SLOTS,
+    Tiling,
+    Warps,
+    chunk_channels,
+    chunk_counts,
+    likely_columns,
+)
+from convserve.engine.opencl.traits import Target
+from convserve.ir.problems import Convolve
+from convserve.ir.tensors import ceil_div, round_up
+
+FETCHERS = 128
+# Of a compute unit. The rest of its 256 KiB is the first cache, which loads under way need.
+_UNIT_LOCAL_BYTES = 192 << 10
+_LONGEST_RING, _MOST_AHEAD = 8, 3
+_BOOKKEEPING = 36  # registers for addresses and counters
+_WARPS = tuple(
+    Warps(rows, blocks, warps, 1)
+    for rows, warps, widths in (
+        (1, 4, (1, 2, 4, 6, 8)),
+        (2, 4, (1, 2, 4, 6, 8)),
+        (1, 8, (2, 4, 6, 8, 12, 16)),
+        (2, 8, (2, 3, 4, 6, 8)),
+        (1, 12, (4, 8)),
+        (4, 8, (2, 4)),
+    )
+    for blocks in widths
+)
+
+
+class RingVariant(NamedTuple):
+    warps: Warps  # those that multiply
+    columns: int  # of a tile
+    chunks: int  # of a stage
+    per_unit: int  # work groups on one compute unit
+
+
+class RingTiling(Tiling):
+    def __init__(self, problem: Convolve, variant: RingVariant, device: Target) -> None:
+        warps, columns, chunks, self.per_unit = variant
+        super().__init__(problem, warps, columns, chunks, fixed=True, fetchers=FETCHERS)
+        self.items = warps.items + FETCHERS
+        most = device.costs.unit_registers // (self.items * self.per_unit) // 8 * 8
+        self.register_limit = min(most, MOST_REGISTERS // 8 * 8)
+        needed = round_up(_BOOKKEEPING + warps.rows * (8 * warps.blocks + 12), 8)
+        self.multiplier_registers = max(needed, self.register_limit)
+        taken = (self.multiplier_registers - self.register_limit) * warps.items // FETCHERS
+        self.fetcher_registers = self.register_limit - taken
+        self.channel_tiles = ceil_div(self.sizes.outputs, warps.channels)
+        slots = device.traits.compute_units * self.per_unit
+        laps = ceil_div(self.groups, slots)
+        # Work groups keep to one tile of channels, and so to its weights, if that costs no lap.
+        aligned = slots - slots % self.channel_tiles
+        self.stride = aligned if aligned and ceil_div(self.groups, aligned) == laps else slots
+        self.copies = self.whole_chunks and problem.src.itemsize == 2
+        self.weight_bytes = 32 * warps.channels * self.steps
+        self.patch_bytes = 16 * chunks * self.patch.plane_slots(self.neighbours)
+        turns = 16 * TURN_SLOTS * warps.along_pixels * (problem.dst.layout != "nhwc")
+        room = _UNIT_LOCAL_BYTES // self.per_unit - turns
+        self._uses = laps * self.stages  # of the ring, by one work group
+        ring = min(room // (self.weight_bytes + self.patch_bytes), _LONGEST_RING, self._uses)
+        same_weights = self.sizes.groups == 1 and self.stride % self.channel_tiles == 0
+        self.resident = same_weights and ring >= self.stages
+        self.ring = ring - ring % self.stages if self.resident else ring
+
+    @cached_property
+    def ahead(self) -> int:
+        """Stages of the patch that a fetcher holds in registers."""
+        spare = self.fetcher_registers - _BOOKKEEPING - self.source_registers
+        return 0 if self.copies else min(spare // self.fetch_registers, self.stages, _MOST_AHEAD)
+
+    @property
+    def fits(self) -> bool:
+        least = _BOOKKEEPING + self.source_registers + (0 if self.copies else self.fetch_registers)
+        return self.fetcher_registers >= least and self.ring >= min(2, self._uses)
+
+    def work(self, costs: Costs) -> Work:
+        warps, requests = self.warps, self.fetch_requests()
+        products = self.steps * warps.pixels / 64
+        weights = 0 if self.resident else self.weight_bytes
+        pixels = self.stage_chunks * chunk_channels(self.problem) * self.patch.pixels
+        fetched = weights + pixels * self.problem.src.itemsize * self.patch.x.skip
+        request = costs.ring_copy_request if self.copies else costs.ring_request
+        stage = math.hypot(
+            products * (costs.ring_product * warps.blocks + costs.ring_pixel_read),
+            costs.ring_stream * fetched,
+            request * requests,
+        )
+        planar = self.problem.dst.layout == "nchw"
+        store = (
+            costs.ring_planar_store / math.sqrt(self.store_width) if planar else costs.ring_store
+        )
+        if planar and self.patch.tile_columns < self.sizes.out_width:
+            store += costs.tensor_short_row / min(32, self.patch.tile_columns)
+        busy = self.stages * stage + store * warps.pixels * warps.channels
+        multiplying = costs.ring_stage_wait + costs.ring_step_wait * self.steps
+        if self.copies:
+            fetching = costs.ring_copy_wait / max(1, self.ring - 1)
+        else:
+            fetching = costs.ring_fetch_wait / self.ahead + costs.ring_request_wait * requests
+        waiting = self.stages * math.hypot(multiplying, fetching) + costs.ring_tile_wait
+        waiting += costs.ring_store_wait * warps.rows * warps.blocks * (1 + planar)
+        start = costs.ring_start_wait + costs.ring_stream * (self.weight_bytes + self.patch_bytes)
+        return Work(
+            self.groups, self.items, self.register_limit, busy, waiting, self.moved_bytes, start
+        )
+
+    def options(self) -> dict[str, int | str]:
+        count, half = 8 * self.warps.blocks, self.problem.precision == "fp16"
+        sums = ", ".join(f"%{n}" for n in range(count))
+        pixels = ", ".join(f"%{n}" for n in range(count, count + 4))
+        depth = "k16.f32.f16.f16" if half else "k8.f32.tf32.tf32"
+        return super().options() | {
+            "RING": self.ring,
+            "AHEAD": self.ahead,
+            "PENDING": 1,
+            "FETCHER_REGISTERS": self.fetcher_registers,
+            "MULTIPLIER_REGISTERS": self.multiplier_registers,
+            "FETCH_STEPS": 1,
+            "RESIDENT": int(self.resident),
+            "TILES": self.groups,
+            "TILE_STRIDE": self.stride,
+            "PRODUCT_SHAPE": f'"m64n{self.warps.channels}{depth}"',
+            "PRODUCT_REGISTERS": f'"{{{sums}}}, {{{pixels}}}, %{count + 4}"',
+            "SUM_OPERANDS(sum)": ", ".join(f'"+f"(sum[{n // 8}][{n % 8}])' for n in range(count)),
+        }
+
+
+def ring_variants(problem: Convolve, device: Target) -> Iterator[list[RingVariant]]:
+    """Those that fit, a list for each shape of tile."""
+    outputs = problem.out_channels // problem.groups
+    for warps in _WARPS:
+        padded = ceil_div(outputs, warps.channels) * warps.channels
+        if padded - outputs >= max(16, padded // 4):
+            continue
+        variants = (
+            RingVariant(warps, columns, chunks, per_unit)
+            for columns in likely_columns(problem, warps.pixels)
+            for chunks in chunk_counts(problem, warps)
+            for per_unit in (1, 2, 3)
+        )
+        yield [it for it in variants if RingTiling(problem, it, device).fits]
