@@ -35,6 +35,7 @@
 // Values stay as they were loaded until they are staged, so that nothing waits for them sooner.
 #define BITS_FLOAT32 uint
 #define BITS_FLOAT16 ushort
+#define BITS_UINT8 uchar
 typedef PASTE(BITS_, SRC_TYPE) Bits;
 #define VECTOR_VALUES (16 / (int)sizeof(Bits))
 #define RUN_WORDS ((RUN * (int)sizeof(Bits) + 3) / 4)
@@ -51,6 +52,7 @@ typedef struct {
 typedef struct {
   int at;          // in src, or -1 for padding
   int slots[RUN];  // in a plane of the patch, in the order of storing; -1 outside the patch
+  uint padding;    // a word of it
 } Source;
 
 INLINE int slot_of(uint row, uint column) {
@@ -98,7 +100,7 @@ INLINE Source source_of(uint run, Tile tile, Sizes size) {
     const bool inside = run < PATCH_RUNS && (RUN == 1 || column < PATCH_COLUMNS);
     source.slots[i] = inside ? slot_of(row, column) : -1;
   }
-  source.at = -1;
+  source.at = -1, source.padding = 0;
   if ((y | x) >= 0 && run < PATCH_RUNS && image < size.images)
     source.at = src_at(image, tile.group * size.inputs, y * size.width + x, all_inputs(size),
                        in_plane(size));
@@ -117,10 +119,11 @@ INLINE bool whole_chunks(Sizes size) {
   return SRC_LAYOUT == NHWC && size.inputs % CHUNK_CHANNELS == 0;
 }
 
-// `count` neighbours in memory, aligned to their size, or else zeros.
-INLINE void load_values(uint* words, global const Bits* restrict from, int count, bool real) {
+// `count` neighbours in memory, aligned to their size, or else padding.
+INLINE void load_values(uint* words, global const Bits* restrict from, int count, bool real,
+                        uint padding) {
   const int bytes = count * sizeof(Bits);
-  uint4 loaded = 0;
+  uint4 loaded = padding;
   if (real) {
     if (bytes == 16) loaded = *(global const uint4*)from;
     else if (bytes == 8) loaded.lo = *(global const uint2*)from;
@@ -148,8 +151,9 @@ INLINE void fetch(Chunk chunks[FETCH_RUNS][FETCH_CHUNKS], global const Bits* res
         const bool real =
             wanted & sources[p].at >= 0 & (whole || first_channel + channel < size.inputs);
         uint* words = chunks[p][k].words + c * RUN_WORDS;
-        if (!whole_chunks(size)) load_values(words, from + channel * step, RUN, real);
-        else if (c % VECTOR_VALUES == 0) load_values(words, from + channel, VECTOR_VALUES, real);
+        const int count = whole_chunks(size) ? VECTOR_VALUES : RUN;
+        if (!whole_chunks(size) || c % VECTOR_VALUES == 0)
+          load_values(words, from + channel * step, count, real, sources[p].padding);
       }
     }
   }
@@ -157,6 +161,7 @@ INLINE void fetch(Chunk chunks[FETCH_RUNS][FETCH_CHUNKS], global const Bits* res
 
 // Word i of the chunk, for one pixel of the run.
 INLINE uint operand_word(const uint* words, int pixel, int i, Sizes size) {
+  if (sizeof(Bits) == 1) return words[i];
   if (!HALF) return to_tf32(as_float(words[i * RUN + pixel]));
   if (sizeof(Bits) == 2 && whole_chunks(size)) return words[i];
   const int at = 2 * i * RUN_WORDS + pixel * sizeof(Bits) / 4;

@@ -5,14 +5,14 @@
 // The others multiply what is there and store the results, while the next tile is being fetched.
 //
 // src, dst  NCHW or NHWC
-// weight    [group][channel tile][stage][step][8 outputs][chunk][output], scaled as in tile_sums.cl
+// weight    [group][channel tile][stage][step][8 outputs][chunk][output], scaled for tile_output.cl
 // grid      min(TILES, TILE_STRIDE) work groups
 // options   PIXEL_WARPS: a multiple of four; STAGES; STEPS: of a stage; RING: how many places
 //           AHEAD: how many stages a fetcher holds in registers, or 0 if chunks are only copied
 //           PENDING: how many steps' products may be under way when the next loads its pixels
 //           FETCHER_REGISTERS, MULTIPLIER_REGISTERS: how the items share out the group's
 //           RESIDENT: 1 if each place of the ring always has the same weights
-#include "large/tile_sums.cl"
+#include "large/tile_output.cl"
 #include "large/hopper.cl"
 
 #define MULTIPLIERS (32 * PIXEL_WARPS)

@@ -19,6 +19,9 @@ INLINE uint4 load_matrices(local const uint4* row, int slot) {
 }
 
 INLINE float product_of(uint a, uint b) {
+#ifdef INT8
+  return dot(convert_float4(as_uchar4(a)), convert_float4(as_char4(b)));
+#endif
   if (!HALF) return as_float(a & 0xFFFFE000) * as_float(b & 0xFFFFE000);
   return dot(vload_half2(0, (const half*)&a), vload_half2(0, (const half*)&b));
 }
@@ -39,7 +42,12 @@ APART float4 matrix_product(uint4 pixels, uint2 filters) {
 }
 
 INLINE void multiply_matrices(float sum[4], uint4 pixels, uint2 filters) {
+#ifdef INT8
+  const int4 product = convert_int4(matrix_product(pixels, filters));  // exact, being under 2^24
+  for (int i = 0; i < 4; ++i) sum[i] = as_float(as_int(sum[i]) + ((const int*)&product)[i]);
+#else
   vstore4(vload4(0, sum) + matrix_product(pixels, filters), 0, sum);
+#endif
 }
 
 #define WARP_BARRIER() sub_group_barrier(CLK_LOCAL_MEM_FENCE)

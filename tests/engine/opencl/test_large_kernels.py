@@ -8,6 +8,7 @@ import pytest
 
 from convserve.engine.backend.candidates import candidates, refinements
 from convserve.engine.check.bench import CandidateBench
+from convserve.engine.check.int8_cases import int8_layer
 from convserve.engine.devices import default_cache_dir
 from convserve.engine.opencl.large.ring_tiling import RingTiling, RingVariant
 from convserve.engine.opencl.large.tensor_tiling import Variant, Warps, column_counts, run_length
@@ -146,6 +147,23 @@ def test_hoppers_ring(tensor_cores, precision, form, shape, kernel, warps, chunk
     assert tiling.fits and tiling.ring == tiling.stages
     candidate = replace(candidates(tensor_cores, problem, "tensor_core")[0], variant=variant)
     assert CandidateBench(tensor_cores, problem).check(candidate).passed
+
+
+@pytest.mark.parametrize(
+    ("channels", "groups", "kernel", "real"),
+    [(48, 1, 3, False), (32, 2, 3, True), (80, 1, 1, False)],
+)
+def test_int8_on_tensor_cores_gives_the_references_bits(
+    tensor_cores, channels, groups, kernel, real
+):
+    problem = int8_layer(
+        (3, channels, 7, 9), 22, kernel=(kernel, kernel), groups=groups, mapped=True
+    )
+    problem = problem.with_real_result() if real else problem
+    problem = problem.in_forms(Form("nhwc"), Form("nhwc"))
+    general = candidates(tensor_cores, problem, "int8_tensor_core")[-1]
+    candidate = general if real else refinements(tensor_cores, problem, general)[0]
+    assert CandidateBench(tensor_cores, problem).check(candidate).error == 0
 
 
 def favourite(device, problem):

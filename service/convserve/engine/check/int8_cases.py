@@ -69,6 +69,7 @@ def int8_operations(shape: Shape) -> dict[str, Problem]:
 def int8_cases() -> dict[str, Problem]:
     return {
         "int8 3x3": int8_layer((1, 62, 45, 46), 67, (3, 3), short_sums=True),
+        "int8 3x3 stride 2": int8_layer((1, 64, 57, 58), 48, (3, 3), stride=(2, 2)),
         "int8 1x1": int8_layer((1, 126, 29, 30), 131, (1, 1), mapped=True),
         "int8 depthwise": int8_layer((1, 70, 57, 58), 70, (3, 3), groups=70),
         **int8_operations((1, 40, 45, 46)),

@@ -17,4 +17,5 @@ def algorithms_for(traits: Traits) -> tuple[Algorithm[Any, Any, Any], ...]:
         *(large.TENSOR_ALGORITHMS if traits.tensor_cores else ()),
         *ops.ALGORITHMS,
         *int8.ALGORITHMS,
+        *(int8.TENSOR_ALGORITHMS if traits.tensor_cores else ()),
     )

@@ -3,7 +3,10 @@
 from typing import NamedTuple
 
 from convserve.ir.problems import Convolve
+from convserve.ir.problems.quantised import QuantisedConvolve
 from convserve.ir.problems.window import PADDING_MODES
+
+Layer = Convolve | QuantisedConvolve
 
 IMAGE_FIELDS = ("images", "height", "width", "out_height", "out_width", "top", "left")
 CHANNEL_FIELDS = ("groups", "inputs", "outputs")
@@ -29,7 +32,7 @@ class Sizes(NamedTuple):
     padding_mode: int = 0
 
     @classmethod
-    def of(cls, problem: Convolve) -> "Sizes":
+    def of(cls, problem: Layer) -> "Sizes":
         images, _, height, width = problem.input_shape
         _, _, out_height, out_width = problem.output_shape
         top, left, _, _ = problem.pads

@@ -1,7 +1,7 @@
 """The problems on 8-bit codes."""
 
 from convserve.engine.backend.algorithm import AnyAlgorithm
-from convserve.engine.opencl.int8 import layers, ops
+from convserve.engine.opencl.int8 import layers, ops, tensor_core
 
 ALGORITHMS: tuple[AnyAlgorithm, ...] = (
     layers.Convolve(),
@@ -11,3 +11,4 @@ ALGORITHMS: tuple[AnyAlgorithm, ...] = (
     ops.Pool(),
     ops.Resize(),
 )
+TENSOR_ALGORITHMS = (tensor_core.TensorCore(),)

@@ -11,7 +11,7 @@ from convserve.engine.opencl.runtime.launch import (
     epilogue_arguments,
     form_options,
 )
-from convserve.engine.opencl.sizes import IMAGE_FIELDS, Sizes
+from convserve.engine.opencl.sizes import IMAGE_FIELDS, Layer, Sizes
 from convserve.engine.opencl.traits import Traits
 from convserve.ir.problems import Convolve
 
@@ -19,7 +19,7 @@ FLOAT_TYPES = ("float32", "float16")
 
 
 @lru_cache(maxsize=256)
-def sizes_of(problem: Convolve) -> Sizes:
+def sizes_of(problem: Layer) -> Sizes:
     """A pointwise layer's image becomes one column, which spares the kernels its rows."""
     sizes = Sizes.of(problem)
     return sizes.in_rows_of(1) if sizes.pointwise else sizes

@@ -116,7 +116,7 @@ class RingTiling(Tiling):
         )
 
     def options(self) -> dict[str, int | str]:
-        count, half = 8 * self.warps.blocks, self.problem.precision == "fp16"
+        count, half = 8 * self.warps.blocks, chunk_channels(self.problem) == 8
         sums = ", ".join(f"%{n}" for n in range(count))
         pixels = ", ".join(f"%{n}" for n in range(count, count + 4))
         depth = "k16.f32.f16.f16" if half else "k8.f32.tf32.tf32"

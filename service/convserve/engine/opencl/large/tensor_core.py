@@ -1,6 +1,6 @@
 """tf32 and fp16 on NVIDIA's tensor cores."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from functools import lru_cache, partial
 
 import numpy as np
@@ -15,14 +15,14 @@ from convserve.engine.opencl.large.options import (
     sizes_of,
 )
 from convserve.engine.opencl.large.ring_tiling import RingTiling, RingVariant, ring_variants
+from convserve.engine.opencl.large.tensor_packing import by_step, in_lane_order, in_tile_order
 from convserve.engine.opencl.large.tensor_tiling import (
-    GENERAL_WARPS,
-    WARPS,
+    MOST_TAPS,
     Variant,
     WarpTiling,
-    chunk_channels,
-    chunk_counts,
-    likely_columns,
+    fixed_variants,
+    general_variants,
+    padded_inputs,
 )
 from convserve.engine.opencl.runtime.launch import (
     INPUT,
@@ -38,9 +38,6 @@ from convserve.ir.tensors import round_up
 AnyVariant = Variant | RingVariant
 
 _REFINEMENTS = 20
-# The driver reports 48 KiB, yet builds what the hardware has: at least this, since Ampere.
-_MOST_LOCAL_BYTES = 99 << 10
-_MOST_TAPS = 128  # they are unrolled
 _MOST_FAN_IN = 1 << 15  # the instruction truncates its sums, so their error grows with each term
 
 
@@ -58,48 +55,9 @@ def _operands(filters: Array, half: bool) -> tuple[Array, Array]:
     return (scaled.view(np.uint32) + 0x1000) & 0xFFFFE000, scales
 
 
-def _by_step(words: Array, pair_taps: bool) -> Array:
-    """From [output][tap][chunk][word] to [block][t][p][i][step][chunk of the step][word].
-
-    Output 4t + 2p + i of a block is column 2t + i of product p, so that it ends in lanes 4g + t.
-    """
-    outputs, taps = words.shape[:2]
-    if pair_taps:
-        steps = np.pad(words, [(0, 0), (0, taps % 2), (0, 0), (0, 0)]).swapaxes(1, 2)
-    else:
-        steps = words.reshape(outputs, taps, -1, 8).swapaxes(1, 2)
-    return steps.reshape(outputs // 16, 4, 2, 2, -1, 2, 4)
-
-
-def _in_lane_order(steps: Array) -> Array:
-    """[block][step][lane][product][chunk of the step]"""
-    return np.ascontiguousarray(steps.transpose(0, 4, 1, 3, 6, 2, 5))
-
-
-def _in_tile_order(steps: Array, outputs: int) -> Array:
-    """[tile][step][product][chunk of the step][column][word]"""
-    tiles = steps.reshape(-1, outputs // 16, *steps.shape[1:])
-    return np.ascontiguousarray(tiles.transpose(0, 5, 1, 3, 6, 2, 4, 7))
-
-
 def _tile_outputs(variant: AnyVariant) -> int:
     """How many outputs' weights lie together for local memory; 0 if they go to registers."""
     return variant.warps.channels if isinstance(variant, RingVariant) else 0
-
-
-def _padded_inputs(problem: Convolve, variant: AnyVariant) -> int:
-    stage = variant.warps.slices * variant.chunks * chunk_channels(problem)
-    return round_up(problem.weight_shape[1], stage)
-
-
-def _general_variants(problem: Convolve, device: Target) -> Iterator[Variant]:
-    for warps in GENERAL_WARPS:
-        columns = 1 if sizes_of(problem).pointwise else 16
-        depths = (Variant(warps, columns, n) for n in chunk_counts(problem, warps) if n <= 8)
-        if fitting := next(
-            (it for it in depths if WarpTiling(problem, it).fits(device.traits.local_bytes)), None
-        ):
-            yield fitting
 
 
 def _seconds(problem: Convolve, device: Target, variant: AnyVariant) -> float:
@@ -112,18 +70,9 @@ def _seconds(problem: Convolve, device: Target, variant: AnyVariant) -> float:
 def _fixed_variants(problem: Convolve, device: Target) -> tuple[AnyVariant, ...]:
     """The same for every general variant, and slow to rank."""
     cost = partial(_seconds, problem, device)
-    choices: list[AnyVariant] = []
-    for warps in WARPS:
-        shapes = (
-            Variant(warps, columns, chunks, ahead, fixed=True)
-            for columns in likely_columns(problem, warps.pixels)
-            for chunks in chunk_counts(problem, warps)
-            for ahead in (2, 3 if sizes_of(problem).taps % 3 == 0 else 4)
-        )
-        fitting = (it for it in shapes if WarpTiling(problem, it).fits(_MOST_LOCAL_BYTES))
-        choices += likeliest(fitting, cost, 2)
-    for ringed in ring_variants(problem, device) if device.warpgroups else ():
-        choices += likeliest(ringed, cost, 2)
+    kinds: list[Sequence[AnyVariant]] = [*fixed_variants(problem)]
+    kinds += ring_variants(problem, device) if device.warpgroups else ()
+    choices = [it for kind in kinds for it in likeliest(kind, cost, 2)]
     return tuple(likeliest(choices, cost, _REFINEMENTS))
 
 
@@ -138,13 +87,13 @@ class TensorCore(Algorithm[Convolve, AnyVariant, Target]):
             device.traits.tensor_cores
             and all(it.layout in ("nchw", "nhwc") and it.dtype in types for it in forms)
             and not problem.call_weights
-            and sizes_of(problem).taps <= _MOST_TAPS
+            and sizes_of(problem).taps <= MOST_TAPS
             and problem.fan_in <= _MOST_FAN_IN
-            and any(_general_variants(problem, device))
+            and any(general_variants(problem, device))
         )
 
     def variants(self, problem: Convolve, device: Target) -> Sequence[AnyVariant]:
-        return list(_general_variants(problem, device))
+        return list(general_variants(problem, device))
 
     def refinements(
         self, problem: Convolve, variant: AnyVariant, device: Target
@@ -155,7 +104,7 @@ class TensorCore(Algorithm[Convolve, AnyVariant, Target]):
         return _seconds(problem, device, variant)
 
     def packing(self, problem: Convolve, variant: AnyVariant, device: Target) -> Hashable:
-        depth = _padded_inputs(problem, variant)
+        depth = padded_inputs(problem, variant.warps, variant.chunks)
         return (
             self.name,
             problem.groups,
@@ -171,7 +120,10 @@ class TensorCore(Algorithm[Convolve, AnyVariant, Target]):
         weight, bias = constants
         sizes = sizes_of(problem)
         tile = _tile_outputs(variant)
-        outputs, inputs = round_up(sizes.outputs, tile or 16), _padded_inputs(problem, variant)
+        outputs, inputs = (
+            round_up(sizes.outputs, tile or 16),
+            padded_inputs(problem, variant.warps, variant.chunks),
+        )
         filters = np.zeros((sizes.groups, outputs, sizes.taps, inputs), np.float32)
         by_group = weight.reshape(sizes.groups, sizes.outputs, sizes.inputs, sizes.taps)
         filters[:, : sizes.outputs, :, : sizes.inputs] = by_group.swapaxes(2, 3)
@@ -181,14 +133,13 @@ class TensorCore(Algorithm[Convolve, AnyVariant, Target]):
         finish = np.stack(
             [bias.reshape(-1, 16), scales[:, : bias.shape[1]].reshape(-1, 16)], axis=1
         )
-        steps = _by_step(words, pair_taps=variant.chunks == 1)
-        return [_in_tile_order(steps, tile) if tile else _in_lane_order(steps), finish]
+        steps = by_step(words, pair_taps=variant.chunks == 1)
+        return [in_tile_order(steps, tile) if tile else in_lane_order(steps), finish]
 
     def growth(self, problem: Convolve, variant: AnyVariant, device: Target) -> float:
         sizes = sizes_of(problem)
-        padded = round_up(sizes.outputs, _tile_outputs(variant) or 16) * _padded_inputs(
-            problem, variant
-        )
+        inputs = padded_inputs(problem, variant.warps, variant.chunks)
+        padded = round_up(sizes.outputs, _tile_outputs(variant) or 16) * inputs
         return padded / (sizes.outputs * sizes.inputs)
 
     def plan(self, problem: Convolve, variant: AnyVariant, device: Target) -> Recipe:

@@ -9,11 +9,16 @@ from convserve.engine.opencl.costs import Costs
 from convserve.engine.opencl.large.occupancy import MOST_REGISTERS, Work, register_limit
 from convserve.engine.opencl.large.options import sizes_of
 from convserve.engine.opencl.large.patch import Axis, Patch
+from convserve.engine.opencl.sizes import Layer
+from convserve.engine.opencl.traits import Target
 from convserve.ir.problems import Convolve
 from convserve.ir.tensors import ceil_div, round_up
 
 TURN_SLOTS = 136  # in which 16 channels of 32 pixels change lanes
+MOST_TAPS = 128  # they are unrolled
 _LIKELY_COLUMNS = 2
+# The driver reports 48 KiB, yet builds what the hardware has: at least this, since Ampere.
+_MOST_LOCAL_BYTES = 99 << 10
 
 
 class Warps(NamedTuple):
@@ -88,11 +93,13 @@ WARPS = (
 )
 
 
-def chunk_channels(problem: Convolve) -> int:
+def chunk_channels(problem: Layer) -> int:
+    if not isinstance(problem, Convolve):
+        return 16
     return 8 if problem.precision == "fp16" else 4
 
 
-def run_length(problem: Convolve) -> int:
+def run_length(problem: Layer) -> int:
     """Pixels in one load. A pair must be aligned, and either all padding or all image.
 
     Runs of four and eight measured no faster than pairs.
@@ -108,7 +115,7 @@ class Tiling:
     """What both kernels on the tensor cores share: kernels/large/patch.cl and tile_sums.cl."""
 
     def __init__(
-        self, problem: Convolve, warps: Warps, columns: int, chunks: int, fixed: bool, fetchers: int
+        self, problem: Layer, warps: Warps, columns: int, chunks: int, fixed: bool, fetchers: int
     ) -> None:
         self.problem, self.warps, self.sizes = problem, warps, sizes_of(problem)
         self.chunks, self.fixed, self.fetchers = chunks, fixed, fetchers
@@ -187,7 +194,7 @@ class Tiling:
 
     def options(self) -> dict[str, int | str]:
         return self.patch.options(self.neighbours) | {
-            "HALF": int(self.problem.precision == "fp16"),
+            "HALF": int(chunk_channels(self.problem) == 8),
             "KERNEL_Y": self.sizes.kernel_y,
             "KERNEL_X": self.sizes.kernel_x,
             "WARP_ROWS": self.warps.rows,
@@ -209,9 +216,9 @@ class Tiling:
 
 
 class WarpTiling(Tiling):
-    """For kernels/large/tensor_core.cl, where every warp fetches and multiplies."""
+    """For kernels/large/warp_products.cl, where every warp fetches and multiplies."""
 
-    def __init__(self, problem: Convolve, variant: Variant) -> None:
+    def __init__(self, problem: Layer, variant: Variant) -> None:
         warps, columns, chunks, ahead, fixed = variant
         super().__init__(problem, warps, columns, chunks, fixed, warps.items)
         self.ahead = min(ahead, self.steps)
@@ -270,7 +277,7 @@ class WarpTiling(Tiling):
         }
 
 
-def chunk_counts(problem: Convolve, warps: Warps) -> Iterator[int]:
+def chunk_counts(problem: Layer, warps: Warps) -> Iterator[int]:
     """Stage depths worth trying, deepest first. Few taps need deep stages to cover a fetch."""
     sizes = sizes_of(problem)
     total = ceil_div(sizes.inputs, chunk_channels(problem) * warps.slices)
@@ -281,7 +288,7 @@ def chunk_counts(problem: Convolve, warps: Warps) -> Iterator[int]:
         yield 1
 
 
-def column_counts(problem: Convolve, pixels: int) -> list[int]:
+def column_counts(problem: Layer, pixels: int) -> list[int]:
     """Tile widths that cut the output's rows evenly, and powers of two. Tiles start on a run."""
     run = run_length(problem)
     if sizes_of(problem).pointwise:
@@ -293,7 +300,7 @@ def column_counts(problem: Convolve, pixels: int) -> list[int]:
 
 
 @lru_cache(maxsize=256)
-def likely_columns(problem: Convolve, pixels: int) -> list[int]:
+def likely_columns(problem: Layer, pixels: int) -> list[int]:
     """The few that waste least on part-filled tiles, on overlapping patches and on short rows."""
     sizes, counts = sizes_of(problem), column_counts(problem, pixels)
 
@@ -303,3 +310,30 @@ def likely_columns(problem: Convolve, pixels: int) -> list[int]:
         return patch.tiles(sizes) * (pixels + (patch.pixels + 8 * short_rows) / 4)
 
     return counts if sizes.pointwise else sorted(counts, key=work)[:_LIKELY_COLUMNS]
+
+
+def padded_inputs(problem: Layer, warps: Warps, chunks: int) -> int:
+    stage = warps.slices * chunks * chunk_channels(problem)
+    return round_up(sizes_of(problem).inputs, stage)
+
+
+def general_variants(problem: Layer, device: Target) -> Iterator[Variant]:
+    for warps in GENERAL_WARPS:
+        columns = 1 if sizes_of(problem).pointwise else 16
+        depths = (Variant(warps, columns, n) for n in chunk_counts(problem, warps) if n <= 8)
+        if fitting := next(
+            (it for it in depths if WarpTiling(problem, it).fits(device.traits.local_bytes)), None
+        ):
+            yield fitting
+
+
+def fixed_variants(problem: Layer) -> Iterator[list[Variant]]:
+    """Those that fit, a list for each arrangement of warps."""
+    for warps in WARPS:
+        shapes = (
+            Variant(warps, columns, chunks, ahead, fixed=True)
+            for columns in likely_columns(problem, warps.pixels)
+            for chunks in chunk_counts(problem, warps)
+            for ahead in (2, 3 if sizes_of(problem).taps % 3 == 0 else 4)
+        )
+        yield [it for it in shapes if WarpTiling(problem, it).fits(_MOST_LOCAL_BYTES)]
