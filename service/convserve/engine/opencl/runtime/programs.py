@@ -77,7 +77,7 @@ class Programs:
     def builds_for_sm_90a(self) -> bool:
         try:
             self._compile(self._context, ptx.PROBE, _FLAGS)
-        except (cl.Error, _BuildError):
+        except (cl.Error, DeviceFault):
             return False
         return True
 
