@@ -24,7 +24,8 @@ from benchmarks.gpu_models import MODELS, build
 from benchmarks.gpu_turns import measured, own_time
 from benchmarks.tables import milliseconds, print_header, print_row
 
-# The error allowed in the first image's result, as a share of its largest value.
+# The first image's error, as a share of its result, both as root mean squares. Seeded networks
+# magnify rounding far more in a few values than trained ones do.
 _TOLERANCES = {"fp32": 1e-3, "tf32": 3e-2, "fp16": 3e-2}
 
 
@@ -91,8 +92,9 @@ def prepare(name: str, batch: int, precision: str, tune: str) -> Callable[[], Re
     for level in dict.fromkeys(("off", tune)):
         began = own_time()
         run = runs[level] = cs.prepare(pipeline, device="opencl", precision=precision, tune=level)
-        allowed = _TOLERANCES[precision] * np.abs(expected).max()
-        np.testing.assert_allclose(run(x)[:1], expected, atol=allowed, rtol=0)
+        error = np.linalg.norm(run(x)[:1] - expected) / np.linalg.norm(expected)
+        if not error <= _TOLERANCES[precision]:
+            raise ValueError(f"{name} at batch {batch} is off by {error:.2g}.")
         tuning = 0.0 if level == "off" else own_time() - began
         timers[level] = repeated(partial(run, x)), run.replay
     layouts = gpu_timing.layouts(precision, tensor_cores_busy=batch > 1)

@@ -184,7 +184,7 @@ def test_arrays_of_the_wrong_size_are_refused(cl_device):
 def test_a_driver_error_is_a_device_fault_and_spares_the_worker(cl_device):
     plan, worker = plan_for(cl_device, 5), cl_device.open_context()
     step = plan.steps[0]
-    unset = tuple(replace(it, arguments=it.arguments[:-1]) for it in step.launches)
+    unset = tuple(replace(it, arguments=it.arguments[:-2]) for it in step.launches)
     broken = worker.bind(replace(plan, steps=(replace(step, launches=unset), *plan.steps[1:])))
     with pytest.raises(DeviceFault, match=r"opencl:0: launching \w+ failed with OpenCL error -52"):
         run_and_check(broken)

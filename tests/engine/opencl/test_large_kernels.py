@@ -133,7 +133,7 @@ def test_tensor_cores_keep_a_nan_in_its_windows(tensor_cores, precision, channel
     ("precision", "form", "shape", "kernel", "warps", "chunks"),
     [
         ("fp16", Form("nhwc", "float16"), (3, 40, 7, 9), 3, Warps(1, 2, 4, 1), 2),
-        ("fp16", Form("nhwc", "float16"), (2, 72, 9, 9), 1, Warps(1, 3, 8, 1), 8),
+        ("fp16", Form("nhwc", "float16"), (2, 72, 9, 9), 2, Warps(1, 3, 8, 1), 8),
         ("fp16", Form("nchw", "float16"), (3, 21, 6, 14), 3, Warps(2, 2, 4, 1), 2),
         ("tf32", Form(), (3, 3, 9, 11), 5, Warps(2, 1, 4, 1), 1),
     ],

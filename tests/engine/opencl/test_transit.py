@@ -38,11 +38,14 @@ def test_halving_rounds_as_numpy_does_and_writes_no_further_than_the_array(card,
     x[1:7] = [np.nan, np.inf, 65519, 65520, 2049, 2051][: width - 1]
     room = np.full(width + 8, 7, np.float32)
     run = prepare_on(card, SAME, "fp16", algorithm="stencil")
-    run(x.reshape(1, 1, 1, -1), out=room[:width].reshape(1, 1, 1, -1))
+    row, out = x.reshape(1, 1, 1, -1), room[:width].reshape(1, 1, 1, -1)
+    run(np.zeros_like(row))
+    execution = run._last_call()[0]
+    execution.run([row], [out])  # a call would be done again in fp32, since it overflows
     with np.errstate(over="ignore"):
         np.testing.assert_array_equal(room, [*x.astype(np.float16), *[7] * 8])
     assert run.plan.halved == {0, 1}
-    assert run.replay(2) > 0
+    assert execution.replay(2) > 0
 
 
 @pytest.mark.parametrize("weight", [2e-3, 0.2, 0.25])

@@ -216,6 +216,13 @@ def test_a_search_out_of_time_keeps_the_cost_models_pick(tmp_path):
     assert tuner.stats == {"timed": 1}
 
 
+def test_on_a_gpu_what_has_been_built_is_timed_although_building_took_all_the_time(tmp_path):
+    tuner, (task,) = planner_with(tmp_path).tuner, GRAPH.tasks
+    tuner.device.info = replace(tuner.device.info, is_gpu=True)
+    tuner.tuned(task, None, "fast", Allowance(0))
+    assert tuner.stats["timed"] > 2
+
+
 def test_a_restart_or_a_twin_box_times_nothing(tmp_path):
     tuned = picks(planner_with(tmp_path / "a").plan(GRAPH, "full"))
     twin = planner_with(shutil.copytree(tmp_path / "a", tmp_path / "b"))

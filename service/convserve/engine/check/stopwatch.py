@@ -6,6 +6,7 @@ from convserve.checks import Array
 from convserve.engine.backend.device import Execution
 
 _SAMPLE_SECONDS = 2e-3  # long enough to hide the wait for a GPU
+_LOADING_SECONDS = 0.05  # a GPU's first run can take this long to load its kernels
 _MOST_RUNS = 200  # in a sample
 
 
@@ -23,6 +24,8 @@ class Stopwatch:
         if not self._runs:
             self.execution.rehearse(*self._arrays)
             first = self.execution.replay(1)
+            if first < _LOADING_SECONDS:
+                first = min(first, self.execution.replay(1))
             self._runs = max(1, min(_MOST_RUNS, round(_SAMPLE_SECONDS / max(first, 1e-9))))
             if first > 10 * _SAMPLE_SECONDS:
                 return first

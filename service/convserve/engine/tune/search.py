@@ -27,6 +27,7 @@ _CPU_MARGINS, _GPU_MARGINS = (2.0, _CLOSE, _CLOSE), (math.inf, _CLOSE, _CLOSE)
 _KEPT = 3  # of the fastest candidates stay bound, each with its packed weights
 _WITHIN_REACH = 1.7  # compiling sizes in can gain this much on a GPU
 _BUILD_BATCH = 16
+_SHORT_SECONDS = 2e-3
 _CLOSING_SHARE = 0.25  # of the time, left for the check and the duel
 _CLOSING_RUNS = 8  # which take at least this many runs
 
@@ -51,6 +52,8 @@ class Search:
             self._device.model_error, effort.doubt if self._device.specialises else math.inf
         )
         self._hopeful = [it.candidate for it in ranked if it.seconds / doubt <= ranked[0].seconds]
+        # A slow compiler can use up the time, and what it has built should not go to waste.
+        self._cheap_once_built = self._device.info.is_gpu and ranked[0].seconds < _SHORT_SECONDS
         self._seconds: dict[Candidate, float] = {}
         self._stopwatches: dict[Candidate, Stopwatch] = {}
         self._tried: set[Candidate] = set()
@@ -100,7 +103,9 @@ class Search:
                 parents.append(it)
         return parents
 
-    def _has_time(self) -> bool:
+    def _has_time(self, built: bool = True) -> bool:
+        if built and self._cheap_once_built:
+            return True
         run = min(self._seconds.values(), default=0.0)
         closing = max(_CLOSING_SHARE * self._allowance.seconds, _CLOSING_RUNS * run)
         return self._allowance.left > closing
@@ -109,9 +114,10 @@ class Search:
         """Times new candidates, then in rounds those that could still win. A best time counts."""
         fresh = [it for it in dict.fromkeys(wanted) if it not in self._tried]
         for position, candidate in enumerate(fresh):
-            if self._seconds and not self._has_time():
+            built = position % _BUILD_BATCH > 0
+            if self._seconds and not self._has_time(built):
                 return
-            if position % _BUILD_BATCH == 0:
+            if not built:
                 self._build_together(fresh[position : position + _BUILD_BATCH])
             self._tried.add(candidate)
             if self._time(candidate) < math.inf:

@@ -138,6 +138,8 @@ class RingTiling(Tiling):
 
 def ring_variants(problem: Convolve, device: Target) -> Iterator[list[RingVariant]]:
     """Those that fit, a list for each shape of tile."""
+    if problem.kernel == (1, 1):  # its stores take most of the time, and are slower here
+        return
     outputs = problem.out_channels // problem.groups
     for warps in _WARPS:
         padded = ceil_div(outputs, warps.channels) * warps.channels
