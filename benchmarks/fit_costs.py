@@ -109,6 +109,27 @@ def with_section(table: str, family: str, text: str) -> str:
     return re.sub(rf"(?m)^\[{re.escape(family)}\]\n(.+\n)*", lambda _: text, table)
 
 
+def report_fit(
+    device: Device, timings: list[Timed], rounds: int, write: bool, kept: dict | None = None
+) -> None:
+    """`kept` are coefficients that go into the table as given."""
+    held_out = Comparison(device, timings[::_HELD_OUT_EVERY])
+    seen = Comparison(device, [it for at, it in enumerate(timings) if at % _HELD_OUT_EVERY])
+    old = device.costs
+    new = fit(seen, old, rounds)
+    print(f"{len(timings)} layers, {sum(len(it.seconds) for it in timings)} candidates\n")
+    print_header(("layers", "coefficients", "pick / best", "the worst", "typical error"), labels=2)
+    for title, data in ("fitted on", seen), ("held out", held_out):
+        for age, costs in ("old", old), ("new", new):
+            print_row((title, age, *(f"{it:.3f}" for it in data.quality(costs))))
+    path = table_path(type(new))
+    table = path.read_text(encoding="utf-8")
+    text = section(table, device.family, new._replace(**kept or {}))
+    print(f"\n{text}")
+    if write:
+        path.write_text(with_section(table, device.family, text), encoding="utf-8")
+
+
 def measure(options: argparse.Namespace, device: Device) -> Iterator[Timed]:
     layers = fit_timings.varied_layers(device, options.precisions, options.layers, options.seed)
     time = partial(fit_timings.time_layer, options.device, options.threads, options.candidates)
@@ -151,21 +172,7 @@ def main(arguments: list[str] | None = None) -> None:
         timings = list(fit_timings.saving(options.save, device, timed) if options.save else timed)
     if len(timings) < _HELD_OUT_EVERY:
         raise SystemExit(f"A fit takes at least {_HELD_OUT_EVERY} layers, not {len(timings)}.")
-    held_out = Comparison(device, timings[::_HELD_OUT_EVERY])
-    seen = Comparison(device, [it for at, it in enumerate(timings) if at % _HELD_OUT_EVERY])
-    old = device.costs
-    new = fit(seen, old, options.rounds)
-    print(f"{len(timings)} layers, {sum(len(it.seconds) for it in timings)} candidates\n")
-    print_header(("layers", "coefficients", "pick / best", "the worst", "typical error"), labels=2)
-    for title, data in ("fitted on", seen), ("held out", held_out):
-        for age, costs in ("old", old), ("new", new):
-            print_row((title, age, *(f"{it:.3f}" for it in data.quality(costs))))
-    path = table_path(type(new))
-    table = path.read_text(encoding="utf-8")
-    text = section(table, device.family, new)
-    print(f"\n{text}")
-    if options.write:
-        path.write_text(with_section(table, device.family, text), encoding="utf-8")
+    report_fit(device, timings, options.rounds, options.write)
 
 
 if __name__ == "__main__":

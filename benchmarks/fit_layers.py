@@ -1,6 +1,7 @@
 """Seeded layers of the kinds that vision networks hold, for fitting cost models."""
 
 import random
+from dataclasses import replace
 from typing import NamedTuple
 
 from convserve.engine.backend.device import Device
@@ -44,6 +45,7 @@ class Layer(NamedTuple):
         sizes = self.shape, self.outputs, self.kernel, self.precision, self.groups
         plain = conv_problem(*sizes, activation="relu", **window)
         formed = plain.in_forms(Form(*self.src), Form(*self.dst))
+        formed = replace(formed, in_half=self.precision == "fp16")  # the bench's weights are normal
         return formed.with_residual() if self.residual else formed
 
 

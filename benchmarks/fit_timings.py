@@ -50,7 +50,7 @@ def varied_layers(device: Device, precisions: list[str], wanted: int, seed: int)
     return list(islice(map(quick_layer, count(), cycle(precisions)), wanted))
 
 
-def _sample(device: Device, layer: Layer, most: int) -> list[Candidate]:
+def sample_candidates(device: Device, layer: Layer, most: int) -> list[Candidate]:
     """The model's favourites, each algorithm's best among them, and others by chance."""
     problem = layer.problem()
     cost = cache(lambda it: _cost(device, problem, it))
@@ -67,7 +67,7 @@ def _sample(device: Device, layer: Layer, most: int) -> list[Candidate]:
 def time_layer(name: str, threads: int | None, most: int, layer: Layer) -> Timed:
     device = opened(name, threads)
     bench, plans = CandidateBench(device, layer.problem()), []
-    seconds = dict.fromkeys(_sample(device, layer, most), math.inf)
+    seconds = dict.fromkeys(sample_candidates(device, layer, most), math.inf)
     for candidate in [*seconds, *seconds]:  # twice, since a disturbance can outlast one timing
         try:
             plans.append(bench.bind(candidate).plan)  # keeps the packed weights

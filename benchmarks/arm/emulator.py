@@ -13,16 +13,15 @@ BUILD = PROJECT / "build/arm"
 TOOLS = BUILD / "model"
 
 
-def emulate(
-    core: str, module: str, *arguments: object
-) -> tuple[list[tuple[object, list[Block]]], str]:
-    """Each label and its blocks that the module records with a BlockCounter, and its output."""
+def emulate(core: str, module: str, *arguments: object) -> tuple[list[list[Block]], str]:
+    """The blocks of each call that the module records with a BlockCounter, and its output."""
     if not (TOOLS / "count_blocks.so").exists():
         raise SystemExit("Run scripts/arm/set-up-model.sh first.")
     root = BUILD / "sysroot"
     qemu = TOOLS / "qemu/bin/qemu-execve-aarch64", "-cpu", core, "-L", root
     python = "-plugin", TOOLS / "count_blocks.so", root / "usr/bin/python3", "-m", module
     with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "results").touch()
         environment = {
             **{name: it for name, it in os.environ.items() if name.startswith("CONVSERVE_")},
             "BLOCK_COUNTS": f"{folder}/counts",
@@ -37,4 +36,4 @@ def emulate(
         if done.returncode:
             raise SystemExit(f"{module} failed as a {core}:\n{done.stderr[-2000:]}")
         records = map(json.loads, Path(folder, "results").read_text().splitlines())
-        return [(label, [Block(*it) for it in blocks]) for label, blocks in records], done.stdout
+        return [[Block(*it) for it in blocks] for blocks in records], done.stdout

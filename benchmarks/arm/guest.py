@@ -62,7 +62,8 @@ class BlockCounter:
                 words[words & mask == value] = _NOP
         self._attached = False
 
-    def record(self, call: Callable[[], object], label: object = None) -> None:
+    def record(self, call: Callable[[], object], least: int = 0) -> None:
+        """Leaves out blocks that ran fewer than `least` instructions in all."""
         if not self._attached:
             self._attached = True
             os.umask(os.umask(_ATTACH))
@@ -70,10 +71,10 @@ class BlockCounter:
         call()
         os.umask(_STOP)
         os.umask(mask)
-        lines = Path(os.environ["BLOCK_COUNTS"]).read_text().splitlines()
-        blocks = [self._block(*map(int, line.split())) for line in lines]
+        counts = np.fromfile(os.environ["BLOCK_COUNTS"], np.int64, sep=" ").reshape(-1, 3)
+        blocks = [self._block(*it) for it in counts[counts[:, 1] * counts[:, 2] >= least].tolist()]
         with open(os.environ["BLOCK_RESULTS"], "a") as results:
-            print(json.dumps([label, blocks]), file=results)
+            print(json.dumps(blocks), file=results)
 
     def _block(self, address: int, length: int, count: int) -> tuple[int, str, str, int]:
         for library, base, start, words in self._libraries:
@@ -88,8 +89,6 @@ def main(engine: str, precision: str, converted: str, data: str) -> None:
     counter = BlockCounter()
     run(x)
     counter.record(lambda: run(x))
-    for kernel in run.plan.kernels if hasattr(run, "plan") else ():
-        print(kernel.node, kernel.algorithm, kernel.operations, kernel.detail)
 
 
 if __name__ == "__main__":

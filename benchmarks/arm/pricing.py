@@ -57,6 +57,10 @@ class Prices:
         scale = total / covered
         return {it: it.runs * self._cycles[it.code] * scale for it in blocks if it.code in hot}
 
+    def learn(self, calls: Sequence[Sequence[Block]]) -> None:
+        """Prices many calls' blocks with one run of LLVM."""
+        self._price(list({it.code for blocks in calls for it in blocks}))
+
     def _price(self, codes: Sequence[str]) -> None:
         data = " ".join(map(hex, bytes.fromhex("".join(codes))))
         text = _run(["llvm-mc-19", "--disassemble", "-triple=aarch64", "-mattr=+all"], data)

@@ -69,6 +69,9 @@ class PlanInfo:
     # From `tune` only: a call's time in kernels.
     seconds_before: float = 0.0
     seconds_after: float = 0.0
+    # Where fp16 was tried as well: that time, and the results' change as a share of the largest.
+    fp16_seconds: float = 0.0
+    fp16_difference: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -210,6 +213,8 @@ def plan_info(plan: pb.Plan) -> PlanInfo:
         steps,
         plan.seconds_before,
         plan.seconds_after,
+        plan.fp16_seconds,
+        plan.fp16_difference,
     )
 
 

@@ -1,5 +1,6 @@
 """The accuracy contract. A precision is a floor: a device may compute more exactly."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 
@@ -14,3 +15,8 @@ TOLERANCES = {
     "tf32": Tolerance(2e-2, 2e-3),
     "fp16": Tolerance(3e-2, 5e-3),
 }
+
+
+def has_half_arithmetic(features: Collection[str]) -> bool:
+    """Of a device with these features."""
+    return "fp16" in features or "tensor-cores" in features

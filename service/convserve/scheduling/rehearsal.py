@@ -28,7 +28,7 @@ async def rehearse(
     least, began = [math.inf] * len(placements), monotonic()
     host.reserve(shaped.nbytes)
     try:
-        inputs = await asyncio.to_thread(_blank_inputs, shaped)
+        inputs = await asyncio.to_thread(blank_inputs, shaped)
         outputs = [np.empty(it.stored_shape, it.form.dtype) for it in shaped.graph.outputs]
         for _ in range(rounds):
             for place, placement in enumerate(placements):
@@ -44,7 +44,7 @@ async def rehearse(
     return least
 
 
-def _blank_inputs(shaped: ShapedLayer) -> list[Array]:
+def blank_inputs(shaped: ShapedLayer) -> list[Array]:
     """Zeros, but for the boxes that say where a frame goes: those must make sense."""
     graph = shaped.graph
     arrays = [np.zeros(it.stored_shape, it.form.dtype) for it in graph.inputs]

@@ -338,12 +338,20 @@ class Plan(_message.Message):
     STEPS_FIELD_NUMBER: _builtins.int
     SECONDS_BEFORE_FIELD_NUMBER: _builtins.int
     SECONDS_AFTER_FIELD_NUMBER: _builtins.int
+    FP16_SECONDS_FIELD_NUMBER: _builtins.int
+    FP16_DIFFERENCE_FIELD_NUMBER: _builtins.int
     device: _builtins.str
     seconds_before: _builtins.float
     """From TuneLayer only: a call's time in kernels before tuning and after it,
     measured in turns.
     """
     seconds_after: _builtins.float
+    fp16_seconds: _builtins.float
+    """From TuneLayer only, for an fp32 layer on a device with half arithmetic: the
+    same time at PRECISION_FP16, untuned. Otherwise 0.
+    """
+    fp16_difference: _builtins.float
+    """How far that moves the results on made-up input, as a share of the largest."""
     @_builtins.property
     def shape(self) -> _tensor_pb2.CallShape: ...
     @_builtins.property
@@ -356,10 +364,12 @@ class Plan(_message.Message):
         steps: _abc.Iterable[Global___Plan.Step] | None = ...,
         seconds_before: _builtins.float = ...,
         seconds_after: _builtins.float = ...,
+        fp16_seconds: _builtins.float = ...,
+        fp16_difference: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["shape", b"shape"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["device", b"device", "seconds_after", b"seconds_after", "seconds_before", b"seconds_before", "shape", b"shape", "steps", b"steps"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["device", b"device", "fp16_difference", b"fp16_difference", "fp16_seconds", b"fp16_seconds", "seconds_after", b"seconds_after", "seconds_before", b"seconds_before", "shape", b"shape", "steps", b"steps"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -9,10 +9,11 @@ from convserve.cli.terminal import print_json, print_line, print_table, printabl
 from convserve.errors import InvalidArgument
 
 if TYPE_CHECKING:
-    from convserve.client.records import LayerDetails, TuneProgress
+    from convserve.client.records import LayerDetails, PlanInfo, TuneProgress
 
 # Rows and bytes in a row that every format takes. The nodes after the stage do not see them.
 _ANY_FRAME = [1080, 1920]
+_NOTICEABLE = 1.05
 
 
 @connected
@@ -72,7 +73,18 @@ def tune(
                 f"In kernels: {before:.3f} ms before, {after:.3f} ms after, "
                 f"{before / after:.2f} times as fast"
             )
+        if plan.fp16_seconds:
+            print_line(_fp16_verdict(plan))
         print_table((">nodes", "algorithm"), (row[::-1] for row in counts))
+
+
+def _fp16_verdict(plan: "PlanInfo") -> str:
+    gain = plan.seconds_after / plan.fp16_seconds
+    speed = f"{gain:.2f} times as fast" if gain >= _NOTICEABLE else "no faster"
+    return (
+        f"With --precision fp16: {plan.fp16_seconds * 1e3:.3f} ms, {speed}. On made-up input, "
+        f"results move by up to {plan.fp16_difference:.2%} of the largest"
+    )
 
 
 def _own_shapes(layer: "LayerDetails") -> list[dict[str, list[int]]]:

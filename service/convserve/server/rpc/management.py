@@ -24,6 +24,7 @@ from convserve.scheduling.devices.supervisor import DeviceSupervisor
 from convserve.scheduling.rehearsal import rehearse
 from convserve.scheduling.shaped_layer import ShapedLayer
 from convserve.scheduling.tasks import in_thread_to_the_end
+from convserve.scheduling.tuning.fp16_trial import try_fp16
 from convserve.server.core import Core
 from convserve.server.rpc.gate import Context, Gate
 from convserve.server.rpc.plan_reports import encode_plan, shape_of
@@ -212,6 +213,10 @@ class LayerService:
             seconds = await rehearse(shaped, supervisor, [before, after], _ROUNDS, core.host)
         plan = encode_plan(shaped, after)
         plan.seconds_before, plan.seconds_after = seconds
+        with suppress(ResourceExhausted):
+            if trial := await try_fp16(shaped, supervisor, after, _ROUNDS, core.host):
+                plan.fp16_seconds = plan.seconds_after * trial.time_share
+                plan.fp16_difference = trial.difference
         return plan
 
     def _check_shapes(self, pipeline: Pipeline, options: LayerOptions) -> None:
