@@ -27,13 +27,15 @@ CORES = ("cortex-a53", "cortex-a55", "cortex-a76")
 Measure = Callable[[dict[str, Path], Path, str], dict[str, float]]
 
 
-def timed(threads: int, files: dict[str, Path], data: Path, precision: str) -> dict[str, float]:
+def timed(
+    threads: int, rounds: int, files: dict[str, Path], data: Path, precision: str
+) -> dict[str, float]:
     """Milliseconds, taken in turns."""
     with ExitStack() as stack:
         processes = [stack.enter_context(EngineProcess(it, threads, data.parent)) for it in files]
         for process in processes:
             process.ask("load", files[process.engine], data, precision)
-        return {name: 1e3 * it for name, it in contest.race(processes, 5, seconds=0.3).items()}
+        return {name: 1e3 * it for name, it in contest.race(processes, rounds, seconds=0.3).items()}
 
 
 def modelled(core: str, files: dict[str, Path], data: Path, precision: str) -> dict[str, float]:
@@ -68,15 +70,17 @@ def main() -> None:
     parser.add_argument("--model", dest="core", choices=CORES, help="model this core")
     parser.add_argument("--precisions", nargs="+", choices=["fp32", "fp16"])
     parser.add_argument("--threads", type=int, default=1, help="for timings")
+    parser.add_argument("--rounds", type=int, default=5, help="turns that each engine gets")
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS)
     parser.add_argument("--json", type=Path, help="write the results here too")
     options = parser.parse_args()
-    results = contest.setting(PEERS)
+    results = contest.setting(options.peers)
     if options.core:
         has_half, measure = options.core != "cortex-a53", partial(modelled, options.core)
         about = f"Millions of cycles, modelled as a {options.core}"
     else:
         has_half = "fp16" in CpuDevice(threads=1).info.features
-        measure = partial(timed, options.threads)
+        measure = partial(timed, options.threads, options.rounds)
         about = f"Milliseconds on {options.threads} thread(s) of {host.processor_name()}"
     precisions = options.precisions or ["fp32", "fp16"][: 1 + has_half]
     print(f"\n{about}. ONNX Runtime is always in fp32.\n")

@@ -39,7 +39,7 @@ int8=tests/engine/int8/test_kernels.py
 half=(tests/engine/cpu/test_half_kernels.py tests/engine/test_fp16.py)
 # Debian's qemu has no A55, so an A76 takes each kind of core's inner loops in turn.
 CONVSERVE_ARM_CORE=each emulated_pytest cortex-a76 tests/engine/test_conformance.py "${half[@]}" \
-  tests/engine/cpu/test_arm_cores.py $int8
+  tests/engine/cpu/test_arm_cores.py $int8 tests/cli/commands/test_fp16_advice.py
 # The rest is the same code on both, and the older core would trap a newer instruction.
 emulated_pytest cortex-a53 tests/engine/test_{conformance,ops,image_stage}.py $int8 \
   tests/deploy/test_serving.py

@@ -5,6 +5,7 @@ board, `python -m benchmarks.fit_costs --device cpu` fits all of it to timings.
 """
 
 import argparse
+import copy
 import json
 import math
 import pickle
@@ -23,7 +24,6 @@ from convserve.engine.backend.cost_table import load_costs
 from convserve.engine.cpu.algorithms import ALGORITHMS
 from convserve.engine.cpu.costs import Costs
 from convserve.engine.cpu.device import CpuDevice
-from convserve.engine.cpu.runtime.library import Library
 
 _GUEST = "benchmarks.arm.fit_guest"
 _OPERATIONS = range(2_000_000, 120_000_000)  # of a layer
@@ -33,7 +33,7 @@ _MOST_WEIGHTS = 400_000  # which are packed under emulation
 def planning_device(core: str) -> CpuDevice:
     """One that chooses and prices as the emulated processor does, but can run nothing."""
     device = CpuDevice(threads=1)
-    device.library = library = Library("neon")
+    device.library = library = copy.copy(device.library)  # its kernels give sizes of scratch
     features, library._figures = json.loads(emulate(core, _GUEST)[1])
     library.features = set(features)
     device.algorithms = [it for it in ALGORITHMS if it.requires <= library.features]

@@ -20,9 +20,10 @@ class Worker:
     def convert(self, model: Path) -> Path:
         return self._engine.convert(model, self._threads)
 
-    def load(self, converted: Path, data: Path) -> None:
+    def load(self, converted: Path, data: Path, precision: str | None = None) -> None:
         self._input = np.load(data)
-        self._run = self._engine.load(converted, self._threads)
+        options = {"precision": precision} if precision else {}
+        self._run = self._engine.load(converted, self._threads, **options)
         self._run(self._input)
 
     def output(self) -> np.ndarray:

@@ -17,6 +17,8 @@ EXEMPT = {
     r"make |(\w+=\S+ )?scripts/test-": "it would build in the checkout that is being tested",
     r"pip install .*(torch|--group peers)": "it would put gigabytes of peers into this environment",
     r"pip install ultralytics ": "it would too; tests/onnx/test_ultralytics.py exports such files",
+    r"pip install --no-deps MNN ": "it would put a peer into this environment",
+    r"scripts/arm/set-up-model": "it fetches an emulator and the peers into the checkout",
     r"python -m benchmarks\.": "it times for minutes, beside those peers or on a GPU",
     r"\./generate\.sh && go mod tidy": "it needs a Go proxy; test_other_languages.py runs the rest",
     r"sudo ": "it changes the machine; tests/deploy checks the unit",

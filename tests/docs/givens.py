@@ -100,10 +100,12 @@ def upgrading(reader):
 
 GIVENS = {
     "README.md": readme,
+    "docs/arm-boards.md": models,
     "docs/camera.md": camera,
     "docs/detection.md": detection,
     "docs/cli.md": command_line,
     "docs/deploying.md": deploying,
+    "docs/faster.md": models,
     "docs/frames.md": models,
     "docs/pipelines.md": models,
     "docs/security.md": security,

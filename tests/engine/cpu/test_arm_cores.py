@@ -43,7 +43,6 @@ def test_every_core_gives_the_same_bits():
         {"CONVSERVE_ARM_CORE": "cortex-a55"},
         {"CONVSERVE_ARM_CORE": "cortex-a53", "CONVSERVE_A53_LOOP": "rhythm"},
         {"CONVSERVE_ARM_CORE": "cortex-a53", "CONVSERVE_A53_LOOP": "bursts"},
-        {"CONVSERVE_ARM_CORE": "each"},
     ]
     digests = {
         subprocess.check_output([sys.executable, "-c", DIGEST], env=os.environ | it)

@@ -6,7 +6,10 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+import onnx
+
 from benchmarks.shapes import HELD_OUT, STANDARD, load_shapes
+from tests.support.onnx_models import normal, parse
 
 
 def test_no_held_out_layer_is_a_standard_one():
@@ -26,3 +29,13 @@ def test_every_engine_computes_the_same_layer(tmp_path):
     assert set(row["errors"]) == {"convserve", "untuned", "onnxruntime"}
     assert all(0 < error < 2e-4 for error in row["errors"].values())
     assert row["lead"] == row["seconds"]["onnxruntime"] / row["seconds"]["convserve"]
+
+
+def test_the_board_benchmark_times_a_file_beside_a_peer(tmp_path):
+    model, report = tmp_path / "small.onnx", tmp_path / "report.json"
+    onnx.save(parse("float[1,8,9,9] x", "y = Conv(x, w)", w=normal(8, 8, 3, 3)), model)
+    options = ["--peers", "onnxruntime", "--rounds", "1", "--precisions", "fp16", "--json", report]
+    command = [sys.executable, "-m", "benchmarks.arm_networks", model, *options]
+    subprocess.run(command, cwd=Path(__file__).parents[3], check=True)
+    (row,) = json.loads(report.read_text())["rows"]
+    assert row["precision"] == "fp16" and row["speed_up"] == row["onnxruntime"] / row["untuned"]

@@ -1,0 +1,30 @@
+"""What `register` and `tune` say of fp16, by a real server on this machine's processor."""
+
+import os
+import re
+import subprocess
+import sys
+
+import numpy as np
+
+from convserve.engine.cpu.device import CpuDevice
+from tests.support.server import running_server
+
+
+def test_fp16_is_suggested_and_measured_only_where_there_is_half_arithmetic(tmp_path):
+    weight = np.random.default_rng(0).standard_normal((32, 32, 3, 3), np.float32)
+    np.save(tmp_path / "w.npy", weight)
+    with running_server(tmp_path, "--devices", "cpu") as server:
+
+        def convserve(*words):
+            command = [sys.executable, "-m", "convserve", *words, "--server", server.address]
+            done = subprocess.run(command, capture_output=True, text=True, check=True, cwd=tmp_path)
+            return done.stderr + done.stdout
+
+        registered = convserve("register", "dense", "w.npy")
+        tuned = convserve("tune", "dense", "--shape", "1,32,6,10")
+    has_half = "fp16" in CpuDevice(threads=1).info.features
+    assert has_half or os.environ.get("QEMU_CPU") != "cortex-a76"
+    assert ("`convserve tune dense` measures" in registered) == has_half
+    moved = re.findall(r"With --precision fp16: [\d.]+ ms, .* by up to ([\d.]+)% of", tuned)
+    assert [0 < float(it) < 1 for it in moved] == [True] * has_half
