@@ -85,7 +85,11 @@ struct Scalars {
 
   template <int I>
   CONVSERVE_INLINE Vec mul_add(Vec v, Vec sum) const {
-    return vfmaq_laneq_f32(sum, v, values[I / kLanes], I % kLanes);
+    // With the intrinsic, GCC moves the sums of a tile of four rows from register to register.
+    asm volatile("fmla %0.4s, %1.4s, %2.s[%c3]"
+                 : "+w"(sum)
+                 : "w"(v), "w"(values[I / kLanes]), "n"(I % kLanes));
+    return sum;
   }
 
   static constexpr int kVectors = (N + kLanes - 1) / kLanes;
