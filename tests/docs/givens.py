@@ -64,6 +64,17 @@ def camera(reader):
     reader.shell("ffmpeg -v error -f lavfi -i testsrc -frames:v 2 street.mp4")
 
 
+def int8(reader):
+    """The smallest of classifiers, since calibration tries many versions of it."""
+    body = "c = Conv(x, w) r = Relu(c) p = GlobalAveragePool(r) f = Flatten(p) y = Gemm(f, v)"
+    model = parse("float[1,3,32,32] x", body, w=normal(8, 3, 3, 3), v=normal(8, 10))
+    onnx.save(model, "resnet18.onnx")
+    Path("photos").mkdir()
+    for n in range(8):
+        np.save(f"frame{n}.npy", frame := np.full((24, 32, 3), 30 * n, np.uint8))
+        Image.fromarray(frame).save(f"photos/{n}.jpg")
+
+
 def deploying(reader):
     models(reader)
     (Path.home() / ".convserve").mkdir()  # stands for the copy out of a container
@@ -107,6 +118,7 @@ GIVENS = {
     "docs/deploying.md": deploying,
     "docs/faster.md": models,
     "docs/frames.md": models,
+    "docs/int8.md": int8,
     "docs/pipelines.md": models,
     "docs/security.md": security,
     "docs/transport.md": transport,
