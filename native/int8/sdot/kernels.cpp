@@ -33,15 +33,16 @@ struct Sdot {
 
   // The Cortex-A55's loop, 16 deep a turn. A load of 128 bits would hold up its multiplier, so
   // weights come as two halves and are joined, and each of those three pairs with an sdot.
-  // It reads 32 bytes of weights and 8 of each pixel too many.
+  // It reads 48 bytes of weights and 8 of each pixel too many.
   static CONVSERVE_INLINE void add_in_order(Tile<kRows>& sums, const Item* const (&pixels)[kRows],
                                             Int& at, Int end, const Weight*& weights,
                                             Prefetcher& ahead) {
-    int8x16_t w[4] = {vld1q_s8(weights), vld1q_s8(weights + 16)};
-    auto high = load_as<std::uint64_t>(weights + 24);
+    int8x16_t w[4] = {vld1q_s8(weights), vld1q_s8(weights + 16), vld1q_s8(weights + 32)};
+    std::uint64_t high[2] = {load_as<std::uint64_t>(weights + 24),
+                             load_as<std::uint64_t>(weights + 40)};
     int8x8_t x[2][kRows];
     unroll<kRows>([&](auto r) CONVSERVE_LAMBDA { x[0][r] = vld1_s8(pixels[r] + at); });
-    const Weight *lows = weights + 32, *highs = weights + 40;
+    const Weight *lows = weights + 48, *highs = weights + 56;
     Int offsets[8];
     unroll<8>([&](auto i) CONVSERVE_LAMBDA { asm("" : "=r"(offsets[i]) : "0"(Int{16 * i})); });
     do {
@@ -53,23 +54,28 @@ struct Sdot {
                        : "w"(w[i % 4]), "w"(x[half][r]), "i"(turn / 4));
         };
         multiply(0);
-        asm volatile("ins %0.d[1], %1" : "+w"(w[(i + 1) % 4]) : "r"(high));
-        if constexpr (turn == 0) asm volatile("add %0, %0, 8" : "+r"(at));
+        asm volatile("ins %0.d[1], %1" : "+w"(w[(i + 1) % 4]) : "r"(high[i % 2]));
         multiply(1);
-        asm volatile("ldr %0, [%1, %2]" : "=r"(high) : "r"(highs), "r"(offsets[turn]));
+        asm volatile("ldr %0, [%1, %2]" : "=r"(high[i % 2]) : "r"(highs), "r"(offsets[turn]));
         multiply(2);
-        asm volatile("ldr %d0, [%1, %2]" : "=w"(w[(i + 2) % 4]) : "r"(lows), "r"(offsets[turn]));
+        asm volatile("ldr %d0, [%1, %2]" : "=w"(w[(i + 3) % 4]) : "r"(lows), "r"(offsets[turn]));
         multiply(3);
         if constexpr (turn >= 1 && turn <= kRows) {
-          asm volatile("ldr %d0, [%1, %2]" : "=w"(x[1 - half][turn - 1]) : "r"(pixels[turn - 1]), "r"(at));
+          asm volatile("ldr %d0, [%1, %2]"
+                       : "=w"(x[1 - half][turn - 1])
+                       : "r"(pixels[turn - 1]), "r"(at));
         } else if constexpr (turn == 7) {
           asm volatile("add %0, %0, 128\n add %1, %1, 128" : "+r"(lows), "+r"(highs));
+        } else if constexpr (turn == 0) {
+          asm volatile("add %0, %0, 8" : "+r"(at));
         } else if constexpr (i == 6) {
-          asm volatile("prfm pldl2keep, [%0]\n add %0, %0, %1" : "+r"(ahead.address) : "r"(ahead.step));
+          asm volatile("prfm pldl2keep, [%0]\n add %0, %0, %1"
+                       : "+r"(ahead.address)
+                       : "r"(ahead.step));
         }
       });
     } while (at + 16 <= end);
-    weights = lows - 32;
+    weights = lows - 48;
   }
 
   template <int Rows>
