@@ -14,7 +14,7 @@ void copy_rows(Rows<const Code> from, Rows<Code> to, Int rows, Int width) {
 // `width` is at least kBytes. In place, it is a multiple of that.
 __attribute__((noinline)) void look_up(Rows<const Code> from, Rows<Code> to, Int rows, Int width,
                                        const Code* entries) {
-  Table table(entries);  // not const, or GCC keeps it in memory
+  const Table table(entries);
   for (Int row = 0; row < rows; ++row, from.items += from.stride, to.items += to.stride) {
     for (Int i = 0; i < width; i += kBytes) {
       const Int at = min(i, width - kBytes);

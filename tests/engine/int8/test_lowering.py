@@ -84,11 +84,11 @@ MIXED = {
 ON_OPENCL = "layer", "activations", "pad", "scales by channel", "silu on the sums", "concat"
 
 
-def assert_within_a_step(device, case, pipeline, precision="fp32"):
+def assert_within_a_step(device, case, pipeline):
     if device.info.name != "cpu" and not device.info.is_gpu and case not in ON_OPENCL:
         pytest.skip("each costs several builds")
     step = pipeline.nodes[-1].op.scale
-    gaps = np.abs(prepare_on(device, pipeline, precision)(X) - by_definition(pipeline))
+    gaps = np.abs(prepare_on(device, pipeline)(X) - by_definition(pipeline))
     steps = gaps / (step.reshape(-1, 1, 1) if step.size > 1 else step)
     assert steps.max() < 1.01
     assert (steps > 0.5).mean() < 0.03
@@ -148,3 +148,10 @@ def test_values_beyond_the_grid_saturate(device):
 def test_a_grid_that_makes_no_sense_is_refused(arguments, message):
     with pytest.raises(cs.Error, match=message):
         ops.Quantize(*arguments)
+
+
+def test_half_precision_leaves_the_integer_work_as_it_is(device):
+    pipeline = chain(FINE, conv(), COARSE, conv(groups=8), FINE)
+    x = FINE.reference(X)  # on the grid, so that rounding it to half changes no code
+    plain, half = (prepare_on(device, pipeline, it)(x) for it in ("fp32", "fp16"))
+    assert np.abs(plain - half).max() < FINE.scale / 4
