@@ -37,5 +37,4 @@ print(*tomllib.load(sys.stdin.buffer)["project"]["dependencies"], sep="\n")' <"$
 platforms=(--platform=manylinux2014_aarch64 --platform=manylinux_2_{17..36}_aarch64)
 "$project/.venv/bin/pip" install --quiet --no-warn-conflicts --only-binary :all: --upgrade \
   --python-version "$version" "${platforms[@]}" --target "$root/usr/lib/python3/dist-packages" \
-  "${dependencies[@]}" hypothesis onnx onnxruntime opencv-python-headless pytest pytest-timeout \
-  scikit-image
+  "${dependencies[@]}" hypothesis onnx opencv-python-headless pytest pytest-timeout scikit-image

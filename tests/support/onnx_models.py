@@ -4,7 +4,6 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import numpy_helper
 
 from convserve.engine.lower.lowering import lower
@@ -20,6 +19,8 @@ def normal(*shape, seed=0):
 
 def parse(inputs, body, outputs="y", opset=18, **constants):
     """`parse("float[n,3,8,8] x", "y = Conv(x, w)", w=...)`. Lists of integers become int64."""
+    import onnxruntime  # here, since importing it crashes under Debian's qemu
+
     results = ", ".join(f"float {name}" for name in outputs.split())
     header = f'<ir_version: 10, opset_import: ["": {opset}, "custom": 1]>'
     model = onnx.parser.parse_model(f"{header} test ({inputs}) => ({results}) {{ {body} }}")
@@ -34,6 +35,8 @@ def parse(inputs, body, outputs="y", opset=18, **constants):
 
 def by_onnxruntime(model, inputs):
     """Outputs by name. `model` is a path or a ModelProto."""
+    import onnxruntime  # here, since importing it crashes under Debian's qemu
+
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     options.log_severity_level = 3

@@ -135,8 +135,8 @@ def in_halves(problem):
 
 @pytest.mark.parametrize("activation", [*FUNCTIONS[1:], Activation("gelu_tanh")], ids=str)
 def test_an_activation_of_every_half(activation):
-    x = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
-    x = x[~(np.abs(x) > 32000)][::7].reshape(1, -1, 1, 1).astype(np.float32)
+    sizes = np.arange(0, 0x77D0, 7, dtype=np.uint16).view(np.float16)  # up to 32,000
+    x = np.float32([*sizes, *-sizes, np.nan]).reshape(1, -1, 1, 1)
     step = Instruction(activation.kind, (0,), *activation[1:])
     problem = in_halves(
         Elementwise(reads=(Tensor(x.shape),), writes=Tensor(x.shape), chain=(step,))
