@@ -19,8 +19,6 @@ def normal(*shape, seed=0):
 
 def parse(inputs, body, outputs="y", opset=18, **constants):
     """`parse("float[n,3,8,8] x", "y = Conv(x, w)", w=...)`. Lists of integers become int64."""
-    import onnxruntime  # here, since importing it crashes under Debian's qemu
-
     results = ", ".join(f"float {name}" for name in outputs.split())
     header = f'<ir_version: 10, opset_import: ["": {opset}, "custom": 1]>'
     model = onnx.parser.parse_model(f"{header} test ({inputs}) => ({results}) {{ {body} }}")
