@@ -9,6 +9,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
+from convserve.scheduling.time_slices import take_usual_slices
+
 T = TypeVar("T")
 
 _SHORT_SECONDS = 30e-6
@@ -25,6 +27,7 @@ def giving_way() -> Iterator[None]:
     A call takes the GIL a dozen times. The short interval lasts only as long as such work, since
     it also makes calls interrupt each other.
     """
+    take_usual_slices()
     with _lock:
         _working.add(threading.get_ident())
         sys.setswitchinterval(_SHORT_SECONDS)

@@ -18,12 +18,14 @@ from prometheus_client import CollectorRegistry, ProcessCollector
 
 from convserve.scheduling.background import BackgroundThreads, collect_garbage
 from convserve.scheduling.tasks import Tasks
+from convserve.scheduling.time_slices import take_short_slices
 from convserve.server.core import Core
 from convserve.server.observe.exposition import Exposition
 from convserve.server.observe.liveness import Liveness
 from convserve.server.observe.monitoring import MonitoringServer
 from convserve.server.observe.process import ProcessExposition
 from convserve.server.opencl_devices import add_opencl_devices, check_device_names
+from convserve.server.process_memory import limit_malloc_arenas
 from convserve.server.rpc import listeners
 from convserve.server.rpc.calls import CallService, package_version
 from convserve.server.rpc.gate import Gate, as_error
@@ -55,6 +57,8 @@ class Server:
         check_device_names(settings)
         self._access = Access(settings, self._listeners)
         self.core = core = Core(settings)
+        take_short_slices()  # after the compute threads have started, and before gRPC's
+        limit_malloc_arenas(core.memory_limit)
         self.runner, self.catalog, self.metrics = core.runner, core.catalog, core.metrics
         self.liveness = Liveness(core.dispatcher.supervisors, settings.device_timeout)
         self.ready = False

@@ -13,6 +13,8 @@ FIXED_BYTES = 112 << 20
 # Of the rest. What remains is for copies inside gRPC, malloc's spare pages, and other programs.
 _BUDGET_SHARE = 0.5
 _LEAST_BUDGET = 16 << 20
+_SMALL_LIMIT = 2 << 30
+_M_ARENA_MAX = -8
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 
 
@@ -55,3 +57,10 @@ def return_freed_memory() -> None:
     """To the kernel, from malloc's spare pages."""
     with suppress(AttributeError):  # only glibc has it
         ctypes.CDLL(None).malloc_trim(0)
+
+
+def limit_malloc_arenas(limit: MemoryLimit) -> None:
+    """Each of glibc's arenas keeps spare pages of its own, and each thread would get one."""
+    if limit.nbytes <= _SMALL_LIMIT:
+        with suppress(AttributeError):
+            ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)

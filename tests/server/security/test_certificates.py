@@ -1,4 +1,5 @@
 import queue
+import time
 from unittest import mock
 
 import pytest
@@ -95,6 +96,12 @@ def test_the_servers_certificate_changes_once_both_files_have(box, tmp_path):
     assert admits(box.as_holder_of("owner"))
     issue(tmp_path, "server", issue(tmp_path, "next"))
     eventually(lambda: admits(box.as_holder_of("owner", ca="next")))
+
+
+def test_the_metrics_say_when_the_certificates_expire(box):
+    expiries = box.metrics().select("convserve_certificate_expiry_timestamp_seconds")
+    hours_left = {it.labels["file"]: round((it.value - time.time()) / 3600) for it in expiries}
+    assert hours_left == {"server": 24, "client_ca": 24}
 
 
 def test_a_chain_stands_until_any_of_it_expires_and_only_through_authorities(tmp_path):

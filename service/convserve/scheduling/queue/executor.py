@@ -16,6 +16,7 @@ from convserve.scheduling.queue.job import Job, Outcome
 from convserve.scheduling.queue.placement import Placement
 from convserve.scheduling.queue.staging import deliver, run_staged
 from convserve.scheduling.tasks import settle, tell
+from convserve.scheduling.time_slices import take_usual_slices
 
 # Handing a job to a thread and back takes about this long, so shorter ones run on the loop.
 INLINE_SECONDS = 150e-6
@@ -163,6 +164,7 @@ class Executor:
             self._sleepers.pop().release()
 
     def _work(self, worker: Worker) -> None:
+        take_usual_slices()
         wakeup = threading.Lock()
         wakeup.acquire()
         while self._closed is None:
