@@ -25,7 +25,7 @@ from convserve.server.observe.liveness import Liveness
 from convserve.server.observe.monitoring import MonitoringServer
 from convserve.server.observe.process import ProcessExposition
 from convserve.server.opencl_devices import add_opencl_devices, check_device_names
-from convserve.server.process_memory import limit_malloc_arenas
+from convserve.server.process_memory import suit_malloc_to
 from convserve.server.rpc import listeners
 from convserve.server.rpc.calls import CallService, package_version
 from convserve.server.rpc.gate import Gate, as_error
@@ -58,7 +58,7 @@ class Server:
         self._access = Access(settings, self._listeners)
         self.core = core = Core(settings)
         take_short_slices()  # after the compute threads have started, and before gRPC's
-        limit_malloc_arenas(core.memory_limit)
+        suit_malloc_to(core.memory_limit)
         self.runner, self.catalog, self.metrics = core.runner, core.catalog, core.metrics
         self.liveness = Liveness(core.dispatcher.supervisors, settings.device_timeout)
         self.ready = False

@@ -13,8 +13,9 @@ FIXED_BYTES = 112 << 20
 # Of the rest. What remains is for copies inside gRPC, malloc's spare pages, and other programs.
 _BUDGET_SHARE = 0.5
 _LEAST_BUDGET = 16 << 20
-_SMALL_LIMIT = 2 << 30
-_M_ARENA_MAX = -8
+_SMALL_LIMIT = 1 << 30
+# M_TRIM_THRESHOLD, M_MMAP_THRESHOLD and M_ARENA_MAX. A 1080p colour frame still fits the heap.
+_FRUGAL_MALLOC = {-1: 32 << 20, -3: 8 << 20, -8: 2}
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 
 
@@ -59,8 +60,9 @@ def return_freed_memory() -> None:
         ctypes.CDLL(None).malloc_trim(0)
 
 
-def limit_malloc_arenas(limit: MemoryLimit) -> None:
-    """Each of glibc's arenas keeps spare pages of its own, and each thread would get one."""
+def suit_malloc_to(limit: MemoryLimit) -> None:
+    """Under a small limit, spare pages cost more than the page faults that they save."""
     if limit.nbytes <= _SMALL_LIMIT:
         with suppress(AttributeError):
-            ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
+            for option, value in _FRUGAL_MALLOC.items():
+                ctypes.CDLL(None).mallopt(option, value)

@@ -19,7 +19,7 @@ from convserve.server.process_memory import private_bytes, return_freed_memory
 from convserve.server.rpc.turns import Turns
 from convserve.wire.announcement import SMALLEST, announced
 
-_SHARE = 1 / 3  # of the budget's size, for messages that arrive unannounced
+_SHARE = 1 / 4  # of the budget's size, for messages that arrive unannounced
 _MOST_PEERS = 4096
 _MOST_SMALL_READS = 4  # at once from one connection, in case they are not small
 # A slow or idle sender keeps its place only this long. After that the guard alone is left.
@@ -47,8 +47,8 @@ class Intake:
         capacity, limit = int(_SHARE * core.host.total), core.memory_limit.nbytes
         self._turns = Turns(capacity)
         self._most_waiting = max(16, capacity // SMALLEST)  # each has sent up to that much
-        # A message is copied twice more between its last byte and its handler.
-        self._soft = max(limit - _LIBRARY_BYTES - 2 * longest_message, limit // 2)
+        # A message is copied twice more between its last byte and its handler, and a reply once.
+        self._soft = max(limit - _LIBRARY_BYTES - 3 * longest_message, limit // 2)
         self._hard = (self._soft + limit - _LIBRARY_BYTES) // 2
         self._reads: dict[Task, _Read] = {}  # the oldest first
         self._calls_unannounced = 0  # that are being read
@@ -78,12 +78,13 @@ class Intake:
     async def guard(self) -> None:
         """For ever. It looks again as soon as messages could have filled what is free."""
         while True:
-            if (used := private_bytes()) > self._soft and self._reads:
+            if (used := private_bytes()) > self._soft:
                 return_freed_memory()
                 if (used := private_bytes()) > self._soft:
                     self._shed(streams_too=used > self._hard)
             pause = (self._soft - used) / _FASTEST_BYTES_A_SECOND
-            await asyncio.sleep(min(max(pause, _SOONEST_LOOK), _LATEST_LOOK))
+            soonest = _SOONEST_LOOK if self._reads else 10 * _SOONEST_LOOK
+            await asyncio.sleep(min(max(pause, soonest), _LATEST_LOOK))
 
     async def _announced(self, context: Any, task: Task, nbytes: int, layer: str) -> object:
         try:

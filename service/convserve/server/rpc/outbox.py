@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 STALLED_SECONDS = 5.0
 LARGE = 64 << 10  # a smaller result is within the cost of a connection
 _COPIES = 2  # ours and gRPC's
-_STREAMS_SHARE = 1 / 3  # of the budget
+_STREAMS_SHARE = 1 / 4  # of the budget
 
 
 class _Write(NamedTuple):

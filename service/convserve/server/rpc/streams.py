@@ -58,7 +58,7 @@ class _Stream:
     ) -> None:
         self._outbox = outbox
         self._held = 0  # bytes of frames that are not running, and of results not yet written
-        self._largest = LARGE  # of its last frame and result; until then, assumed
+        self._largest = _MOST_BYTES_AHEAD + 1  # of its last frame and result; at first, assumed
         self._calls = calls
         self._metrics = metrics
         self._deadline = deadline
