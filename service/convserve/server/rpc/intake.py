@@ -43,7 +43,7 @@ class Intake:
 
     def __init__(self, core: Core, longest_message: int) -> None:
         self._admission, self._metrics = core.admission, core.metrics
-        self._longest = longest_message
+        self._host, self._longest = core.host, longest_message
         capacity, limit = int(_SHARE * core.host.total), core.memory_limit.nbytes
         self._turns = Turns(capacity)
         self._most_waiting = max(16, capacity // SMALLEST)  # each has sent up to that much
@@ -61,7 +61,7 @@ class Intake:
             return await self._announced(context, task, *call)
         self._calls_unannounced += 1
         try:
-            if self._calls_unannounced == 1:
+            if self._calls_unannounced == 1 and self._host.used < self._host.total // 2:
                 return await self._read(context, task, streamed=False)
             return await self._in_turn(context, task)
         finally:
@@ -105,7 +105,20 @@ class Intake:
             self._metrics.reject("memory")
             raise ResourceExhausted("too many large requests are arriving.", retryable=True)
         await self._turns.take(expected := self._sizes.get(peer, self._longest))
-        give_back = partial(self._turns.give_back, expected)
+        # What is known to be large is refused unread unless it fits, with the copy that it needs.
+        reserved = min(2 * expected, self._host.room() // 2) if peer in self._sizes else 0
+        try:
+            if reserved:
+                self._host.reserve(reserved)
+        except Error:
+            self._turns.give_back(expected)
+            self._metrics.reject("memory")
+            raise
+
+        def give_back() -> None:
+            self._host.release(reserved)
+            self._turns.give_back(expected)
+
         data = await self._read_holding(context, task, False, give_back, _CALL_SECONDS)
         return self._noted(peer, data)
 

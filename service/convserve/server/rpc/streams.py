@@ -168,6 +168,7 @@ class _Stream:
         self._largest = max(frame.nbytes, len(result))
         frame.contents, frame.nbytes = [], 0
         self._hold(len(result))
+        self._advance()
         return result
 
     def _hold(self, nbytes: int) -> None:
