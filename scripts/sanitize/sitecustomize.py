@@ -32,6 +32,10 @@ class SpacedArena:
     def __init__(self, plan: Plan) -> None:
         self.nbytes = GAP
         self.usable: list[ArenaRef] = []
+        # A tensor that lies among another's channels ends where that one does, and moves with it.
+        refs = (it for step in plan.steps for it in (*step.reads, step.writes, *step.workspace))
+        by_size = sorted((it for it in refs if isinstance(it, ArenaRef)), key=lambda it: it.nbytes)
+        self._hosts = {it.offset + it.nbytes: it for it in by_size}
         self._moved: dict[ArenaRef, ArenaRef] = {}
         steps = tuple(part for step in plan.steps for part in self._split(step))
         self.plan = replace(plan, steps=steps, arena_bytes=self.nbytes)
@@ -44,9 +48,10 @@ class SpacedArena:
     def _move(self, ref: Ref) -> Ref:
         if not isinstance(ref, ArenaRef):
             return ref
-        if ref not in self._moved:
-            self._moved[ref] = self._take(ref.nbytes)
-        return self._moved[ref]
+        host = self._hosts[ref.offset + ref.nbytes]
+        if host not in self._moved:
+            self._moved[host] = self._take(host.nbytes)
+        return ref._replace(offset=self._moved[host].offset + ref.offset - host.offset)
 
     def _split(self, step: Step) -> list[Step]:
         stride = max(launch.scratch for launch in step.launches)

@@ -90,7 +90,7 @@ class Frame(Problem):
         """Both boxes leave a margin, which differs from image to image."""
         _, rows, pitch = self.input_shape
         width = pitch // self.pixels.pixel_bytes
-        frame = width & ~self.pixels.is_yuv, rows // 3 * 2 if self.pixels.is_planar else rows
+        frame = width & ~int(self.pixels.is_yuv), rows // 3 * 2 if self.pixels.is_planar else rows
         words = []
         for image in range(self.output_shape[0]):
             boxes = []
@@ -105,7 +105,7 @@ def _components(frame: Array, format: PixelFormat) -> Array:
     """R, G and B, or Y, U and V, each with a value for every pixel."""
     rows, pitch = frame.shape
     step, (first, *others) = format.pixel_bytes, format.offsets
-    width = pitch // step & ~format.is_yuv
+    width = pitch // step & ~int(format.is_yuv)
     height = rows // 3 * 2 if format.is_planar else rows
     parts = [frame[:height, first : width * step : step]]
     for plane, offset in enumerate(others):
