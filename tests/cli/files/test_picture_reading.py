@@ -21,7 +21,9 @@ def test_a_rotated_picture_is_turned_upright(tmp_path, suffix):
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = 6
     Image.fromarray(np.rot90(COLOURS)).save(tmp_path / f"p.{suffix}", exif=exif, lossless=True)
-    np.testing.assert_array_equal(read_frame(tmp_path / f"p.{suffix}", "rgb"), COLOURS)
+    np.testing.assert_array_equal(
+        read_frame(tmp_path / f"p.{suffix}", cs.ops.Image("rgb", 8)), COLOURS
+    )
 
 
 @pytest.mark.parametrize(
@@ -45,7 +47,9 @@ def test_every_kind_of_picture_gives_the_same_pixels(tmp_path, name, picture, ex
     picture.save(tmp_path / name)
     expected = np.atleast_3d(expected)
     np.testing.assert_array_equal(read_picture(tmp_path / name).pixels, expected)
-    np.testing.assert_array_equal(read_frame(tmp_path / name, "rgb"), expected + 0 * COLOURS)
+    np.testing.assert_array_equal(
+        read_frame(tmp_path / name, cs.ops.Image("rgb", 8)), expected + 0 * COLOURS
+    )
 
 
 def test_a_cmyk_jpeg_is_not_inverted(tmp_path):
@@ -96,7 +100,7 @@ def test_32_bit_numbers_come_as_they_are_and_make_no_frame(tmp_path, numbers):
     tifffile.imwrite(tmp_path / "p.tif", numbers)
     np.testing.assert_array_equal(read_picture(tmp_path / "p.tif").pixels[..., 0], numbers)
     with pytest.raises(cs.Error, match="white could be 1, 255 or 65535"):
-        read_frame(tmp_path / "p.tif", "grey")
+        read_frame(tmp_path / "p.tif", cs.ops.Image("grey", 8))
 
 
 SRGB = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
@@ -109,7 +113,9 @@ def test_a_colour_profile_is_applied(tmp_path, mode):
     picture = Image.fromarray(COLOURS).convert(mode, palette=Image.Palette.ADAPTIVE)
     for profile, expected in ((SRGB, COLOURS), (SWAPPED, COLOURS[..., ::-1])):
         picture.save(tmp_path / "p.png", icc_profile=profile)
-        np.testing.assert_allclose(read_frame(tmp_path / "p.png", "rgb"), expected, atol=1)
+        np.testing.assert_allclose(
+            read_frame(tmp_path / "p.png", cs.ops.Image("rgb", 8)), expected, atol=1
+        )
 
 
 def test_a_colour_profile_is_applied_to_16_bits(tmp_path):
@@ -121,7 +127,7 @@ def test_a_colour_profile_is_applied_to_16_bits(tmp_path):
 
 def test_a_profile_that_is_stale_is_passed_over_and_one_that_is_damaged_is_named(tmp_path):
     Image.fromarray(GREY).save(tmp_path / "p.png", icc_profile=SWAPPED)
-    np.testing.assert_array_equal(read_frame(tmp_path / "p.png", "grey"), GREY)
+    np.testing.assert_array_equal(read_frame(tmp_path / "p.png", cs.ops.Image("grey", 8)), GREY)
     Image.fromarray(COLOURS).save(tmp_path / "p.png", icc_profile=SRGB[:50])
     with pytest.raises(cs.Error, match="colour profile is damaged"):
         read_picture(tmp_path / "p.png")

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from convserve.engine.backend.candidates import candidates
+from convserve.engine.backend.resource import Unlimited
 from convserve.engine.check.bench import CandidateBench
 from convserve.engine.planning.planner import Planner
 from convserve.engine.tune.cache import TuningCache
@@ -109,7 +110,7 @@ def test_the_cost_model_picks_the_family_made_for_the_layer(
     family, shape, outputs, kernel, groups, expected, on_intel
 ):
     device = stand_in(family)
-    tuner = Planner(device, TuningCache()).tuner
+    tuner = Planner(device, TuningCache(), Unlimited()).tuner
     problem = conv_problem(shape, outputs, (kernel, kernel), groups=groups, padding=kernel // 2)
     choices = (tuner.modelled(problem.in_forms(it, it)) for it in device.forms("fp32"))
     picked = min(choices, key=lambda it: it.seconds).candidate.algorithm.name
@@ -118,7 +119,7 @@ def test_the_cost_model_picks_the_family_made_for_the_layer(
 
 def test_subgroups_split_the_channels_only_when_the_device_would_idle():
     device = stand_in("intel")
-    tuner = Planner(device, TuningCache()).tuner
+    tuner = Planner(device, TuningCache(), Unlimited()).tuner
 
     def split(size):
         problem = in_own_forms(device, "subgroup", conv_problem((1, 512, size, size), 64, (1, 1)))
