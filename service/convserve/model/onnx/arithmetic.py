@@ -25,7 +25,7 @@ _GATES = {Activation("sigmoid"): "silu", Activation("hard_sigmoid"): "hard_swish
 
 def _placed(array: Array, axes: Sequence[int], rank: int) -> Array:
     """With `rank` axes, of which `axes` are its own."""
-    lifted = array.reshape(*array.shape, *[1] * (rank - array.ndim))
+    lifted = array.reshape((*array.shape, *[1] * (rank - array.ndim)))
     return np.moveaxis(lifted, range(array.ndim), axes)
 
 
