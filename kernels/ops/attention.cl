@@ -24,7 +24,7 @@ kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void attention(
   local float4 board[GROUP];
   const int item = get_local_id(0), top = 4 * get_global_id(1), sharers = GROUP / width;
   const int column = get_group_id(0) * width + item % width;
-  const int4 down = min(top + (int4)(0, 1, 2, 3), rows - 1);
+  const int4 down = min(top + (int4)(0, 1, 2, 3), (int4)(rows - 1));
   const Team everyone = {0, item, 1}, same_column = {0, item / width, width};
   SELECT(q, get_global_id(2));
   SELECT(k, get_global_id(2));

@@ -14,7 +14,7 @@ kernel void matmul(MATRICES(a, A_TYPE), MATRICES(b, B_TYPE), MATRICES(c, C_TYPE)
   SELECT(a, get_global_id(2));
   SELECT(b, get_global_id(2));
   SELECT(c, get_global_id(2));
-  const int4 across = min(left + (int4)(0, 1, 2, 3) * spread, columns - 1);
+  const int4 across = min(left + (int4)(0, 1, 2, 3) * spread, (int4)(columns - 1));
   float4 total[4] = {0.0f, 0.0f, 0.0f, 0.0f};
   for (int k = 0; k < depth;) {
     float4 block[4] = {0.0f, 0.0f, 0.0f, 0.0f};  // so that no running sum is long
