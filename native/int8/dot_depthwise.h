@@ -95,7 +95,8 @@ class DotDepthwise {
           const auto load_word = [&](const std::uint32_t* p, int v) CONVSERVE_LAMBDA {
             return in_turn(load_as<Sums>(p + (part * together + v) * kLanes));
           };
-          unroll<together>([&](auto v) CONVSERVE_LAMBDA { w[v] = load_word(weights + step * kPanel, v); });
+          unroll<together>([&](auto v)
+                               CONVSERVE_LAMBDA { w[v] = load_word(weights + step * kPanel, v); });
           unroll<kRows * together>([&](auto i) CONVSERVE_LAMBDA {
             x[i] = load_word(pixels[i % kRows] + offset, i / kRows);
           });

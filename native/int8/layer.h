@@ -90,9 +90,7 @@ struct Finisher {
     const Vec rounder = splat(kRounder);
     Vec v[Rows * kPanelVectors];
     const auto step = [&]<int Count>(Constant<Count>, auto body) CONVSERVE_LAMBDA {
-      unroll<Count>([&](auto i) CONVSERVE_LAMBDA {
-        v[i] = in_turn(Vec(body(i)));
-      });
+      unroll<Count>([&](auto i) CONVSERVE_LAMBDA { v[i] = in_turn(Vec(body(i))); });
     };
     constexpr Constant<Rows * kPanelVectors> all;
     step(all, [&](int i) CONVSERVE_LAMBDA {

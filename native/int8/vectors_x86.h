@@ -23,8 +23,8 @@ CONVSERVE_INLINE Bits permuted(Bits v, Sums order) {
 
 // Sums of the low and the high unpacking of Shorts, back in the order of those.
 CONVSERVE_INLINE void unmix_sums(Sums& low, Sums& high) {
-  const Sums first = __builtin_shufflevector(low, high, 0, 1, 2, 3, 16, 17, 18, 19, 4, 5, 6, 7, 20,
-                                             21, 22, 23);
+  const Sums first =
+      __builtin_shufflevector(low, high, 0, 1, 2, 3, 16, 17, 18, 19, 4, 5, 6, 7, 20, 21, 22, 23);
   high = __builtin_shufflevector(low, high, 8, 9, 10, 11, 24, 25, 26, 27, 12, 13, 14, 15, 28, 29,
                                  30, 31);
   low = first;

@@ -43,7 +43,7 @@ CONVSERVE_INLINE Vec byte_at(IntVec words, auto bit) {
 // One image's frame. Colours are in the frame's own order, or RGB if it is YUV.
 template <Family F>
 struct Source {
-  using Lines = const std::uint8_t* [plane_count(F)];
+  using Lines = const std::uint8_t * [plane_count(F)];
 
   Source(const Arguments& a, Int image)
       : box(a.mappings[image].source),

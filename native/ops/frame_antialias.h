@@ -92,8 +92,8 @@ struct Spans {
 
 // Filters the block that starts at column x of the frame. Its colours' lanes are target rows.
 template <Family F, bool kAtRowEnd>
-CONVSERVE_INLINE void filter_down(const Source<F>& source, const Spans& spans,
-                                  Int x, Vec* colours) {
+CONVSERVE_INLINE void filter_down(const Source<F>& source, const Spans& spans, Int x,
+                                  Vec* colours) {
   using B = Block<F>;
   constexpr Int kAhead = 192;  // bytes; the processor cannot follow so many rows by itself
   Vec rows[kBlock][kLanes], next[kBlock] = {};
@@ -149,8 +149,8 @@ struct Windows {
 
 // Makes `windows` columns of `spans` rows. A source row of any length goes through in pieces.
 template <Family F>
-void filter_tile(const Source<F> source, const Spans& spans,
-                 const Windows& windows, const Planes& planes, Int top, Int left) {
+void filter_tile(const Source<F> source, const Spans& spans, const Windows& windows,
+                 const Planes& planes, Int top, Int left) {
   using B = Block<F>;
   constexpr int kColours = B::kColours;
   constexpr Int kPiece = 384 / kColours / B::kPixels * B::kPixels;  // source pixels

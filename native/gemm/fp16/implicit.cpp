@@ -147,7 +147,8 @@ class Part {
     const Int pixel = a_.pixel(), row = x.length * pixel;
     for (Int i = 0; i < y.pieces; ++i) {
       for (Int j = 0; j < x.pieces; ++j) {
-        stage_halves(a_.src, g_, {image_, y.piece(i), x.piece(j), {group_ * g_.channels, g_.channels}},
+        stage_halves(a_.src, g_,
+                     {image_, y.piece(i), x.piece(j), {group_ * g_.channels, g_.channels}},
                      {b_.staged + i * y.tap_step * row + j * x.tap_step * pixel, row, pixel});
       }
     }

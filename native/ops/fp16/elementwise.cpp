@@ -36,8 +36,9 @@ __attribute__((noinline)) void pair_rows(Rows<Half> to, Rows<Half> x, Rows<Half>
     };
     Int at = 0;
     for (; at + 4 * kHalfLanes <= columns; at += 4 * kHalfLanes) some(Constant<4>{}, at);
-    each_half_vector(columns - at, [&](Int more, auto... lanes)
-                                       CONVSERVE_LAMBDA { some(Constant<1>{}, at + more, lanes...); });
+    each_half_vector(columns - at, [&](Int more, auto... lanes) CONVSERVE_LAMBDA {
+      some(Constant<1>{}, at + more, lanes...);
+    });
   }
 }
 
@@ -51,9 +52,9 @@ void elementwise(const Arguments& a, Task task) {
     const Int rows = a.loops.extent(index, kLoops - 2), columns = a.loops.extent(index, kLoops - 1);
     const Rows<Half> to = rows_of(a.dst), one = rows_of(a.operands[0]);
     const Rows<Half> other = rows_of(a.operands[a.pairing != Pairing::first]);
-#define PAIRING(name, result)                                                   \
-  case Pairing::name:                                                           \
-    pair_rows(to, one, other, rows, columns, clip,                              \
+#define PAIRING(name, result)                                                                 \
+  case Pairing::name:                                                                         \
+    pair_rows(to, one, other, rows, columns, clip,                                            \
               [](HalfVec x, [[maybe_unused]] HalfVec y) CONVSERVE_LAMBDA { return result; }); \
     break
     switch (a.pairing) {

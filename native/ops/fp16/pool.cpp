@@ -33,8 +33,9 @@ CONVSERVE_INLINE void reduce(const Half* from, Half* to, const Patch& patch, int
   for (Int i = patch.rows; i; --i, from += patch.row_step) {
     const Half* pixel = from;
     for (Int j = patch.columns; j; --j, pixel += patch.column_step) {
-      unroll<Vectors>([&](auto v)
-                          CONVSERVE_LAMBDA { totals[v].add(load_halves(pixel + v * kHalfLanes, lanes)); });
+      unroll<Vectors>([&](auto v) CONVSERVE_LAMBDA {
+        totals[v].add(load_halves(pixel + v * kHalfLanes, lanes));
+      });
     }
     unroll<Vectors>([&](auto v) CONVSERVE_LAMBDA { totals[v].end_row(); });
   }
@@ -45,17 +46,18 @@ CONVSERVE_INLINE void reduce(const Half* from, Half* to, const Patch& patch, int
 
 template <class Reduction, int Most>
 void pool(const Arguments<Half>& a, Task task) {
-  each_window(a, task, [](const Half* from, Half* to, const Patch& patch, Int c, Int end) CONVSERVE_LAMBDA {
-    for (; c + Most * kHalfLanes <= end; c += Most * kHalfLanes) {
-      reduce<Reduction, Most>(from + c, to + c, patch, kHalfLanes);
-    }
-    for (; c + 2 * kHalfLanes <= end; c += 2 * kHalfLanes) {
-      reduce<Reduction, 2>(from + c, to + c, patch, kHalfLanes);
-    }
-    for (; c < end; c += kHalfLanes) {
-      reduce<Reduction, 1>(from + c, to + c, patch, half_lanes_of(end - c));
-    }
-  });
+  each_window(a, task,
+              [](const Half* from, Half* to, const Patch& patch, Int c, Int end) CONVSERVE_LAMBDA {
+                for (; c + Most * kHalfLanes <= end; c += Most * kHalfLanes) {
+                  reduce<Reduction, Most>(from + c, to + c, patch, kHalfLanes);
+                }
+                for (; c + 2 * kHalfLanes <= end; c += 2 * kHalfLanes) {
+                  reduce<Reduction, 2>(from + c, to + c, patch, kHalfLanes);
+                }
+                for (; c < end; c += kHalfLanes) {
+                  reduce<Reduction, 1>(from + c, to + c, patch, half_lanes_of(end - c));
+                }
+              });
 }
 
 CONVSERVE_KERNEL("max_pool_fp16", pool<Largest, 8>);

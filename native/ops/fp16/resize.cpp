@@ -32,14 +32,15 @@ void resize_row(const Arguments& a, Task task) {
       weights[t] = splat_half(a.rows.weights[i] * a.columns.weights[j]);
     });
     Half* to = p.output(row, x) + row.first_channel;
-    each_half_vector(row.end_channel - row.first_channel, [&](Int c, auto... lanes) CONVSERVE_LAMBDA {
-      HalfVec sum = load_halves(pixels[0] + c, lanes...);
-      if (Taps > 1) sum *= weights[0];
-      unroll<Taps * Taps - 1>([&](int t) CONVSERVE_LAMBDA {
-        sum = mul_add(load_halves(pixels[t + 1] + c, lanes...), weights[t + 1], sum);
-      });
-      store_halves(to + c, sum, lanes...);
-    });
+    each_half_vector(
+        row.end_channel - row.first_channel, [&](Int c, auto... lanes) CONVSERVE_LAMBDA {
+          HalfVec sum = load_halves(pixels[0] + c, lanes...);
+          if (Taps > 1) sum *= weights[0];
+          unroll<Taps * Taps - 1>([&](int t) CONVSERVE_LAMBDA {
+            sum = mul_add(load_halves(pixels[t + 1] + c, lanes...), weights[t + 1], sum);
+          });
+          store_halves(to + c, sum, lanes...);
+        });
   }
 }
 

@@ -108,8 +108,8 @@ class Stencil {
         // Nine roundings of a large bias keep the contract; more terms are summed without it.
         constexpr bool kFromBias = Lines && Lines * Taps <= 9;
         HalfVec sums[Pixels];
-        unroll<Pixels>([&](auto p)
-                           CONVSERVE_LAMBDA { sums[p] = kFromBias ? load_again(bias) : HalfVec{}; });
+        unroll<Pixels>(
+            [&](auto p) CONVSERVE_LAMBDA { sums[p] = kFromBias ? load_again(bias) : HalfVec{}; });
         const auto add = [&](Int line) CONVSERVE_LAMBDA {
           add_line(table + line * kSpan, shift + c, weight + line * Taps * kHalfLanes, sums);
         };
@@ -123,7 +123,8 @@ class Stencil {
           asm("" : "+r"(first));  // or GCC steps a pointer for each pixel
           unroll<Pixels>([&](auto p) CONVSERVE_LAMBDA { body(first + p * across, sums[p]); });
         };
-        if (!kFromBias) unroll<Pixels>([&](auto p) CONVSERVE_LAMBDA { sums[p] += load_halves(bias); });
+        if (!kFromBias)
+          unroll<Pixels>([&](auto p) CONVSERVE_LAMBDA { sums[p] += load_halves(bias); });
         if (residual) {
           each(residual, [](const Half* p, HalfVec& it) CONVSERVE_LAMBDA { it += load_halves(p); });
         }

@@ -143,7 +143,8 @@ class Block {
     Half* tile = b_.transformed + first * stride;
     for (; count; --count, from.data += kAdvance * from.pixel, tile += stride) {
       for (Int c = 0; c < channels; c += kHalfLanes) {
-        Half* to = tile + static_cast<unsigned>(c) / kHalfLine * kLineStride + (c & (kHalfLine - 1));
+        Half* to =
+            tile + static_cast<unsigned>(c) / kHalfLine * kLineStride + (c & (kHalfLine - 1));
         const Half* corner = from.data + c;
         asm("" : "+r"(corner));  // or GCC steps a pointer for each input, and runs out of them
         HalfVec rows[Y::kPoints][X::kPoints];
@@ -240,7 +241,8 @@ class Block {
             auto* row = items + at + c + i * down;
             asm("" : "+r"(row));
             unroll<X::kOutputs>([&](auto j) CONVSERVE_LAMBDA {
-              if (Whole || (i < rows && j < columns)) body(row + j * across, y[i * X::kOutputs + j]);
+              if (Whole || (i < rows && j < columns))
+                body(row + j * across, y[i * X::kOutputs + j]);
             });
           });
         };
@@ -249,7 +251,8 @@ class Block {
                                     CONVSERVE_LAMBDA { it += load_halves(from, lanes); });
         }
         clip(y);
-        each_output(dst, [&](Half* to, HalfVec it) CONVSERVE_LAMBDA { store_halves(to, it, lanes); });
+        each_output(dst,
+                    [&](Half* to, HalfVec it) CONVSERVE_LAMBDA { store_halves(to, it, lanes); });
       }
       at += X::kOutputs * across;
     }
