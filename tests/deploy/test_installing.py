@@ -6,7 +6,7 @@ import sys
 import textwrap
 import tomllib
 import zipfile
-from importlib.metadata import requires
+from importlib.metadata import requires, version
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -29,7 +29,10 @@ def test_installing_tritonclient_later_cannot_take_protobuf_back_a_major_version
         return all(it.specifier.contains("7.35.1") for it in wanted)
 
     assert allows_seven("convserve") == allows_seven("tritonclient")
-    subprocess.run([sys.executable, "-m", "pip", "check"], check=True)
+    # Not `pip check`, which fails on any package that was installed without its dependencies.
+    for package in ("convserve", "tritonclient", "grpcio-health-checking", "grpcio-reflection"):
+        for wanted in map(Requirement, requires(package)):
+            assert wanted.name != "protobuf" or version("protobuf") in wanted.specifier, package
 
 
 def test_the_client_wheel_is_pure_and_calls_a_server(tmp_path):
