@@ -2,6 +2,7 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/array.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
@@ -77,14 +78,19 @@ NB_MODULE(_replay, module) {
                         std::move(uses)};
       });
 
+  nb::class_<Flag>(module, "Flag")
+      .def("__init__", [](Flag* self, uintptr_t buffer, uintptr_t pinned) {
+        new (self) Flag{handle(buffer), reinterpret_cast<void*>(pinned)};
+      });
+
   nb::class_<Replay>(module, "Replay")
       .def("__init__",
            [](Replay* self, uintptr_t context, bool driver_spins, size_t copy_threads,
               double slice_seconds, double job_limit, std::vector<Launch> launches,
-              std::vector<Port> ports, size_t input_count) {
+              std::vector<Port> ports, size_t input_count, std::optional<Flag> flag) {
              new (self)
                  Replay(handle(context), driver_spins, copy_threads, {slice_seconds, job_limit},
-                        std::move(launches), std::move(ports), input_count);
+                        std::move(launches), std::move(ports), input_count, flag);
            })
       .def(
           "run",

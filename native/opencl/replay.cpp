@@ -54,7 +54,13 @@ class Replay::Call {
     }
   }
 
+  void fetch_flag() {
+    if (const auto& flag = replay_.flag_)
+      flag_arrived_ = read(flag->buffer, 0, sizeof(int32_t), flag->pinned);
+  }
+
   void start_download() {
+    fetch_flag();
     for (size_t index = replay_.input_count_; index < arrays_.size(); ++index) {
       const Port& port = replay_.ports_[index];
       const Bytes array = arrays_[index][0];
@@ -62,10 +68,10 @@ class Replay::Call {
         for (const Piece& it : pieces_of(port, arrays_[index], /*is_input=*/false)) {
           const size_t at = it.from - port.pinned;
           pieces_.push_back(it);
-          pieces_arrived_.push_back(read(port, at, it.size, port.pinned + at));
+          pieces_arrived_.push_back(read(port.buffer, at, it.size, port.pinned + at));
         }
       } else if (!borrowed_[index]) {
-        arrays_arrived_.push_back(read(port, 0, port.size, array.data()));
+        arrays_arrived_.push_back(read(port.buffer, 0, port.size, array.data()));
       } else if (!port.importer) {  // imported memory cannot be mapped, and is kept coherent
         arrays_arrived_.push_back(publish(borrowed_[index].get(), port.size));
       }
@@ -81,6 +87,8 @@ class Replay::Call {
       if (!copier.has_helpers()) copier.finish(index);
     }
     for (size_t index = 0; index < pieces_.size(); ++index) copier.finish(index);
+    // It was queued ahead of the outputs, so this seldom waits.
+    if (Handle event = flag_arrived_.get()) check(clWaitForEvents(1, &event), "the download");
   }
 
   void flush() { check(clFlush(queue_), "clFlush"); }
@@ -151,9 +159,9 @@ class Replay::Call {
           "the upload");
   }
 
-  Event read(const Port& port, size_t at, size_t size, void* to) {
+  Event read(Handle buffer, size_t at, size_t size, void* to) {
     Handle event = nullptr;
-    check(clEnqueueReadBuffer(queue_, port.buffer, false, at, size, to, 0, nullptr, &event),
+    check(clEnqueueReadBuffer(queue_, buffer, false, at, size, to, 0, nullptr, &event),
           "the download");
     return Event(event);
   }
@@ -175,10 +183,12 @@ class Replay::Call {
   std::vector<Buffer> borrowed_;
   std::vector<Piece> pieces_;  // of the outputs
   std::vector<Event> pieces_arrived_, arrays_arrived_;
+  Event flag_arrived_;
 };
 
 Replay::Replay(Handle context, bool driver_spins, size_t copy_threads, Pacing pacing,
-               std::vector<Launch> launches, std::vector<Port> ports, size_t input_count)
+               std::vector<Launch> launches, std::vector<Port> ports, size_t input_count,
+               std::optional<Flag> flag)
     : context_(context),
       driver_spins_(driver_spins),
       copy_threads_(copy_threads),
@@ -186,6 +196,7 @@ Replay::Replay(Handle context, bool driver_spins, size_t copy_threads, Pacing pa
       launches_(std::move(launches)),
       ports_(std::move(ports)),
       input_count_(input_count),
+      flag_(flag),
       displaced_(ports_.size()),
       slice_waiter_(driver_spins),
       compute_waiter_(driver_spins),
@@ -206,6 +217,7 @@ Timings Replay::run(Handle queue, std::span<const Parts> arrays, Timer timer,
   if (timer == Timer::kHost) check(clFinish(queue), "clFinish");
   for (const Launch& it : launches_) {
     if (interrupt.raised && feeder.between_slices()) {
+      call.fetch_flag();  // or the next call would be taken for the one that raised it
       feeder.finish(slice_waiter_);
       check(clFinish(queue), "clFinish");
       return timings;

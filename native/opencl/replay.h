@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <optional>
 #include <span>
 #include <utility>
 #include <vector>
@@ -30,6 +31,12 @@ struct Port {
   size_t array_size() const { return halved ? 2 * size : size; }
 };
 
+// An int32 on the device that every run fetches along with its outputs.
+struct Flag {
+  Handle buffer;
+  void* pinned;
+};
+
 struct Timings {
   double upload, compute, download;
   std::vector<double> kernels;
@@ -46,7 +53,8 @@ struct Interrupt {
 class Replay {
  public:
   Replay(Handle context, bool driver_spins, size_t copy_threads, Pacing pacing,
-         std::vector<Launch> launches, std::vector<Port> ports, size_t input_count);
+         std::vector<Launch> launches, std::vector<Port> ports, size_t input_count,
+         std::optional<Flag> flag);
 
   // `arrays` has one for each port, inputs first.
   Timings run(Handle queue, std::span<const Parts> arrays, Timer timer, const Interrupt& interrupt);
@@ -64,6 +72,7 @@ class Replay {
   std::vector<Launch> launches_;
   std::vector<Port> ports_;
   size_t input_count_;
+  std::optional<Flag> flag_;
   std::vector<bool> displaced_;  // ports whose kernel arguments name a borrowed array
   Waiter slice_waiter_, compute_waiter_, copy_waiter_;
 };

@@ -43,6 +43,9 @@ class Port:
         /,
     ) -> None: ...
 
+class Flag:
+    def __init__(self, buffer: int, pinned: int, /) -> None: ...
+
 class Replay:
     def __init__(
         self,
@@ -54,6 +57,7 @@ class Replay:
         launches: Sequence[Launch],
         ports: Sequence[Port],
         input_count: int,
+        flag: Flag | None,
         /,
     ) -> None: ...
     def run(

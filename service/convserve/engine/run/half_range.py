@@ -18,12 +18,17 @@ def has_faint_image(inputs: Iterable[Array]) -> bool:
     for array in inputs:
         if array.dtype.kind != "f" or array.ndim < 3 or not array.size:
             continue
-        images = array.reshape(len(array), -1)
-        sampled = np.abs(images[:, :: images.shape[1] // _SAMPLES + 1]).max(axis=1)
-        for image in (images[at] for at in np.flatnonzero(sampled < _FAINT)):
-            if 0 < max(image.max(), -image.min()) < _FAINT:
-                return True
+        if any(map(_is_faint, array.reshape(len(array), -1))):
+            return True
     return False
+
+
+def _is_faint(image: Array) -> bool:
+    # One value at a time, since a call to NumPy on a whole sample costs as much as several launches.
+    sample = range(0, len(image), len(image) // _SAMPLES + 1)
+    if any(abs(image.item(at)) >= _FAINT for at in sample):
+        return False
+    return bool(0 < max(image.max(), -image.min()) < _FAINT)
 
 
 @contextmanager

@@ -6,10 +6,22 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
+from convserve.checks import Array
 from convserve.engine.backend.plan import ArenaRef
 from convserve.engine.opencl.runtime.driver import DriverDevice
 
 _LARGEST_FILL = 1 << 28  # NVIDIA's driver can hang on one fill of several GiB
+_HOST_VISIBLE = cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR
+
+
+def pinned_bytes(queue: cl.CommandQueue, nbytes: int) -> Array:
+    """Host memory that a card copies to and from while the host goes on."""
+    buffer = cl.Buffer(queue.context, _HOST_VISIBLE, nbytes)
+    access = cl.map_flags.READ | cl.map_flags.WRITE
+    # pyopencl's stub leaves out the event that comes with the array.
+    map_buffer: Any = cl.enqueue_map_buffer
+    array: Array = map_buffer(queue, buffer, access, 0, nbytes, np.uint8)[0]
+    return array
 
 
 class Arena:
@@ -32,15 +44,10 @@ class Arena:
             raise
 
     def _allocate(self, device: DriverDevice) -> None:
-        host_visible = cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR
-        flags = host_visible if device.traits.shares_host_memory else cl.mem_flags.READ_WRITE
+        flags = _HOST_VISIBLE if device.traits.shares_host_memory else cl.mem_flags.READ_WRITE
         self.buffers = [cl.Buffer(device.context, flags, size) for size in self.sizes]
         if self.pinned_size:
-            pinned = cl.Buffer(device.context, host_visible, self.pinned_size)
-            access = cl.map_flags.READ | cl.map_flags.WRITE
-            # pyopencl's stub leaves out the event that comes with the array.
-            map_buffer: Any = cl.enqueue_map_buffer
-            self._pinned, _ = map_buffer(self._queue, pinned, access, 0, self.pinned_size, np.uint8)
+            self._pinned = pinned_bytes(self._queue, self.pinned_size)
             self.pinned_address = self._pinned.ctypes.data
 
     def region(self, ref: ArenaRef) -> cl.Buffer:

@@ -14,6 +14,7 @@ from convserve.engine.opencl.runtime.arena import Arena
 from convserve.engine.opencl.runtime.driver import DriverDevice
 from convserve.engine.opencl.runtime.launch import Launch, Slot
 from convserve.engine.opencl.runtime.layout import Layout
+from convserve.engine.opencl.runtime.overflow import OverflowFlag
 from convserve.engine.opencl.runtime.slices import slices
 from convserve.engine.opencl.traits import Traits
 from convserve.errors import ResourceExhausted
@@ -55,7 +56,7 @@ class Binding:
     """Keeps alive every handle that `replay` was given."""
 
     def __init__(
-        self, device: DriverDevice, plan: Plan, layout: Layout, arena: Arena, overflow: cl.Buffer
+        self, device: DriverDevice, plan: Plan, layout: Layout, arena: Arena, overflow: OverflowFlag
     ) -> None:
         self._overflow = overflow
         self._device, self._plan, self._arena = device, plan, arena
@@ -76,6 +77,7 @@ class Binding:
             launches,
             [self._port(region, at in plan.halved) for at, region in enumerate(self._ports)],
             len(plan.inputs),
+            overflow.native if plan.in_fp32 else None,
         )
 
     def _port(self, region: ArenaRef, halved: bool) -> _replay.Port:
@@ -122,7 +124,7 @@ class Binding:
                 code = "f" if isinstance(argument, float) else "i"
                 kernel.set_arg(position, struct.pack(code, argument))
         if kernel.num_args == len(launch.arguments) + 1:  # it has an OVERFLOW_PARAMETER
-            kernel.set_arg(len(launch.arguments), self._overflow)
+            kernel.set_arg(len(launch.arguments), self._overflow.buffer)
         return kernel
 
     def _local_size(self, kernel: cl.Kernel, launch: Launch) -> list[int]:

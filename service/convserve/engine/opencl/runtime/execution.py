@@ -7,7 +7,6 @@ from functools import cached_property
 from itertools import zip_longest
 from typing import NamedTuple, TypeVar
 
-import numpy as np
 import pyopencl as cl
 
 from convserve.checks import Array
@@ -19,6 +18,7 @@ from convserve.engine.opencl.runtime.binding import Binding, check_indices
 from convserve.engine.opencl.runtime.driver import DriverDevice
 from convserve.engine.opencl.runtime.faults import driver_errors
 from convserve.engine.opencl.runtime.layout import Layout, layout_of
+from convserve.engine.opencl.runtime.overflow import OverflowFlag
 from convserve.engine.opencl.runtime.slices import SLICE_SECONDS
 from convserve.errors import FailedPrecondition
 
@@ -59,18 +59,8 @@ class OpenClContext(WorkerContext):
             return self.queue, Timer.HOST
 
     @cached_property
-    def overflow(self) -> cl.Buffer:
-        """The flag of kernels/common/overflow.cl."""
-        access = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
-        return cl.Buffer(self.device.context, access, hostbuf=np.zeros(1, np.int32))
-
-    def take_overflow(self) -> bool:
-        flag = np.empty(1, np.int32)
-        with driver_errors(self.device.info.name):
-            cl.enqueue_copy(self.queue, flag, self.overflow)
-            if flag[0]:
-                cl.enqueue_copy(self.queue, self.overflow, np.zeros_like(flag))
-        return bool(flag[0])
+    def overflow(self) -> OverflowFlag:
+        return OverflowFlag(self.queue)
 
     def attempt(self, execution: Execution, work: Callable[[Replay], T]) -> T:
         """Work that may have been killed is done again in shorter slices. Twice is a fault."""
@@ -166,7 +156,10 @@ class OpenClExecution(Execution):
         return worker.attempt(self, run)
 
     def overflowed(self) -> bool:
-        return self.worker.take_overflow()
+        if raised := self.worker.overflow.raised:
+            with driver_errors(self.worker.device.info.name):
+                self.worker.overflow.lower()
+        return raised
 
     def rehearse(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
         self._last = _Call(self.plan.arena_bytes, [weakref.ref(it) for it in (*inputs, *outputs)])
