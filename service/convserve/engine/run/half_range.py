@@ -24,7 +24,7 @@ def has_faint_image(inputs: Iterable[Array]) -> bool:
 
 
 def _is_faint(image: Array) -> bool:
-    # One value at a time, since a call to NumPy on a whole sample costs as much as several launches.
+    # One value at a time: NumPy takes as long over the whole sample as several launches do.
     sample = range(0, len(image), len(image) // _SAMPLES + 1)
     if any(abs(image.item(at)) >= _FAINT for at in sample):
         return False
