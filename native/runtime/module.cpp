@@ -4,7 +4,6 @@
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
-#include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
 #include "detect/boxes.h"
@@ -35,8 +34,26 @@ nb::list exports() {
   return found;
 }
 
-std::pair<Int, Int> workspace(const Kernel& kernel, const std::vector<Argument>& arguments) {
-  const Workspace needed = kernel.workspace(as_words(kernel, arguments).data());
+// nanobind's own caster tries each kind in turn, which took a fifth of a new shape's time.
+std::vector<Argument> arguments_of(nb::sequence given) {
+  const nb::tuple items(given);
+  std::vector<Argument> arguments;
+  arguments.reserve(items.size());
+  for (nb::handle it : items) {
+    if (PyFloat_Check(it.ptr())) {
+      arguments.emplace_back(PyFloat_AS_DOUBLE(it.ptr()));
+    } else if (PyTuple_Check(it.ptr())) {
+      const auto pair = nb::borrow<nb::tuple>(it);
+      arguments.emplace_back(Place(nb::cast<std::size_t>(pair[0]), nb::cast<Int>(pair[1])));
+    } else {
+      arguments.emplace_back(nb::cast<Int>(it));
+    }
+  }
+  return arguments;
+}
+
+std::pair<Int, Int> workspace(const Kernel& kernel, nb::sequence arguments) {
+  const Workspace needed = kernel.workspace(as_words(kernel, arguments_of(arguments)).data());
   return {needed.scratch, needed.shared};
 }
 
@@ -64,6 +81,11 @@ class SizedProgram : public Program {
  public:
   SizedProgram(std::vector<Int> sizes, std::size_t inputs)
       : sizes_(std::move(sizes)), inputs_(inputs) {}
+
+  void append(const Kernel& kernel, nb::sequence arguments, Int tasks, Int scratch_offset,
+              Int scratch_per_thread) {
+    add(kernel, arguments_of(arguments), tasks, scratch_offset, scratch_per_thread);
+  }
 
   std::pair<double, std::vector<double>> run_on(ThreadPool& pool, const Interrupt& interrupt,
                                                 nb::tuple arrays, bool timed) {
@@ -140,7 +162,7 @@ NB_MODULE(_native, module) {
       .def("set", [](Interrupt& it, bool raised) { it.raised = raised; });
   nb::class_<SizedProgram>(module, "Program")
       .def(nb::init<std::vector<Int>, std::size_t>())
-      .def("add", &SizedProgram::add)
+      .def("add", &SizedProgram::append)
       .def_prop_ro("overflowed", [](const SizedProgram& it) { return it.overflowed(); })
       .def("run", &SizedProgram::run_on)
       .def("replay", &SizedProgram::replay);

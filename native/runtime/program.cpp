@@ -16,6 +16,7 @@ std::vector<std::uint64_t> as_words(const Kernel& kernel, const std::vector<Argu
     throw std::invalid_argument("wrong number of kernel arguments");
   }
   std::vector<std::uint64_t> words;
+  words.reserve(arguments.size());
   for (const Argument& argument : arguments) {
     const double* real = std::get_if<double>(&argument);
     const Int* whole = std::get_if<Int>(&argument);

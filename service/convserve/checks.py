@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from convserve.errors import InvalidArgument, ResourceExhausted, invalid, shown
+from convserve.tracing.numbers import Traced, as_int
 
 Shape = tuple[int, ...]
 Pair = tuple[int, int]
@@ -20,11 +21,11 @@ MAX_INDEX = 2**31 - 1  # kernels index with 32 bits
 
 
 def whole(field: str, value: object, least: int = -MAX_INDEX, most: int = MAX_INDEX) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral):
+    if isinstance(value, bool) or not isinstance(value, Integral | Traced):
         raise invalid(field, value, "a whole number")
-    if not least <= int(value) <= most:
+    if not least <= (number := as_int(value)) <= most:
         raise invalid(field, value, f"a whole number from {least} to {most}")
-    return int(value)
+    return number
 
 
 def listed(field: str, value: object, most: int = MAX_RANK) -> tuple[Any, ...]:

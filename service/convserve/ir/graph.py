@@ -1,7 +1,7 @@
 """A pipeline at given shapes as a list of problems, before any device is chosen."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -9,6 +9,7 @@ from convserve.checks import Array
 from convserve.ir.constants import Constants
 from convserve.ir.problems import Problem
 from convserve.ir.tensors import Tensor
+from convserve.tracing.formula import Formula
 
 Value = Hashable  # names a tensor: an input's name, or a tuple that starts with a node's
 
@@ -34,6 +35,13 @@ class IndexCheck(NamedTuple):
     length: int
 
 
+class Origin(NamedTuple):
+    """The formula that a Graph came from, and what it was given."""
+
+    formula: "Formula[Graph]"
+    lengths: tuple[int, ...]
+
+
 @dataclass(frozen=True, eq=False)
 class Graph:
     input_ports: tuple[Port, ...]  # in the order of a Call's arrays
@@ -44,6 +52,7 @@ class Graph:
     output_names: tuple[str, ...]  # of the first output ports; any others are for `finish` alone
     # The host stage, if there is one: from the ports' arrays to all the pipeline's outputs.
     finish: Callable[[Sequence[Array]], dict[str, Array]] | None = None
+    origin: Origin | None = field(default=None, init=False)  # which a changed copy loses
 
     @cached_property
     def inputs(self) -> tuple[Tensor, ...]:

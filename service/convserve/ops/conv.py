@@ -159,7 +159,7 @@ class Conv2d(Filters):
                 d if k > 1 else 1 for d, k in zip(self.dilation, self.kernel, strict=True)
             ),
             pads=pads,
-            padding_mode=self.padding_mode if any(pads) else "zeros",
+            padding_mode=self.padding_mode if sum(pads) else "zeros",
             groups=self.groups,
             activation=self.function,
             precision=self.precision_in(graph),

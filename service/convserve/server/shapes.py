@@ -2,11 +2,11 @@
 
 import asyncio
 import math
-from weakref import WeakValueDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from convserve.catalog.budget import MemoryBudget
 from convserve.catalog.version import Version
-from convserve.engine.lower.lowering import lower
+from convserve.engine.lower.lowerer import Lowerer
 from convserve.engine.lower.signature import Signature
 from convserve.engine.run.resolver import Resolver
 from convserve.errors import invalid
@@ -26,6 +26,7 @@ class Shapes(Resolver[ShapedLayer]):
         self._host = host
         self._limits = limits
         self._turns = WeakValueDictionary[str, asyncio.Lock]()
+        self._lowerers = WeakKeyDictionary[Version, Lowerer]()
 
     async def obtain(
         self, layer: Version, signature: Signature, algorithm: str | None = None
@@ -48,7 +49,8 @@ class Shapes(Resolver[ShapedLayer]):
     async def _lower(
         self, layer: Version, signature: Signature, algorithm: str | None
     ) -> ShapedLayer:
-        graph = await asyncio.to_thread(lower, layer.pipeline, signature, layer.options.precision)
+        lowerer = self._lowerers.setdefault(layer, Lowerer(layer.pipeline, layer.options.precision))
+        graph = await asyncio.to_thread(lowerer, signature)
         self._limits.check_graph(graph)
         own = graph_object_bytes(len(graph.tasks))
         shaped = ShapedLayer(

@@ -4,9 +4,9 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from convserve.engine.assemble.selection import Selection
 from convserve.engine.backend.algorithm import Choice
 from convserve.engine.backend.device import Device
+from convserve.engine.backend.plan import Selection
 from convserve.ir.access import Access
 from convserve.ir.graph import Graph, Task, Value
 from convserve.ir.problems import StridedCopy

@@ -31,8 +31,7 @@ class Launch(Protocol):
         """Free text for a caller who asks for timings, such as a GEMM's sizes."""
 
 
-@dataclass(frozen=True)
-class Recipe:
+class Recipe(NamedTuple):
     launches: tuple[Any, ...]  # the back end's own kind of Launch
     workspace: tuple[int, ...] = ()  # bytes of each scratch buffer; their content is arbitrary
 
@@ -77,6 +76,10 @@ class Algorithm(ABC, Generic[P, V, D]):
     @abstractmethod
     def variants(self, problem: P, device: D) -> Sequence[V]:
         """What the cost model chooses from. None of them compiles anew for a new image size."""
+
+    def suits(self, problem: P, variant: V, device: D) -> bool:
+        """Whether a variant that was chosen for this problem at another size is still right."""
+        return self.usable(problem, device) and variant in self.variants(problem, device)
 
     def refinements(self, problem: P, variant: V, device: D) -> Sequence[V]:
         """Neighbours to time once `variant` has proved fast: work sizes, sizes compiled in."""

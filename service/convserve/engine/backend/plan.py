@@ -1,12 +1,13 @@
 """A pipeline at given shapes on one device, as data."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from convserve.engine.backend.algorithm import Candidate
+from convserve.engine.backend.algorithm import Candidate, Choice
 from convserve.engine.backend.resource import Resource
+from convserve.ir.graph import Task
 from convserve.ir.problems import Convolve, Problem
 from convserve.ir.problems.quantised import QuantisedConvolve
 from convserve.ir.tensors import Tensor
@@ -32,8 +33,21 @@ class ConstantRef(NamedTuple):
 Ref = InputRef | OutputRef | ArenaRef | ConstantRef
 
 
-@dataclass(frozen=True, eq=False)
-class Step:
+class Selection(NamedTuple):
+    """What planning decides for one task."""
+
+    task: Task  # its problem in the chosen forms
+    choice: Choice | None  # None for a View
+
+    @property
+    def seconds(self) -> float:
+        return self.choice.seconds if self.choice else 0.0
+
+
+Buffers = tuple[tuple[Ref, ...], OutputRef | ArenaRef, tuple[ArenaRef, ...]]  # as a Step has them
+
+
+class Step(NamedTuple):
     """What it writes never overlaps what it reads."""
 
     node: str
@@ -70,7 +84,8 @@ class Plan:
     # If it uses halves: plans the same work in fp32, for a call that leaves their range.
     in_fp32: Callable[[], "Plan"] | None = None
     # What planning chose, before tensors were nested and copies left out.
-    picks: tuple[tuple[Problem, Candidate], ...] = ()
+    selections: Sequence[Selection] = ()
+    template: object = None  # for nearby sizes. It holds weights, so it goes with its last Plan.
 
     @cached_property
     def kernels(self) -> tuple[Kernel, ...]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from convserve.checks import Array
 from convserve.engine.assemble.arena import Arena
-from convserve.engine.assemble.assembly import make_step
+from convserve.engine.assemble.assembly import solve
 from convserve.engine.backend.algorithm import Candidate
 from convserve.engine.backend.device import Device, Execution
 from convserve.engine.backend.plan import InputRef, OutputRef, Plan
@@ -107,8 +107,10 @@ class CandidateBench:
         # The last candidate's Resource lives until this one has had the chance to share it.
         if self._latest is None or self._latest[0] != candidate:
             arena, inputs = Arena(self.device.alignment), self.problem.reads
-            reads = [InputRef(position) for position in range(len(inputs))]
-            step = make_step(self.device, self._task, candidate, reads, OutputRef(0), arena)
+            reads = tuple(map(InputRef, range(len(inputs))))
+            solution = solve(self.device, self._task, candidate)
+            workspace = tuple(map(arena.take, solution.recipe.workspace))
+            step = solution.step(self._task, (reads, OutputRef(0), workspace))
             self.device.compile(step.launches)
             # An arena that never shrinks leaves the inputs where the device already has them.
             nbytes = max(arena.nbytes, self._latest[1].plan.arena_bytes if self._latest else 0)

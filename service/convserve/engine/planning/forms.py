@@ -5,8 +5,8 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from convserve.engine.assemble.selection import Selection
 from convserve.engine.backend.algorithm import Choice
+from convserve.engine.backend.plan import Selection
 from convserve.ir.graph import Graph, Task, Value
 from convserve.ir.problems import Convert, Convolve, Problem, View
 from convserve.ir.tensors import PLAIN, Form, Tensor

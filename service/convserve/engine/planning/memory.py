@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from convserve.engine.assemble.selection import Selection
 from convserve.engine.backend.algorithm import Candidate, Choice
 from convserve.engine.backend.device import Device
+from convserve.engine.backend.plan import Selection
 from convserve.ir.graph import Task
 
 # Seconds that a byte is worth, in each further try. The last counts nothing but bytes.

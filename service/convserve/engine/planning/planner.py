@@ -9,11 +9,10 @@ from itertools import chain
 
 from convserve import checks
 from convserve.engine.assemble.assembly import assemble
-from convserve.engine.assemble.selection import Selection
 from convserve.engine.backend.algorithm import Choice
 from convserve.engine.backend.cancellation import checkpoint
 from convserve.engine.backend.device import Device
-from convserve.engine.backend.plan import Plan
+from convserve.engine.backend.plan import Plan, Selection
 from convserve.engine.backend.resource import Budget
 from convserve.engine.planning import memory
 from convserve.engine.planning.bands import in_bands
@@ -22,13 +21,14 @@ from convserve.engine.planning.fp16_ports import for_arrays_of, with_half_ports
 from convserve.engine.planning.fp32_twin import in_fp32, may_leave_range
 from convserve.engine.planning.precedents import Precedents
 from convserve.engine.planning.specialising import SizeHistory
+from convserve.engine.planning.template import Template, Templates
 from convserve.engine.tune.cache import TuningCache
 from convserve.engine.tune.effort import EFFORTS, covers
 from convserve.engine.tune.graphs import Progress, plan_loses, tune_problems
 from convserve.engine.tune.tuner import Tuner
 from convserve.engine.tune.verdicts import Verdict, picks_of, read_verdict, write_verdict
 from convserve.errors import DeviceFault, ResourceExhausted, Unimplemented, invalid
-from convserve.ir.graph import Graph, Task
+from convserve.ir.graph import Graph, Origin, Task
 from convserve.ir.problems import Convert, Convolve
 from convserve.ir.problems.quantised import QuantisedConvolve
 from convserve.ir.tensors import Form
@@ -57,6 +57,7 @@ class Planner:
         self.tuner = Tuner(device, cache, host)
         self._sizes = SizeHistory()
         self._precedents = Precedents(self.tuner)
+        self._templates = Templates()
 
     def algorithms(self, graph: Graph) -> list[str]:
         """The names that `algorithm=` takes: those that can run a convolution of this graph."""
@@ -80,22 +81,56 @@ class Planner:
         checks.one_of("tune", tune, ("off", "cached", *EFFORTS))
         weights = 2 * sum(task.constants.nbytes for task in graph.tasks if task.constants)
         scratch = min(scratch or self.device.info.memory_bytes / 4, room - weights)
-        given, graph = graph, self._as_held(in_bands(graph, scratch))
-        pins = self._pins(graph, algorithm)
-        verdict = None if tune == "off" else read_verdict(self.tuner, graph, algorithm)
-        if tune in EFFORTS and not (verdict and covers(verdict.level, tune)):
-            plan = self._tuned(room, graph, pins, tune, verdict, progress or (lambda *_: None))
+        untimed = tune == "off" or (tune == "cached" and not self.tuner.cache.has_marks())
+        if algorithm is None and graph.origin and untimed:
+            plan = self._by_template(graph, graph.origin, tune, room, scratch)
         else:
-            plan = self._standing(room, graph, pins, tune, verdict)
-        if may_leave_range(given, self.device):
-            plan = replace(plan, in_fp32=lambda: self.plan(in_fp32(given), scratch=max(scratch, 1)))
-        return for_arrays_of(given, plan)
+            plan = self._afresh(in_bands(graph, scratch), tune, algorithm, progress, room)
+        if may_leave_range(graph, self.device):
+            plan = replace(plan, in_fp32=lambda: self.plan(in_fp32(graph), scratch=max(scratch, 1)))
+        return for_arrays_of(graph, plan)
 
     def reject_tuning(self, graph: Graph) -> None:
         """From now on the cost model's picks count as the result of this graph's tuning."""
         graph = self._as_held(graph)
         if verdict := read_verdict(self.tuner, graph, None):
             write_verdict(self.tuner, graph, None, verdict._replace(picks={}))
+
+    def _afresh(
+        self, graph: Graph, tune: str, algorithm: str | None, progress: Progress | None, room: float
+    ) -> Plan:
+        graph = self._as_held(graph)
+        pins = self._pins(graph, algorithm)
+        verdict = None if tune == "off" else read_verdict(self.tuner, graph, algorithm)
+        if tune in EFFORTS and not (verdict and covers(verdict.level, tune)):
+            return self._tuned(room, graph, pins, tune, verdict, progress or (lambda *_: None))
+        return self._standing(room, graph, pins, tune, verdict)
+
+    def _by_template(
+        self, graph: Graph, origin: Origin, tune: str, room: float, scratch: float
+    ) -> Plan:
+        """From the template of a similar size. Where there is none, this Plan becomes it."""
+        held = self._as_held(graph)
+        verdict = None if tune == "off" else read_verdict(self.tuner, held, None)
+        # All that `_standing` goes by, besides sizes.
+        kind = (
+            origin.formula,
+            frozenset(verdict.picks.items() if verdict else ()),
+            self.device.specialises and self._sizes.admitted(held),
+        )
+        template = self._templates.near(kind, graph.operations)
+        plan = template and template.plan(held, origin.lengths)
+        if plan and plan.arena_bytes <= scratch and plan.nbytes <= room:
+            self.device.compile([launch for step in plan.steps for launch in step.launches])
+            return plan
+        banded = in_bands(graph, scratch)
+        plan = self._afresh(banded, tune, None, None, room)
+        if template or banded is not graph:
+            return plan
+        template = Template(self.tuner, held, origin, plan, self._as_held)
+        template.plan(held, origin.lengths)  # traces each step
+        self._templates.add(kind, template)
+        return replace(plan, template=template)
 
     def _as_held(self, graph: Graph) -> Graph:
         return with_half_ports(graph) if self.device.halves_in_transit else graph
@@ -130,7 +165,7 @@ class Planner:
                 lambda task: tuner.first_sound(task.problem, tuner.ranked(task.problem, pins(task)))
             )
         wanted = self.device.specialises and pins.algorithm is None
-        if wanted and (tune in EFFORTS or self._sizes.admits(graph)):
+        if wanted and (tune in EFFORTS or self._sizes.admitted(graph)):
             with suppress(DeviceFault):  # a kernel that does not build leaves the general one
                 specialised = rechosen(lambda task: tuner.untuned(task.problem, None))
                 return self._built(room, graph, pins, specialised)

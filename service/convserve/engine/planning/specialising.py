@@ -18,11 +18,11 @@ class SizeHistory:
         self._sizes: dict[Hashable, set[Shape]] = {}
         self._lock = threading.Lock()
 
-    def admits(self, graph: Graph) -> bool:
-        """Whether this is among the first few sizes at which its weights are planned."""
+    def admitted(self, graph: Graph) -> Shape | None:
+        """Its size, if that is among the first few sizes at which its weights are planned."""
         first = next((task for task in graph.tasks if isinstance(task.problem, Convolve)), None)
         if first is None or first.constants is None:
-            return False
+            return None
         # That of the first layer, since an image stage brings every frame to one size.
         model, size = first.constants.key, first.problem.input_shape[1:]
         with self._lock:
@@ -31,4 +31,4 @@ class SizeHistory:
                 del self._sizes[next(iter(self._sizes))]
             if len(sizes) < _SIZES:
                 sizes.add(size)
-            return size in sizes
+            return size if size in sizes else None

@@ -15,6 +15,7 @@ from convserve.checks import Array
 from convserve.engine.backend.device import Execution
 from convserve.engine.backend.plan import Kernel, Plan
 from convserve.engine.devices import checked_device_name, default_cache_dir, open_device
+from convserve.engine.lower.lowerer import Lowerer
 from convserve.engine.lower.lowering import lower
 from convserve.engine.lower.signature import Signature
 from convserve.engine.planning.planner import Planner
@@ -91,7 +92,8 @@ class Prepared:
         self, pipeline: Pipeline, planner: Planner, precision: str, tune: str, algorithm: str | None
     ) -> None:
         self._pipeline, self._planner = pipeline, planner
-        self._precision, self._tune, self._algorithm = precision, tune, algorithm
+        self._tune, self._algorithm = tune, algorithm
+        self._lower = Lowerer(pipeline, precision)
         self._worker = Worker(planner.device)
         self._lock = threading.RLock()
         self._resolver = Resolver[_Planned](_KEPT_SHAPES)
@@ -213,7 +215,7 @@ class Prepared:
         found = self._resolver.resolve(None, pipeline, x, options, algorithm, repeat)
         if isinstance(found, Lease):
             return found
-        graph = lower(pipeline, found.signature, self._precision)
+        graph = self._lower(found.signature)
         tune = self._tune
         with progress_bar(self._planner.device.info.name, tune in EFFORTS) as progress:
             plan = self._planner.plan(graph, tune, algorithm, progress)

@@ -7,9 +7,8 @@ from functools import partial
 import numpy as np
 
 from convserve.checks import Array
-from convserve.engine.assemble.selection import Selection
 from convserve.engine.backend.algorithm import Choice
-from convserve.engine.backend.plan import InputRef, Plan
+from convserve.engine.backend.plan import InputRef, Plan, Selection
 from convserve.engine.check.stopwatch import Stopwatch
 from convserve.engine.tune.duel import beats
 from convserve.engine.tune.effort import EFFORTS, Allowance

@@ -26,6 +26,7 @@ from convserve.engine.cpu.runtime.library import Fields
 from convserve.engine.cpu.target import Target
 from convserve.ir.problems import Convolve
 from convserve.ir.tensors import ceil_div, round_up
+from convserve.tracing.numbers import opaque
 
 # A term is rounded at most 96 + 64 times in a section, and 160 / 2^24 is under the bound of 1e-5.
 _STRICT_DEPTH_BLOCK = 96
@@ -53,9 +54,12 @@ def is_one_section(problem: Convolve, device: Target) -> bool:
 
 def _share_inside(problem: Convolve) -> float:
     """How much of the windows lies inside the input, and not in its padding."""
+    if not sum(problem.pads):
+        return 1.0
     return _share_along(*problem.along(0)) * _share_along(*problem.along(1))
 
 
+@opaque
 @lru_cache(maxsize=256)
 def _share_along(size: int, outputs: int, taps: int, stride: int, dilation: int, pad: int) -> float:
     starts = np.arange(taps) * dilation - pad
@@ -143,6 +147,9 @@ class Gemm(Algorithm[Convolve, Blocking, Target]):
             for blocking in (Blocking(tiles * rows, outputs) for tiles, outputs in sizes)
         }
         return list(distinct.values())
+
+    def suits(self, problem: Convolve, variant: Blocking, device: Target) -> bool:
+        return True
 
     def cost(self, problem: Convolve, variant: Blocking, device: Target) -> float:
         split, costs, lanes = Split.of(problem, variant, device), device.costs, device.lanes

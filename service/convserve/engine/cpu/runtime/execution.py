@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from convserve.engine.backend.resource import Budget, Resource
 from convserve.engine.cpu import _native
 from convserve.engine.cpu.runtime.launch import PACKED, READ, WRITE, Buffer, Launch
 from convserve.errors import ResourceExhausted
+
+_addresses = weakref.WeakKeyDictionary[Resource, list[int]]()  # NumPy is slow to tell them
 
 
 def allocate(nbytes: int) -> Array:
@@ -88,7 +91,9 @@ class CpuExecution(Execution):
         )
 
     def _add(self, step: Step, launch: Launch) -> None:
-        words = [self._pointer(step, it) if type(it) is Buffer else it for it in launch.words]
+        words: list[Any] = list(launch.words)
+        for at in launch.pointers:
+            words[at] = self._pointer(step, words[at])
         scratch = step.workspace[-1].offset if launch.scratch else 0
         self._program.add(launch.kernel, words, launch.tasks, scratch, launch.scratch)
 
@@ -113,4 +118,7 @@ class CpuExecution(Execution):
 
 def _address(resource: Resource, position: int) -> int:
     """Fixed for as long as the Plan holds the Resource."""
-    return np.asarray(resource.buffers[position]).ctypes.data
+    found = _addresses.get(resource)
+    if found is None:
+        found = _addresses[resource] = [np.asarray(it).ctypes.data for it in resource.buffers]
+    return found[position]

@@ -43,6 +43,7 @@ class Launch(NamedTuple):
 
     kernel: _native.Kernel
     words: Sequence[Word]  # the kernel's struct of arguments
+    pointers: Sequence[int]  # which of the words are Buffers
     tasks: int
     stage: str
     operations: int

@@ -5,7 +5,8 @@ from functools import cache
 from typing import Any
 
 from convserve.engine.cpu import _native
-from convserve.engine.cpu.runtime.launch import Launch, Word
+from convserve.engine.cpu.runtime.launch import Buffer, Launch, Word
+from convserve.tracing.numbers import as_float, as_int, opaque
 
 _BEST_FIRST = ("avx512", "avx2", "neon", "portable", "portable16")
 
@@ -49,7 +50,9 @@ class Library:
             self._encoders[kernel] = self._encoder(native.fields())[0]
         words: list[Word] = []
         self._encoders[kernel](arguments, words)
-        return Launch(native, words, tasks, stage, operations, detail, *native.workspace(words))
+        pointers = [at for at, it in enumerate(words) if type(it) is Buffer]
+        workspace = _workspace(native, *words)
+        return Launch(native, words, pointers, tasks, stage, operations, detail, *workspace)
 
     def _encoder(self, schema: Any) -> tuple[_Encoder, int]:
         """With the number of words that it writes."""
@@ -62,11 +65,11 @@ class Library:
             return _array(encode, size, len(schema)), size * len(schema)
         names = {name.rstrip("_"): value for value, name in enumerate(schema.split(", "))}
         word: Callable[[Any], Word] = {
-            "int": int,
-            "real": float,
+            "int": as_int,
+            "real": as_float,
             "pointer": lambda buffer: buffer or 0,
             "function": self._functions.__getitem__,
-        }.get(schema, names.__getitem__)  # type: ignore[assignment]
+        }.get(schema, names.__getitem__)
         return lambda value, words: words.append(word(value)), 1
 
     def _add(self, features: list[str], name: str, content: object) -> None:
@@ -77,6 +80,11 @@ class Library:
             self._figures.setdefault(name, []).extend(content)
         elif isinstance(content, int):
             self._functions[name] = content
+
+
+@opaque
+def _workspace(kernel: _native.Kernel, *words: Word) -> tuple[int, int]:
+    return kernel.workspace(words)
 
 
 def _struct(fields: Mapping[str, _Encoder]) -> _Encoder:

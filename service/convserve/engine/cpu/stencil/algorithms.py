@@ -6,7 +6,7 @@ import numpy as np
 
 from convserve.checks import Array
 from convserve.engine.backend.algorithm import Algorithm, Recipe
-from convserve.engine.cpu.stencil.work import Bands, Stencil, bands
+from convserve.engine.cpu.stencil.work import Bands, Stencil, bands, can_walk
 from convserve.engine.cpu.target import Target
 from convserve.ir.problems import Convolve
 from convserve.ir.separable import factors
@@ -23,6 +23,10 @@ class Depthwise(Algorithm[Convolve, Bands, Target]):
 
     def variants(self, problem: Convolve, device: Target) -> list[Bands]:
         return bands(problem, device)
+
+    def suits(self, problem: Convolve, variant: Bands, device: Target) -> bool:
+        walks = variant.loop != "walk" or can_walk(problem)
+        return walks and Stencil(problem, variant, device).fits
 
     def cost(self, problem: Convolve, variant: Bands, device: Target) -> float:
         return Stencil(problem, variant, device).seconds()

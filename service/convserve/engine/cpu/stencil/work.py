@@ -55,13 +55,9 @@ def bands(problem: Convolve, device: Target, separable: bool = False) -> list[Ba
     def fitting(channels: list[int]) -> list[Bands]:
         ways = [Bands(loop, count) for count in channels for loop in ("tall", "brief")]
         ways += [Bands("tall", count, True) for count in channels if _rows_collide(problem, count)]
-        if channels == [0] and not separable and _can_walk(problem):
+        if channels == [0] and not separable and can_walk(problem):
             ways.append(Bands("walk"))
-        return [
-            it
-            for it in ways
-            if Stencil(problem, it, device, separable).launch().scratch <= blocking.MOST_SCRATCH
-        ]
+        return [it for it in ways if Stencil(problem, it, device, separable).fits]
 
     return fitting(list(_pixel_shares(problem))) or fitting([0])
 
@@ -71,7 +67,7 @@ def _rows_collide(problem: Convolve, interleaved: int) -> bool:
     return problem.input_shape[3] * (problem.in_channels if interleaved else 1) % 1024 == 0
 
 
-def _can_walk(problem: Convolve) -> bool:
+def can_walk(problem: Convolve) -> bool:
     return (
         problem.weight_shape[1:] == (1, 3, 3)
         and problem.stride in ((1, 1), (2, 2))
@@ -167,6 +163,10 @@ class Stencil:
     @property
     def growth(self) -> float:
         return self._period / self._pixel if self.is_spread else 1.0
+
+    @property
+    def fits(self) -> bool:
+        return self.launch().scratch <= blocking.MOST_SCRATCH
 
     def launch(self, stage: str = "") -> Launch:
         problem, way, box = self._problem, self._way, self._box

@@ -1,0 +1,44 @@
+"""Gives every operand and workspace of a Schedule its place."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from convserve.engine.assemble.arena import Arena
+from convserve.engine.assemble.schedule import Place, Schedule
+from convserve.engine.backend.plan import ArenaRef, Buffers, OutputRef, Ref
+
+
+class Layout(NamedTuple):
+    buffers: list[Buffers]  # for each step
+    arena_bytes: int
+
+
+def lay_out(schedule: Schedule, workspaces: Sequence[Sequence[int]], alignment: int) -> Layout:
+    """`workspaces` has the bytes of each step's scratch buffers."""
+    arena, refs = Arena(alignment), dict(schedule.given)
+    buffers: list[Buffers] = []
+    last_use = {
+        place.storage: position
+        for position, work in enumerate(schedule.work)
+        for place in (*work.reads, work.writes)
+    }
+
+    def ref(place: Place) -> Ref:
+        whole = refs[place.storage]
+        if not place.offset:
+            return whole
+        assert isinstance(whole, ArenaRef)
+        return ArenaRef(whole.offset + place.offset, whole.nbytes - place.offset)
+
+    for position, (work, sizes) in enumerate(zip(schedule.work, workspaces, strict=True)):
+        if work.writes.storage not in refs:
+            refs[work.writes.storage] = arena.take(schedule.sizes[work.writes.storage])
+        writes = ref(work.writes)
+        assert isinstance(writes, OutputRef | ArenaRef)
+        workspace = tuple(map(arena.take, sizes))
+        buffers.append((tuple(map(ref, work.reads)), writes, workspace))
+        used = dict.fromkeys(it.storage for it in (*work.reads, work.writes))
+        for dead in (*workspace, *(refs[it] for it in used if last_use[it] == position)):
+            if isinstance(dead, ArenaRef):
+                arena.free(dead)
+    return Layout(buffers, arena.nbytes)
