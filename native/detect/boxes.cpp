@@ -52,7 +52,7 @@ std::int64_t best_in_rows(const Scores& s, float* best, std::int32_t* classes) {
 
 // Four boxes of one class. A spare lane has no extent, and so overlaps nothing.
 struct Quad {
-  Floats left, top, right, bottom, weight;
+  Floats left, top, right, bottom, area;
 };
 
 struct Kept {
@@ -100,20 +100,19 @@ void best_classes(const Scores& s, float* best, std::int32_t* classes) {
 
 std::vector<std::int32_t> suppress(const float* boxes, const std::int32_t* classes,
                                    std::int64_t count, float iou, std::int64_t limit) {
-  // The intersection over the union passes t just if the intersection passes t / (1 + t) of
-  // both areas together. A box's weight is its part of that.
-  const float share = iou / (1 + iou);
   std::unordered_map<std::int32_t, Kept> by_class;
   std::vector<std::int32_t> positions;
   for (std::int32_t i = 0; i < count && std::ssize(positions) < limit; ++i) {
     const float* box = boxes + 4 * std::int64_t{i};
-    const float weight = share * std::max((box[2] - box[0]) * (box[3] - box[1]), 0.f);
-    const Quad own{splat(box[0]), splat(box[1]), splat(box[2]), splat(box[3]), splat(weight)};
+    const float area = std::max((box[2] - box[0]) * (box[3] - box[1]), 0.f);
+    const Quad own{splat(box[0]), splat(box[1]), splat(box[2]), splat(box[3]), splat(area)};
     Kept& kept = by_class[classes[i]];
     const auto overlaps = [&](const Quad& it) {
       const Floats width = smaller(it.right, own.right) - larger(it.left, own.left);
       const Floats height = smaller(it.bottom, own.bottom) - larger(it.top, own.top);
-      const Ints over = larger(width, Floats{}) * height > it.weight + own.weight;
+      const Floats shared = larger(width, Floats{}) * height;
+      // Divided as ONNX and torchvision do, so that a tie comes out the same.
+      const Ints over = shared / (it.area + own.area - shared) > iou;
       std::uint64_t halves[2];
       std::memcpy(halves, &over, sizeof halves);
       return (halves[0] | halves[1]) != 0;
@@ -123,7 +122,7 @@ std::vector<std::int32_t> suppress(const float* boxes, const std::int32_t* class
     Quad& quad = lane ? kept.quads.back() : kept.quads.emplace_back();
     quad.left[lane] = box[0], quad.top[lane] = box[1];
     quad.right[lane] = box[2], quad.bottom[lane] = box[3];
-    quad.weight[lane] = weight;
+    quad.area[lane] = area;
     positions.push_back(i);
   }
   return positions;

@@ -1,5 +1,6 @@
 """Ops whose result has as many rows as the data decides. They run on the host."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +11,8 @@ from convserve.errors import Unimplemented, invalid
 from convserve.ir.builder import Builder, Operand
 from convserve.ops.base import Op, common_type
 
-_BLOCK = 128  # boxes whose overlaps are worked out at once
+# From [count, 4] boxes that come best first, an IoU and a limit to the places of those kept.
+Suppress = Callable[[Array, float, int], list[int]]
 
 
 class _Selecting(Op):
@@ -72,7 +74,10 @@ class NonMaxSuppression(_Selecting):
         return "int64"
 
     def reference(self, *inputs: Array) -> Array:
-        boxes, scores = inputs
+        with np.errstate(all="ignore"):
+            return self.select(inputs[0], inputs[1], _suppress)
+
+    def select(self, boxes: Array, scores: Array, suppress: Suppress) -> Array:
         first, second = boxes[..., :2], boxes[..., 2:]
         if self.centred:
             first, second = first - second / 2, first + second / 2
@@ -82,36 +87,18 @@ class NonMaxSuppression(_Selecting):
         for image, label in np.argwhere(passing.any(2)):
             (order,) = passing[image, label].nonzero()
             order = order[np.argsort(-scores[image, label, order], kind="stable")]
-            kept = order[suppress(corners[image, order], self.iou, self.limit)]
+            kept = order[suppress(corners[image, order], max(self.iou, 0), self.limit)]
             rows.append(np.stack(np.broadcast_arrays(image, label, kept), 1))
         return np.concatenate(rows)
 
 
-def suppress(corners: Array, iou: float, limit: int) -> list[int]:
-    """Greedy suppression of [count, 4] boxes that come best first: the places of those kept."""
+def _suppress(corners: Array, iou: float, limit: int) -> list[int]:
+    """The reference of native/detect's `suppress`, which calls use."""
     kept: list[int] = []
-    sides = np.ascontiguousarray(corners.T)
-    for start in range(0, len(corners), _BLOCK):
-        if len(kept) >= limit:
-            break
-        free = np.arange(start, min(start + _BLOCK, len(corners)))
-        if kept:
-            free = free[~_overlap(sides[:, free], sides[:, kept], iou).any(1)]
-        rows = np.packbits(_overlap(sides[:, free], sides[:, free], iou), 1, "little")
-        beaten = 0
-        for place, (index, row) in enumerate(zip(free.tolist(), rows, strict=True)):
-            if not beaten >> place & 1:
-                kept.append(index)
-                beaten |= int.from_bytes(row.tobytes(), "little")
-    return kept[:limit]
-
-
-def _overlap(first: Array, second: Array, iou: float) -> Array:
-    """[first's boxes, second's]: whether their intersection over union is more than `iou`."""
-    a, b = first[:, :, None], second[:, None]
-    shared = np.minimum(a[2], b[2]) - np.maximum(a[0], b[0])
-    np.maximum(shared, 0, out=shared)
-    shared *= np.minimum(a[3], b[3]) - np.maximum(a[1], b[1])
-    union = (a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - shared
-    with np.errstate(all="ignore"):
-        return np.asarray((shared > 0) & (shared / union > iou))
+    areas = np.prod(corners[:, 2:] - corners[:, :2], 1)
+    for index, box in enumerate(corners):
+        sides = np.minimum(corners[kept, 2:], box[2:]) - np.maximum(corners[kept, :2], box[:2])
+        shared = np.prod(sides.clip(0), 1)
+        if len(kept) < limit and not np.any(shared / (areas[kept] + areas[index] - shared) > iou):
+            kept.append(index)
+    return kept

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from convserve import checks
@@ -52,6 +52,7 @@ class Arithmetic:
 
 
 Size = int | Extent | Arithmetic
+_OPEN = frozenset({Extent, Arithmetic})
 
 
 def checked_size(field: str, value: object) -> Size:
@@ -83,11 +84,10 @@ def evaluate(size: Size, shapes: Mapping[str, Shape]) -> int:
 
 def _open_fields(op: Any) -> dict[str, Any]:
     """Those that are, or hold, a size that is not yet a number."""
-    values = ((field.name, getattr(op, field.name)) for field in fields(op))
     return {
         name: value
-        for name, value in values
-        if any(isinstance(item, Extent | Arithmetic) for item in _items(value))
+        for name, value in vars(op).copy().items()
+        if not _OPEN.isdisjoint(map(type, _items(value)))
     }
 
 

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from convserve.checks import Array, Pair
-from convserve.engine.cpu import _native
 from convserve.engine.detect.candidates import Candidates, Selection, best_first
+from convserve.engine.detect.suppression import suppress
 from convserve.errors import InvalidArgument, invalid
 from convserve.ir.tensors import Tensor
 from convserve.model.detections import Legend, image_mappings
@@ -95,11 +95,11 @@ def _kept(values: Array, extra: int, detect: Detect, size: Pair, wanted: Selecti
     found = best_first(values, extra, detect, size, wanted)
     if detect.head == "yolov10":
         return found.take(np.arange(min(len(found.scores), detect.limit)))
-    boxes, angles, classes = found.boxes.T, np.empty(0, np.float32), found.classes
+    boxes, angles, classes = found.boxes.T, None, found.classes
     if detect.task == "obb":
         boxes, classes = boxes[:_MOST_ORIENTED], classes[:_MOST_ORIENTED]
         angles = values[-1, found.anchors[:_MOST_ORIENTED]]
-    kept = _native.suppress(np.ascontiguousarray(boxes), angles, classes, detect.iou, detect.limit)
+    kept = suppress(boxes, detect.iou, detect.limit, classes, angles)
     return found.take(np.array(kept, np.intp))
 
 

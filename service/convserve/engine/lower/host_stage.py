@@ -3,16 +3,20 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from convserve.checks import Array, Shape
+from convserve.engine.detect.suppression import suppress
 from convserve.errors import InvalidArgument, ResourceExhausted, shown
 from convserve.ir.graph import IndexCheck
 from convserve.ir.tensors import Form, stored_as
 from convserve.model.pipeline import Node, Pipeline
 from convserve.ops import sizes
+from convserve.ops.base import Op
 from convserve.ops.indexing import check_indices
+from convserve.ops.selection import NonMaxSuppression
 
 MAX_HOST_VALUES = 1 << 26  # in all the stage's results together
 
@@ -37,7 +41,7 @@ class HostStage:
         pipeline, given = self.pipeline, iter(arrays)
         host = pipeline.host_nodes
         direct = {name: next(given) for name, it in pipeline.outputs.items() if it not in host}
-        values = {name: next(given) for name in handed_over(pipeline)}
+        values = {name: next(given) for name in self._handed_over}
         for check, indices in zip(self.checks, given, strict=True):
             try:
                 check_indices(indices, check.length)
@@ -49,13 +53,23 @@ class HostStage:
             for name, source in pipeline.outputs.items()
         }
 
-    def _run(self, values: dict[str, Array]) -> None:
-        host, shapes, room = self.pipeline.host_nodes, dict(self.shapes), MAX_HOST_VALUES
+    @cached_property
+    def _handed_over(self) -> list[str]:
+        return handed_over(self.pipeline)
+
+    @cached_property
+    def _nodes(self) -> list[Node]:
+        """The host's, and the constants that they read."""
+        host = self.pipeline.host_nodes
         read = {name for node in host.values() for name in node.inputs}
-        for node in self.pipeline.nodes:
-            if node.name in host or (node.name in read and not node.inputs):
-                result = values[node.name] = self._evaluate(node, values, shapes, room)
-                shapes[node.name], room = result.shape, room - result.size
+        nodes = self.pipeline.nodes
+        return [it for it in nodes if it.name in host or (it.name in read and not it.inputs)]
+
+    def _run(self, values: dict[str, Array]) -> None:
+        shapes, room = dict(self.shapes), MAX_HOST_VALUES
+        for node in self._nodes:
+            result = values[node.name] = self._evaluate(node, values, shapes, room)
+            shapes[node.name], room = result.shape, room - result.size
 
     def _evaluate(
         self, node: Node, values: Mapping[str, Array], shapes: Mapping[str, Shape], room: int
@@ -70,13 +84,15 @@ class HostStage:
                     f"host can make at most {MAX_HOST_VALUES} values in all."
                 )
             with np.errstate(all="ignore"):
-                return (
-                    np.asarray(op.reference(*inputs), dtype)
-                    if all(shape)
-                    else np.empty(shape, dtype)
-                )
+                return np.asarray(_result(op, inputs) if all(shape) else np.empty(shape), dtype)
         except InvalidArgument as error:
             raise node.blamed(error) from None
+
+
+def _result(op: Op, inputs: Sequence[Array]) -> Array:
+    if isinstance(op, NonMaxSuppression):
+        return op.select(inputs[0], inputs[1], suppress)
+    return op.reference(*inputs)
 
 
 def _arranged(array: Array, form: Form) -> Array:

@@ -1,13 +1,15 @@
 """A pipeline resolved for one signature, and the lease that a call holds on it."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, Self, TypeVar
 
+from convserve.checks import Array
 from convserve.engine.lower.signature import Signature
 from convserve.engine.run.call import Call
 from convserve.ir.graph import Graph
 from convserve.ir.tensors import Tensor
+from convserve.model.detections import Legend
 from convserve.model.pipeline import Pipeline
 
 
@@ -47,6 +49,20 @@ class Lease(Generic[H]):
         self.call = call
         self.on_release: Callable[[], None] | None = None
         handle.leases += 1
+
+    @property
+    def ends_on_host(self) -> bool:
+        """Whether the Plan's outputs are not yet the call's results, and need `finish`."""
+        return self.handle.graph.finish is not None or self.call.selection is not None
+
+    def finish(self, outputs: Sequence[Array]) -> tuple[dict[str, Array], Legend | None]:
+        """The host stage, then a detector's boxes."""
+        graph, call = self.handle.graph, self.call
+        names = graph.output_names
+        results = graph.finish(outputs) if graph.finish else dict(zip(names, outputs, strict=True))
+        if call.selection is None:
+            return results, None
+        return call.detect(self.handle.pipeline, list(results.values()))
 
     def __enter__(self) -> Self:
         return self

@@ -134,24 +134,21 @@ class Prepared:
             with self._resolve(x, options, description) as lease:
                 handle, call = lease.handle, lease.call
                 self.mappings, self._last = call.mappings, None
-                finish = handle.graph.finish
-                if out is None or call.selection or finish:
+                if out is None or lease.ends_on_host:
                     outputs = [recycler.take() for recycler in handle.recyclers]
                 else:
                     outputs = _given_outputs(out, handle.outputs, call.arrays)
                 self._worker.submit(handle.runnable, call.arrays, outputs, False)
             self._last = handle.runnable, call.arrays, outputs
-            if finish:
-                results = finish(outputs)
-                if out is not None and not call.selection:
-                    results = _copied(results, out, call.arrays)
+            if lease.ends_on_host:
+                results, self._legend = lease.finish(outputs)
+                if out is not None:
+                    given = _given_outputs(out, tensors_of(results), call.arrays)
+                    results = copy_results(results, given)
                 outputs = list(results.values())
-            if call.selection:
-                results, self._legend = call.detect(self._pipeline, outputs)
-                return results if out is None else _copied(results, out, call.arrays)
         if len(outputs) == 1:
             return outputs[0]
-        return dict(zip(self._pipeline.outputs, outputs, strict=True))
+        return dict(zip(self._pipeline.results, outputs, strict=True))
 
     def detect(self, x: ArrayLike, **options: Any) -> list[Detection]:
         """A detector's boxes, best first. It takes the options of a call."""
@@ -249,12 +246,6 @@ def _given_outputs(
             raise InvalidArgument("out overlaps an input or another output.")
         outputs.append(array)
     return outputs
-
-
-def _copied(
-    results: Mapping[str, Array], out: Array | Mapping[str, Array], inputs: list[Array]
-) -> dict[str, Array]:
-    return copy_results(results, _given_outputs(out, tensors_of(results), inputs))
 
 
 def _dtype_name(dtype: DTypeLike) -> str:
