@@ -42,5 +42,5 @@ CONVSERVE_ARM_CORE=each emulated_pytest cortex-a76 tests/engine/test_conformance
   tests/engine/cpu/test_arm_cores.py $int8 tests/cli/commands/test_fp16_advice.py
 # The rest is the same code on both, and the older core would trap a newer instruction.
 emulated_pytest cortex-a53 tests/engine/test_{conformance,ops,image_stage}.py $int8 \
-  tests/deploy/test_serving.py
+  tests/deploy/test_serving.py tests/onnx/test_blocks.py::test_it_computes_what_the_reference_does
 emulated_pytest max $int8 # it has i8mm

@@ -6,7 +6,7 @@ import pytest
 import convserve as cs
 from convserve.ir import problems
 from tests.support.devices import prepare_on
-from tests.support.onnx_models import FIXTURES, assert_close, by_onnxruntime, normal
+from tests.support.onnx_models import FIXTURES, assert_close, by_onnxruntime, by_reference, normal
 
 # The shape of the export, and another that only TorchScript's files take.
 SHAPES = {
@@ -32,6 +32,14 @@ def test_it_computes_what_onnxruntime_does(device, name):
         expected = by_onnxruntime(path, {"input": x})["output"]
         assert expected.size
         assert_close(prepare_on(device, cs.from_onnx(path))(x), expected)
+
+
+@pytest.mark.parametrize("name", SHAPES)
+def test_it_computes_what_the_reference_does(name):
+    """For the emulated Arm core, on which ONNX Runtime does not start."""
+    pipeline, x = cs.from_onnx(path_of(name, "dynamo")), normal(1, 3, *SHAPES[name][0])
+    expected = by_reference(pipeline, {"input": x})["output"]
+    assert_close(cs.prepare(pipeline, tune="off")(x), expected)
 
 
 @pytest.mark.parametrize("exporter", EXPORTERS)
