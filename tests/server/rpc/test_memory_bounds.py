@@ -117,3 +117,45 @@ async def test_unread_results_are_charged_and_cut_off_only_for_others(
             assert results[-1].output.max() == 1
         await until(lambda: not unsent.nbytes)
         assert "ERROR" not in {it.levelname for it in caplog.records}
+
+
+@on_loop
+async def test_stalled_streams_hold_up_none_whose_results_fit_beside_theirs(tmp_path, monkeypatch):
+    monkeypatch.setattr(outbox, "STALLED_SECONDS", 2)
+    frame = np.ones((1, 1, 256, 256), np.uint8)  # whose result has 8 MiB, of the 12 that may wait
+    async with serving(tmp_path, memory_budget=96 << 20) as (server, _, client):
+        await client.register("wide", cs.Conv2d(np.ones((32, 1, 1, 1))))
+        await client.register("narrow", cs.Conv2d(np.ones((1, 1, 1, 1))))
+        server.address, unsent = server.addresses[0], server.gate.outbox
+        with ExitStack() as streams:
+            streams.enter_context(stalled_stream(server, "wide", frame))
+            await until(lambda: unsent.nbytes >= 16 << 20)
+            for _ in range(3):
+                streams.enter_context(stalled_stream(server, "wide", frame))
+            await until(lambda: len(unsent.room.waiting) >= 3)
+            results = [it async for it in client.stream("narrow", [frame] * 20)]
+            assert [it.output.max() for it in results] == [1] * 20
+            assert server.gate.open_streams >= 4 and unsent.nbytes < 24 << 20
+
+
+@on_loop
+async def test_a_large_message_waits_for_another_to_arrive_if_both_do_not_fit(tmp_path):
+    request = Exchange(np.ones((1, 1, 1024, 1024), np.float32), Options("pool")).encode()
+    async with (
+        serving(tmp_path, memory_budget=64 << 20) as (server, box, client),
+        grpc.aio.insecure_channel(server.addresses[0]) as channel,
+    ):
+        await client.register("pool", cs.Conv2d(np.ones((1, 1, 1, 1)), stride=64))
+        host, run = box.core.host, channel.unary_unary(RUN)
+        idle = [begin(channel) for _ in range(2)]  # so that the others are not alone
+        await until(lambda: server.gate.in_flight == 2)
+        await run(request)  # from which the server learns this connection's size
+        with host.holding(host.total - host.used - 3 * len(request)):
+            slow = begin(channel)
+            await until(lambda: server._intake._reserved)
+            waiting = run(request)
+            await until(lambda: server.gate.in_flight == 4)
+            slow.cancel()
+            assert await waiting.code() == grpc.StatusCode.OK
+        for call in idle:
+            call.cancel()

@@ -51,6 +51,8 @@ class Intake:
         self._soft = max(limit - _LIBRARY_BYTES - 3 * longest_message, limit // 2)
         self._hard = (self._soft + limit - _LIBRARY_BYTES) // 2
         self._reads: dict[Task, _Read] = {}  # the oldest first
+        self._reserved = 0  # of the budget, for unannounced messages
+        self._released = asyncio.Event()
         self._calls_unannounced = 0  # that are being read
         self._sizes: dict[str, int] = {}  # by peer: the largest of its recent messages
         self._small_reads = WeakValueDictionary[str, asyncio.Semaphore]()
@@ -108,19 +110,33 @@ class Intake:
         # What is known to be large is refused unread unless it fits, with the copy that it needs.
         reserved = min(2 * expected, self._host.room() // 2) if peer in self._sizes else 0
         try:
-            if reserved:
-                self._host.reserve(reserved)
-        except Error:
+            await self._reserve(reserved)
+        except BaseException:
             self._turns.give_back(expected)
-            self._metrics.reject("memory")
             raise
 
         def give_back() -> None:
+            self._reserved -= reserved
             self._host.release(reserved)
+            self._released.set()
             self._turns.give_back(expected)
 
         data = await self._read_holding(context, task, False, give_back, _CALL_SECONDS)
         return self._noted(peer, data)
+
+    async def _reserve(self, nbytes: int) -> None:
+        """Waits while other arriving messages are in the way, as each refusal costs a resend."""
+        if not nbytes:
+            return
+        while self._reserved and self._host.used + nbytes > self._host.total:
+            self._released.clear()
+            await self._released.wait()
+        try:
+            self._host.reserve(nbytes)
+        except Error:
+            self._metrics.reject("memory")
+            raise
+        self._reserved += nbytes
 
     def _noted(self, peer: str, data: object) -> object:
         if isinstance(data, bytes):

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 from collections.abc import Awaitable, Callable
 from functools import partial
 from time import monotonic
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 
 from convserve.catalog.budget import MemoryBudget
 from convserve.server.rpc.listeners import hang_up
+from convserve.server.rpc.turns import Turns
 
 log = logging.getLogger(__name__)
 
@@ -32,8 +34,8 @@ class Outbox:
         self.nbytes = 0
         self._host = host
         self._writes: dict[asyncio.Future[Any], _Write] = {}
-        self._freed = asyncio.Event()
-        self._waiting = 0
+        # Streams book their large results here until they are read, and so leave memory to calls.
+        self.room = Turns(int(_STREAMS_SHARE * host.total) // _COPIES)
 
     def hold(self, nbytes: int) -> None:
         self.nbytes += nbytes
@@ -42,17 +44,6 @@ class Outbox:
     def release(self, nbytes: int) -> None:
         self.nbytes -= nbytes
         self._host.release(nbytes)
-        self._freed.set()
-
-    async def room(self) -> None:
-        """Waits while unread results have their share, so that streams leave memory to calls."""
-        self._waiting += 1
-        try:
-            while self.nbytes > _STREAMS_SHARE * self._host.total and self._writes:
-                self._freed.clear()
-                await self._freed.wait()
-        finally:
-            self._waiting -= 1
 
     def sending(
         self,
@@ -76,10 +67,15 @@ class Outbox:
 
     async def watch(self) -> None:
         """For ever: while others are short of memory, it cuts off readers who have stopped."""
+        last_slow = -math.inf
         while True:
             await asyncio.sleep(STALLED_SECONDS / 10)
             now = monotonic()
-            if not self._waiting and now - self._host.last_shortage > STALLED_SECONDS / 5:
+            if any(now - it.began > STALLED_SECONDS / 10 for it in self._writes.values()):
+                last_slow = now
+            # A result that waits for a slow reader's room must not hold up those that fit.
+            self.room.allow_passing(now - last_slow < STALLED_SECONDS)
+            if not self.room.waiting and now - self._host.last_shortage > STALLED_SECONDS / 5:
                 continue
             for key, write in list(self._writes.items()):
                 if now - write.began > STALLED_SECONDS:
@@ -88,7 +84,6 @@ class Outbox:
                     if write.end is not None:
                         write.end()
                     hang_up(write.peer)  # the only way to make gRPC drop the message
-                    self._freed.set()
 
     def _sent(self, nbytes: int, write: asyncio.Future[Any]) -> None:
         self._writes.pop(write, None)

@@ -24,12 +24,15 @@ _DEPTHS = {"all": 4, "newest": 1}
 # With this many drops unreported the caller has stopped reading, and so does the server.
 _MOST_DROPPED = 1 << 16
 _MOST_BYTES_AHEAD = 16 << 20  # so a stream of large tensors has fewer frames begun
+_MOST_SIZES = 1024
 _LONGEST_HOLD = 86400  # seconds; a caller's NaN or infinity would spoil the metric for good
 
 
 def add_streams(calls: CallService, metrics: Metrics, gate: Gate) -> None:
+    sizes: dict[str, int] = {}
+
     def run_stream(requests: AsyncIterator[bytes], context: Context) -> AsyncIterator[bytes]:
-        return _Stream(calls, metrics, gate.outbox, deadline_of(context)).results(requests)
+        return _Stream(calls, metrics, gate.outbox, sizes, deadline_of(context)).results(requests)
 
     gate.add(SERVICE, {"RunStream": run_stream}, raw=True)
 
@@ -43,6 +46,7 @@ class _Frame:
     parse_seconds: float
     skipped: int  # by the caller, before this frame and those in `dropped`
     dropped: list[int] = field(default_factory=list)
+    booked: int = 0  # bytes, for its result
 
     def age(self) -> float:
         held = self.message.held_seconds
@@ -54,8 +58,17 @@ class _Frame:
 
 class _Stream:
     def __init__(
-        self, calls: CallService, metrics: Metrics, outbox: Outbox, deadline: float
+        self,
+        calls: CallService,
+        metrics: Metrics,
+        outbox: Outbox,
+        sizes: dict[str, int],
+        deadline: float,
     ) -> None:
+        """`sizes` has the bytes of each layer's last result in any stream, if it was large."""
+        self._sizes = sizes
+        self._last_result = 0  # its bytes
+        self._booking = False  # its latest frame has yet to get room for its result
         self._outbox = outbox
         self._held = 0  # bytes of frames that are not running, and of results not yet written
         self._largest = _MOST_BYTES_AHEAD + 1  # of its last frame and result; at first, assumed
@@ -74,8 +87,7 @@ class _Stream:
             while self._begun or not reader.done():
                 if self._begun:
                     yield await self._first_result()
-                    self._hold(-self._begun.popleft()[0].nbytes)
-                    self._advance()
+                    self._end_first()
                 else:
                     self._has_work.clear()
                     await self._has_work.wait()
@@ -83,8 +95,9 @@ class _Stream:
                 raise ending
         finally:
             reader.cancel()
-            for _, task in self._begun:
+            for frame, task in self._begun:
                 task.cancel()
+                self._book(frame, 0)
             self._begun.clear()
             self._waiting = None
             self._hold(-self._held)
@@ -126,12 +139,27 @@ class _Stream:
         self._advance()
 
     def _advance(self) -> None:
-        depth = min(_DEPTHS[self._keep], _MOST_BYTES_AHEAD // self._largest + 1)
-        if self._waiting is not None and len(self._begun) < depth:
-            frame, self._waiting = self._waiting, None
-            self._begun.append((frame, asyncio.create_task(self._run(frame))))
-            self._has_work.set()
-            self._has_room.set()
+        frame, depth = (
+            self._waiting,
+            min(_DEPTHS[self._keep], _MOST_BYTES_AHEAD // self._largest + 1),
+        )
+        if frame is None or len(self._begun) >= depth or self._booking:
+            return
+        expected = self._last_result or self._sizes.get(frame.message.run.name, 0)
+        # Only its first frame waits for room, so that a stream never waits for itself.
+        if expected >= LARGE and self._begun and not self._outbox.room.has(expected):
+            return
+        self._waiting, self._booking = None, expected >= LARGE
+        work = self._book_and_run(frame, expected) if self._booking else self._run(frame)
+        self._begun.append((frame, asyncio.create_task(work)))
+        self._has_work.set()
+        self._has_room.set()
+
+    def _end_first(self) -> None:
+        frame, _ = self._begun.popleft()
+        self._hold(-frame.nbytes)
+        self._book(frame, 0)
+        self._advance()
 
     async def _first_result(self) -> bytes:
         frame, task = self._begun[0]
@@ -153,9 +181,13 @@ class _Stream:
         response.failure.CopyFrom(encode_failure(result))
         return response.SerializeToString()
 
+    async def _book_and_run(self, frame: _Frame, nbytes: int) -> bytes | Error:
+        await self._outbox.room.take(nbytes)
+        frame.booked, self._booking = nbytes, False
+        self._advance()
+        return await self._run(frame)
+
     async def _run(self, frame: _Frame) -> bytes | Error:
-        if self._largest >= LARGE:
-            await self._outbox.room()
         arrived = monotonic() - frame.parse_seconds
         self._hold(-frame.nbytes)  # admission counts it while it runs
         try:
@@ -165,11 +197,22 @@ class _Stream:
         except Exception as error:
             self._hold(frame.nbytes)
             return as_error(error).with_traceback(None)
-        self._largest = max(frame.nbytes, len(result))
+        self._largest, self._last_result = max(frame.nbytes, len(result)), len(result)
+        if len(result) >= LARGE:
+            self._book(frame, len(result))
+            if len(self._sizes) >= _MOST_SIZES:
+                self._sizes.clear()
+            self._sizes[frame.message.run.name] = len(result)
         frame.contents, frame.nbytes = [], 0
         self._hold(len(result))
         self._advance()
         return result
+
+    def _book(self, frame: _Frame, nbytes: int) -> None:
+        """Corrects what the frame has of the outbox's room."""
+        if nbytes != frame.booked and not self._over:
+            self._outbox.room.give_back(frame.booked - nbytes)
+            frame.booked = nbytes
 
     def _hold(self, nbytes: int) -> None:
         """Or releases them, if negative."""

@@ -11,6 +11,11 @@ class Turns:
         self.waiting: deque[tuple[int, asyncio.Future[None]]] = deque()
         self._capacity = capacity
         self._taken = 0
+        self._passing = False
+
+    def has(self, nbytes: int) -> bool:
+        """Whether `take` would not wait."""
+        return self._fits(nbytes) and (self._passing or not self.waiting)
 
     async def take(self, nbytes: int) -> None:
         entry = nbytes, asyncio.get_running_loop().create_future()
@@ -23,12 +28,26 @@ class Turns:
             raise
 
     def give_back(self, nbytes: int) -> None:
+        """Or takes them without waiting, if negative."""
         self._taken -= nbytes
+        passed = []
         while self.waiting:
-            wanted, turn = self.waiting[0]
-            if not turn.cancelled():
-                if self._taken and self._taken + wanted > self._capacity:
-                    return
+            wanted, turn = entry = self.waiting.popleft()
+            if turn.cancelled():
+                continue
+            if self._fits(wanted):
                 self._taken += wanted
                 turn.set_result(None)
-            self.waiting.popleft()
+            else:
+                passed.append(entry)
+                if not self._passing:
+                    break
+        self.waiting.extendleft(reversed(passed))
+
+    def allow_passing(self, allowed: bool) -> None:
+        """Whether a request that fits goes ahead of earlier ones that do not."""
+        self._passing = allowed
+        self.give_back(0)
+
+    def _fits(self, nbytes: int) -> bool:
+        return not self._taken or self._taken + nbytes <= self._capacity
