@@ -17,7 +17,7 @@ from benchmarks import machine
 from benchmarks.shapes import load_shapes
 from benchmarks.tables import milliseconds, print_header, print_row, write_json
 from benchmarks.timing import median_seconds
-from benchmarks.transport_peers import echo_timer, peer
+from benchmarks.transport_peers import LARGE_LAYER, echo_timer, peer
 from convserve.cli.commands.bench_load import Load, drive
 from convserve.engine.devices import default_cache_dir
 from tests.support.server import ServerProcess, running_server
@@ -107,25 +107,35 @@ def tiny(bench: Bench) -> list[Row]:
     client = bench.client(bench.server(), layer, x)
     ours, *echoes = bench.race(_timer(client.run, "layer", x), *bench.echoes(x))
     echo = min(echoes)
-    return [Row("tiny layer, one caller", _ms(ours), f"echo {_ms(echo)}", ours / echo, "≤ 1.5")]
+    return [Row("tiny layer, one caller", _ms(ours), f"echo {_ms(echo)}", ours / echo, "≤ 1.4")]
 
 
 def tcp(bench: Bench) -> list[Row]:
-    (shape,) = load_shapes(patterns=["resnet-3x3-56"])
+    (shape,) = load_shapes(patterns=[LARGE_LAYER])
     layer, x = shape.layer(), shape.data()
     client = bench.client(bench.server(), layer, x)
     run = cs.prepare(layer, device="cpu", tune="fast")
     np.testing.assert_allclose(client.run("layer", x), run(x), atol=4e-4)
     floors = *bench.echoes(x), *bench.echoes(x, tuned=True)
-    ours, local, *echoes = bench.race(_timer(client.run, "layer", x), _timer(run, x), *floors)
+    bare = bench.enter_context(echo_timer("echo-convolving", x.nbytes, tuned=True))
+    timers = _timer(client.run, "layer", x), _timer(run, x), bare, *floors
+    ours, local, convolving, *echoes = bench.race(*timers)
+    case = f"{shape.id} over TCP"
 
     def row(name: str, echo: float, target: str) -> Row:
         floor = f"{name} {_ms(echo)} + in process {_ms(local)}"
-        return Row(f"{shape.id} over TCP", _ms(ours), floor, ours / (echo + local), target)
+        return Row(case, _ms(ours), floor, ours / (echo + local), target)
 
     return [
         row("echo", min(echoes[:2]), "≤ 1.15"),
-        row("echo with malloc tuned", min(echoes[2:]), "none"),
+        row("echo with malloc tuned", min(echoes[2:]), "≤ 1.25"),
+        Row(
+            case,
+            _ms(ours),
+            f"that echo, running the layer {_ms(convolving)}",
+            ours / convolving,
+            "none",
+        ),
     ]
 
 

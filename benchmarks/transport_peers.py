@@ -13,6 +13,8 @@ import numpy as np
 
 from benchmarks.timing import median_seconds
 
+LARGE_LAYER = "resnet-3x3-56"  # 800 KB in, and as much out
+
 _OPTIONS = [("grpc.max_receive_message_length", -1), ("grpc.max_send_message_length", -1)]
 _THREADS = 16
 _KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": "32000000", "MALLOC_TRIM_THRESHOLD_": "64000000"}
@@ -45,7 +47,7 @@ def _time_echoes(kind: str, nbytes: int) -> None:
 
 @contextmanager
 def peer(*arguments: object) -> Iterator[Callable[[bytes], bytes]]:
-    """A call to `echo-threads`, `echo-asyncio`, or `onnxruntime|detector MODEL THREADS`."""
+    """A call to `echo-threads|asyncio|convolving`, or `onnxruntime|detector MODEL THREADS`."""
     command = [sys.executable, "-m", "benchmarks.transport_peers", *map(str, arguments)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
@@ -77,6 +79,21 @@ async def _echo_on_asyncio() -> None:
     _listen(server, echo)
     await server.start()
     await server.wait_for_termination()
+
+
+def _convolving_handler():
+    """An echo that first runs the layer, on an array of its own."""
+    import convserve as cs
+    from benchmarks.shapes import load_shapes
+
+    (shape,) = load_shapes(patterns=[LARGE_LAYER])
+    run, x = cs.prepare(shape.layer(), device="cpu"), shape.data()
+
+    def echo(request, context):
+        run(x)
+        return request
+
+    return echo
 
 
 def _session(model: str, threads: str):
@@ -139,6 +156,8 @@ if __name__ == "__main__":
             _serve_on_threads(lambda request, context: request)
         case ["echo-asyncio"]:
             asyncio.run(_echo_on_asyncio())
+        case ["echo-convolving"]:
+            _serve_on_threads(_convolving_handler())
         case ["onnxruntime", model, threads]:
             _serve_on_threads(_onnxruntime_handler(model, threads))
         case ["detector", model, threads]:

@@ -1,6 +1,7 @@
 import random
 import tracemalloc
 from contextlib import nullcontext
+from io import BytesIO
 
 import numpy as np
 import pytest
@@ -8,12 +9,13 @@ from google.protobuf.message import DecodeError
 from google.rpc import error_details_pb2, status_pb2
 
 from convserve import errors
-from convserve.client.exchange import Exchange, Options
+from convserve.client.exchange import Exchange, Options, owned_outputs
+from convserve.engine.run.outputs import copy_results, tensors_of
 from convserve.v1 import service_pb2 as pb
 from convserve.v1.tensor_pb2 import Tensor
 from convserve.wire import calls, inference, payloads
 from convserve.wire.failures import status_of
-from convserve.wire.responses import Outline, Phases
+from convserve.wire.responses import Phases, Response, encode_phases, encode_summary
 
 
 def decode(data):
@@ -100,11 +102,20 @@ def test_a_request_is_one_copy_and_its_tensors_are_aligned_views(name):
 
 
 @pytest.mark.parametrize("envelope", [None, pb.RunStreamResponse(id=7, dropped=[5, 6])])
-def test_protobuf_reads_a_response_that_was_put_together_from_parts(envelope):
-    outputs = {"a": np.arange(3, dtype=np.uint8), "b": np.ones((1, 2, 1, 2), np.float16)}
-    summary = pb.RunResponse(device="cpu", algorithms=["gemm"], version="v", batch_size=2)
-    outline = Outline(outputs, "nhwc", {}, summary, calls.start_of(envelope))
-    pieces = outline.pieces(list(outputs.values()), Phases(*range(1, 9)))
+@pytest.mark.parametrize("width", [2, 50_000])
+@pytest.mark.parametrize("fate", ["filled", "still held", "replaced"])
+def test_protobuf_reads_a_response_that_was_put_together_from_parts(envelope, width, fate):
+    outputs = {"a": np.arange(3, dtype=np.uint8), "b": np.ones((1, 2, 1, width), np.float16)}
+    response = Response("nhwc", envelope)
+    filled = copy_results(outputs, response.allocate(tensors_of(outputs)))
+    held = [] if fate == "filled" else list(filled.values())
+    if fate == "replaced":  # as after a device's fault
+        filled = dict(outputs)
+        held[0][...] = 9
+    rest = encode_summary("v", "cpu", ("gemm",), 2) + encode_phases(Phases(*range(1, 9)))
+    data = response.encode(filled, {}, rest)
+    for array in held:
+        array[...] = 9
     expected = pb.RunResponse(
         outputs=[
             Tensor(name=name, shape=it.shape, dtype=dtype, layout=2, data=it.tobytes())
@@ -118,13 +129,31 @@ def test_protobuf_reads_a_response_that_was_put_together_from_parts(envelope):
             decode=1, queue=2, upload=3, compute=4, download=5, total=6, plan=7, cores=8
         ),
     )
-    message = type(envelope or expected).FromString(calls.join(pieces, envelope))
+    message = type(envelope or expected).FromString(data)
     if envelope:
         assert (message.id, message.dropped) == (7, [5, 6])
         message = message.run
     for tensor in message.outputs:
         tensor.ClearField("padding")
     assert message == expected
+
+
+def test_a_large_output_is_copied_by_neither_end():
+    tensors = tensors_of({"y": np.empty(1 << 20, np.float32)})
+    tracemalloc.start()
+    try:
+        response = Response("nchw", None)
+        outputs = dict(zip(tensors, response.allocate(tensors), strict=True))
+        outputs["y"][...] = 3
+        message = BytesIO(response.encode(outputs, {}, b""))
+        del response
+        parsed = payloads.parse_response(pb.RunResponse, message, calls.RESPONSE_PLACES)
+        y = owned_outputs(*parsed)["y"]
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert y.nbytes < peak < 1.1 * y.nbytes
+    assert y.flags.carray and y.min() == y.max() == 3
 
 
 def test_a_tensor_too_large_for_protobuf_is_refused_before_it_is_copied():

@@ -7,6 +7,7 @@ in place of the server's status whenever that arrives during a write.
 import asyncio
 import functools
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Coroutine, Iterable
+from io import BytesIO
 from queue import SimpleQueue
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
@@ -79,11 +80,11 @@ class AsyncClient(Session):
             make_room: Callable[[], None] = room.release
         else:  # it may wait for a camera, which would stop the loop
             drawing, make_room = None, draw_on_a_thread(frames, conversation)
-        replies: asyncio.Queue[bytes | Exception | None] = asyncio.Queue()
+        replies: asyncio.Queue[BytesIO | Exception | None] = asyncio.Queue()
         post = asyncio.get_running_loop().call_soon_threadsafe
         read_on_a_thread(replies_of(call, self._hint), lambda it: post(replies.put_nowait, it))
         try:
-            while isinstance(reply := await replies.get(), bytes):
+            while isinstance(reply := await replies.get(), BytesIO):
                 result = conversation.decode(reply)
                 for _ in range(conversation.room_made):
                     make_room()

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterable, Iterator
+from io import BytesIO
 from queue import SimpleQueue
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
@@ -70,10 +71,10 @@ class Client(Session):
         )
         call = self._start(grpc, "RunStream", iter(outgoing.get, None), deadline.left())
         make_room = draw_on_a_thread(frames, conversation)
-        replies: SimpleQueue[bytes | Exception | None] = SimpleQueue()
+        replies: SimpleQueue[BytesIO | Exception | None] = SimpleQueue()
         read_on_a_thread(replies_of(call, self._hint), replies.put)
         try:
-            while isinstance(reply := replies.get(), bytes):
+            while isinstance(reply := replies.get(), BytesIO):
                 result = conversation.decode(reply)
                 for _ in range(conversation.room_made):
                     make_room()

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from convserve.checks import Array
 from convserve.client import records
-from convserve.client.exchange import Crop, Exchange, Inputs, Options, Out, Width, output_view
+from convserve.client.exchange import Crop, Exchange, Inputs, Options, Out, Width, owned_outputs
 from convserve.client.records import Reply
 from convserve.client.regions import Regions
 from convserve.client.session import Session, ask, retrying
@@ -147,11 +147,10 @@ def _send_plain(session: Session, x: Array, options: Options, deadline: Deadline
     key = options, x.shape, x.dtype
     before = _described(session, key, lambda: Exchange(x, options).encode()[: -x.nbytes])
     request = b"".join((before, x.data))
-    data = yield Rpc("Run", request, deadline.left(), None, options.name)
-    session._exchanged(len(request) + len(data))
-    response, payload = payloads.parse_response(pb.RunResponse, data, RESPONSE_PLACES)
-    outputs = {it.name: output_view(it, payload(it.data)).copy() for it in response.outputs}
-    return records.lone_or_named(outputs)
+    reply = yield Rpc("Run", request, deadline.left(), None, options.name)
+    session._exchanged(len(request), reply)
+    response, payload = payloads.parse_response(pb.RunResponse, reply, RESPONSE_PLACES)
+    return records.lone_or_named(owned_outputs(response, payload))
 
 
 def _run_in_place(
@@ -174,11 +173,11 @@ def _run_in_place(
             key = options._replace(out=None), x.shape, x.dtype, out.dtype, spans
             request = _described(session, key, describe)
             try:
-                data = yield Rpc("Run", request, deadline.left())
+                reply = yield Rpc("Run", request, deadline.left())
             except _ENDINGS:
                 yield from regions.recall([(target, spans[1])])
                 raise
-            outputs = pb.RunResponse.FromString(data).outputs
+            outputs = pb.RunResponse.FromString(reply.getvalue()).outputs
             fitting = [(out.shape, tensors.DTYPE_NUMBERS[out.dtype])]
             if [(tuple(it.shape), it.dtype) for it in outputs] == fitting:
                 return out
@@ -188,13 +187,13 @@ def _run_in_place(
 def _send(session: Session, exchange: Exchange, deadline: Deadline) -> Steps[Result]:
     request = exchange.encode()
     try:
-        data = yield Rpc("Run", request, deadline.left(), None, exchange.layer)
+        reply = yield Rpc("Run", request, deadline.left(), None, exchange.layer)
     except _ENDINGS:
         if session._regions is not None:
             yield from session._regions.recall(exchange.in_place.values())
         raise
-    session._exchanged(len(request) + len(data))
-    response, payload = payloads.parse_response(pb.RunResponse, data, RESPONSE_PLACES)
+    session._exchanged(len(request), reply)
+    response, payload = payloads.parse_response(pb.RunResponse, reply, RESPONSE_PLACES)
     return response, exchange.outputs(response, payload)
 
 

@@ -114,9 +114,10 @@ class Exchange:
         return bool(self._out) and len(self.in_place) == len(self._out)
 
     def outputs(self, response: pb.RunResponse, payload: Payload) -> dict[str, Array]:
-        """Arrays that the caller owns: a message is read-only, and scratch is used again."""
         given = response.outputs
-        if not self._out:
+        if not self._out and self._scratch is None:
+            return owned_outputs(response, payload)
+        if not self._out:  # the scratch is used again
             return {tensor.name: self._view(tensor, payload).copy() for tensor in given}
         names = [tensor.name for tensor in given]
         keys = [""] if len(names) == 1 and "" in self._out else names
@@ -134,14 +135,21 @@ class Exchange:
 
     def _view(self, tensor: Tensor, payload: Payload) -> Array:
         data = self._read(tensor.shared) if tensor.HasField("shared") else payload(tensor.data)
-        return output_view(tensor, data)
+        return _output_view(tensor, data)
 
     def _read(self, span: Span) -> memoryview:
         assert self._scratch is not None
         return memoryview(self._scratch)[span.offset : span.offset + span.length]
 
 
-def output_view(tensor: Tensor, data: Buffer) -> Array:
+def owned_outputs(response: pb.RunResponse, payload: Payload) -> dict[str, Array]:
+    """Arrays to write to. Only a lone one stays in the message, which it then keeps alive."""
+    views = {it.name: _output_view(it, payload(it.data)) for it in response.outputs}
+    lone = len(views) == 1
+    return {name: it if lone and it.flags.carray else it.copy() for name, it in views.items()}
+
+
+def _output_view(tensor: Tensor, data: Buffer) -> Array:
     return np.ndarray(tensor.shape[:], tensors.call_dtype("output.dtype", tensor.dtype), data)
 
 

@@ -8,6 +8,7 @@ import math
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from io import BytesIO
 from typing import Any, TypeVar
 
 import grpc
@@ -42,6 +43,8 @@ T = TypeVar("T")
 M = TypeVar("M", bound=Message)
 
 _SERVICE = pb.DESCRIPTOR.services_by_name["ConvService"]
+# Their replies come as BytesIO, which hands its bytes over to arrays without a copy.
+_WITH_OUTPUTS = "Run", "RunStream"
 # Seconds before each further attempt. Round robin takes the first ones to other replicas.
 _RETRY_PAUSES = (0.0, 0.02, 0.15, 0.5)
 # A draining replica stays in the rotation, so with many callers any try may go to it again.
@@ -114,11 +117,13 @@ class Session:
             self._check_open()
             raise
 
-    def _exchanged(self, nbytes: int) -> None:
-        """Told the size of each call's messages."""
+    def _exchanged(self, sent: int = 0, reply: BytesIO | None = None) -> int:
+        """Told of each call's messages. Returns their size together."""
+        nbytes = sent + (reply.seek(0, os.SEEK_END) if reply else 0)
         if nbytes > self._heap_suits:
             self._heap_suits = nbytes
             keep_freed_memory_for(nbytes)
+        return nbytes
 
     def _check_open(self) -> None:
         if self._closed:
@@ -133,7 +138,8 @@ class Session:
             if api not in self._channels:
                 self._channels[api] = self._endpoint.open(api)
             path = f"/{_SERVICE.full_name}/{method}"
-            start = getattr(self._channels[api], kind)(path, _registered_method=True)
+            reader = BytesIO if method in _WITH_OUTPUTS else None
+            start = getattr(self._channels[api], kind)(path, None, reader, _registered_method=True)
             return self._methods.setdefault(
                 method, start.future if kind == "stream_unary" else start
             )
@@ -151,7 +157,7 @@ class Session:
         return Deadline(self._timeout if timeout is None else timeout)
 
 
-def replies_of(call: Any, hint: str) -> Iterator[bytes]:
+def replies_of(call: Any, hint: str) -> Iterator[Any]:
     """Of a blocking call that streams them. Leaving early cancels it."""
     try:
         yield from call

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from io import BytesIO
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -127,13 +128,13 @@ class Conversation:
             self._held = _Outgoing(id, exchange, dropped, drawn), message
             self._flush()
 
-    def decode(self, data: bytes) -> FrameResult:
+    def decode(self, message: BytesIO) -> FrameResult:
+        nbytes = self._session._exchanged(reply=message)
         response, payload = payloads.parse_response(
-            pb.RunStreamResponse, data, STREAM_RESPONSE_PLACES
+            pb.RunStreamResponse, message, STREAM_RESPONSE_PLACES
         )
-        self._session._exchanged(len(data))
         with self._lock:
-            self._resize_window(len(data))
+            self._resize_window(nbytes)
             *skipped, sent = (self._unread.popleft() for _ in range(len(response.dropped) + 1))
             self._flush()
         dropped = (*(id for it in skipped for id in (*it.dropped, it.id)), *sent.dropped)
@@ -214,7 +215,7 @@ def draw_on_a_thread(
 
 
 def read_on_a_thread(
-    replies: Iterator[bytes], put: Callable[[bytes | Exception | None], object]
+    replies: Iterator[BytesIO], put: Callable[[BytesIO | Exception | None], object]
 ) -> None:
     """As soon as each comes, so that a reader who stops holds no memory in the server."""
 

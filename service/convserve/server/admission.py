@@ -1,8 +1,5 @@
 """The bounds on calls that have been accepted and have not ended."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 from convserve.engine.backend.resource import Budget
 from convserve.errors import ResourceExhausted, shown
 
@@ -56,12 +53,3 @@ class Admission:
         self._calls -= 1
         self._bytes -= charge
         self._budget.release(nbytes)
-
-    @contextmanager
-    def holding(self, nbytes: int) -> Iterator[None]:
-        """More memory for a call, which takes no second place in the queue."""
-        self._budget.reserve(nbytes)
-        try:
-            yield
-        finally:
-            self._budget.release(nbytes)

@@ -69,7 +69,9 @@ class Core:
         queue_bytes = settings.queue_bytes or int(_QUEUE_SHARE * total)
         self.admission = Admission(settings.queue_calls, queue_bytes, self.host)
         observer = CallObserver(self.metrics, settings.slow_call_seconds)
-        self.runner = Runner(self.catalog, self.shapes, self.dispatcher, self.admission, observer)
+        self.runner = Runner(
+            self.catalog, self.shapes, self.dispatcher, self.admission, self.host, observer
+        )
         self._tasks = Tasks()
         self._preparing: dict[Version, asyncio.Task[None]] = {}
         self._tasks.start(self.tuning.tune_in_background(self.shapes.entries, settings.tune_share))

@@ -1,4 +1,4 @@
-"""The one way in for every transport: `resolve` leases a handle, and `submit` runs it."""
+"""The one way in for every transport: a call leases a handle, is admitted, and runs."""
 
 import asyncio
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from convserve.catalog.budget import MemoryBudget
 from convserve.catalog.catalog import Catalog
 from convserve.catalog.version import Version
 from convserve.checks import Array
@@ -24,8 +25,8 @@ from convserve.errors import Error, ResourceExhausted
 from convserve.ir.tensors import Tensor
 from convserve.model.detections import Legend
 from convserve.ops.frame_mapping import Mappings
-from convserve.scheduling.dispatcher import Dispatcher
-from convserve.scheduling.queue.job import Terms
+from convserve.scheduling.dispatcher import Choice, Dispatcher
+from convserve.scheduling.queue.job import Outcome, Terms
 from convserve.scheduling.shaped_layer import ShapedLayer
 from convserve.scheduling.tasks import in_thread_to_the_end
 from convserve.server.admission import Admission
@@ -60,7 +61,7 @@ class Result(NamedTuple):
     kernels: tuple[Kernel, ...]
     kernel_seconds: Sequence[float]
     mappings: Mappings
-    legend: Legend | None = None  # a detector's
+    legend: Legend | None  # a detector's
 
 
 def _fresh(tensor: Tensor) -> Array:
@@ -80,12 +81,14 @@ class Runner:
         shapes: Shapes,
         dispatcher: Dispatcher,
         admission: Admission,
+        host: MemoryBudget,
         observer: CallObserver,
     ) -> None:
         self._catalog = catalog
         self._shapes = shapes
         self._dispatcher = dispatcher
         self._admission = admission
+        self._host = host
         self._observer = observer
 
     def recall(self, description: Hashable) -> Any:
@@ -106,14 +109,13 @@ class Runner:
         """
         trace = Trace(terms)
         try:
-            with await self.resolve(target, inputs, trace, repeat) as lease:
-                submit = self._detect if lease.call.selection else self.submit
+            with await self._resolve(target, inputs, trace, repeat) as lease:
                 try:
-                    return await submit(lease, target.device, allocate, trace)
+                    return await self._submit(lease, target.device, allocate, trace)
                 except ResourceExhausted:
                     if not lease.handle.drop_outgrown_plans():
                         raise
-                return await submit(lease, target.device, allocate, trace)
+                return await self._submit(lease, target.device, allocate, trace)
         except asyncio.CancelledError:
             self._observer.abandoned(trace)
             raise
@@ -122,8 +124,8 @@ class Runner:
             # Frames that awaited it hold it too, and that cycle would keep the tensors alive.
             raise error.with_traceback(None) from None
 
-    async def resolve(
-        self, target: Target, inputs: Inputs, trace: Trace, repeat: Repeat | None = None
+    async def _resolve(
+        self, target: Target, inputs: Inputs, trace: Trace, repeat: Repeat | None
     ) -> Lease[ShapedLayer]:
         """Checks the call. The lease holds the layer's version too."""
         name, version, _, algorithm, options = target
@@ -145,26 +147,21 @@ class Runner:
         found.on_release = layer.release
         return found
 
-    async def submit(
+    async def _submit(
         self, lease: Lease[ShapedLayer], device: str, allocate: Allocate, trace: Trace
     ) -> Result:
-        shaped, layer = lease.handle, trace.layer
+        shaped, call, layer = lease.handle, lease.call, trace.layer
         assert layer is not None
-        trace.signature = shaped.signature
+        trace.signature, legend = shaped.signature, None
         self._admission.enter(layer.name, shaped.nbytes)
         try:
             choice = await self._dispatcher.choose(shaped, device)
             trace.planned = monotonic()
-            if finish := shaped.graph.finish:  # only the host stage knows the outputs' lengths
-                trace.terms = trace.terms._replace(shared=False)
-                outputs = [*_fresh_outputs(shaped.outputs), *map(_fresh, shaped.hidden)]
+            if shaped.graph.finish or call.selection:
+                outcome, named, legend = await self._with_host_stage(lease, choice, allocate, trace)
             else:
                 outputs = list(allocate(shaped.outputs))
-            outcome = await self._dispatcher.run(shaped, choice, lease.call, outputs, trace.terms)
-            if finish:
-                found = await in_thread_to_the_end(finish, outputs)
-                named = copy_results(found, allocate(tensors_of(found)))
-            else:
+                outcome = await self._dispatcher.run(shaped, choice, call, outputs, trace.terms)
                 named = dict(zip(shaped.outputs, outputs, strict=True))
         finally:
             self._admission.leave(layer.name, shaped.nbytes)
@@ -178,23 +175,38 @@ class Runner:
             self._observer.ran(trace, layer, outcome),
             placement.plan.kernels,
             outcome.run.timings.kernels,
-            lease.call.mappings,
+            call.mappings,
+            legend,
         )
 
-    async def _detect(
-        self, lease: Lease[ShapedLayer], device: str, allocate: Allocate, trace: Trace
-    ) -> Result:
-        """`submit` for a detector, whose network writes to the server's own arrays."""
-        shaped = lease.handle
-        with self._admission.holding(most_bytes(shaped.pipeline, shaped.outputs)):
-            trace.terms = trace.terms._replace(shared=False)
-            ran = await self.submit(lease, device, _fresh_outputs, trace)
-            began, outputs = monotonic(), list(ran.outputs.values())
-            found, legend = await in_thread_to_the_end(lease.call.detect, shaped.pipeline, outputs)
-            results = copy_results(found, allocate(tensors_of(found)))
-        phases, seconds = ran.phases, monotonic() - began
-        phases = phases._replace(compute=phases.compute + seconds, total=phases.total + seconds)
-        return ran._replace(outputs=results, phases=phases, legend=legend)
+    async def _with_host_stage(
+        self, lease: Lease[ShapedLayer], choice: Choice, allocate: Allocate, trace: Trace
+    ) -> tuple[Outcome, dict[str, Array], Legend | None]:
+        """The Plan writes to the server's own arrays, and the results are made from those."""
+        shaped, call = lease.handle, lease.call
+
+        def finish() -> tuple[dict[str, Array], Legend | None]:
+            if shaped.graph.finish:
+                found = shaped.graph.finish(outputs)
+            else:
+                found = dict(zip(shaped.outputs, outputs, strict=True))
+            return (
+                call.detect(shaped.pipeline, [*found.values()]) if call.selection else (found, None)
+            )
+
+        with self._host.holding(
+            most_bytes(shaped.pipeline, shaped.outputs) if call.selection else 0
+        ):
+            outputs, terms = (
+                list(map(_fresh, shaped.graph.outputs)),
+                trace.terms._replace(shared=False),
+            )
+            outcome = await self._dispatcher.run(shaped, choice, call, outputs, terms)
+            began = monotonic()
+            found, legend = await in_thread_to_the_end(finish)
+            named = copy_results(found, allocate(tensors_of(found)))
+        trace.host_seconds = monotonic() - began
+        return outcome, named, legend
 
     async def _decode_jpegs(
         self, layer: Version, inputs: Inputs, options: Mapping[str, Any]

@@ -181,9 +181,16 @@ def start_of(envelope: Envelope) -> int:
     return 0 if envelope is None else HEADER_BYTES
 
 
+def wrapping(length: int, envelope: Envelope) -> tuple[bytes, bytes]:
+    """What goes before and after a request or response of this length in a stream's message."""
+    if envelope is None:
+        return b"", b""
+    return payloads.header(_RUN, length), envelope.SerializeToString()
+
+
 def join(pieces: list[Any], envelope: Envelope) -> bytes:
     """A request or response, alone or inside a stream's message. This is the tensors' one copy."""
     if envelope is None:
         return b"".join(pieces)
-    length = sum(memoryview(piece).nbytes for piece in pieces)
-    return b"".join([payloads.header(_RUN, length), *pieces, envelope.SerializeToString()])
+    before, after = wrapping(sum(memoryview(piece).nbytes for piece in pieces), envelope)
+    return b"".join([before, *pieces, after])

@@ -1,15 +1,18 @@
 """Tensors' bytes are written and read around protobuf, not through it.
 
 Protobuf copies a bytes field when it is set, serialised, parsed and read. Here a payload is
-copied once, into the outgoing message, and is a view of the incoming one.
+copied at most once, into the outgoing message, and is a view of the incoming one.
 """
 
 from collections.abc import Callable, Mapping
 from functools import partial
+from io import BytesIO
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
+import numpy as np
 from google.protobuf.message import DecodeError, Message
 
+from convserve.checks import Array
 from convserve.errors import InvalidArgument, ResourceExhausted
 
 Buffer: TypeAlias = bytes | memoryview
@@ -66,12 +69,18 @@ def parse_request(kind: type[M], data: bytes, places: Places) -> tuple[M, Payloa
     return _parsed(kind, _bounded(split)), split.reader(data)
 
 
-def parse_response(kind: type[M], data: bytes, places: Places) -> tuple[M, Payload]:
-    """As `parse_request`, without its limits."""
-    if len(data) < _WORTH_SCANNING:
+def parse_response(kind: type[M], message: BytesIO, places: Places) -> tuple[M, Payload]:
+    """As `parse_request`, without its limits. A large message's payloads can be written to."""
+    if len(data := message.getvalue()) < _WORTH_SCANNING:
         return _parsed(kind, data), bytes
     split = _split(data, places)
-    return _parsed(kind, split.rest), split.reader(data)
+    del data
+    return _parsed(kind, split.rest), split.reader(writable(message).data)
+
+
+def writable(message: BytesIO) -> Array:
+    """Its bytes, which it copies only if something else refers to them too."""
+    return np.frombuffer(message.getbuffer(), np.uint8)
 
 
 def only_payload(data: bytes, places: Places) -> slice | None:
@@ -85,7 +94,7 @@ class _Split(NamedTuple):
     payloads: list[slice] | None = None  # None if they are still in `rest`
     number_bytes: int = 0
 
-    def reader(self, data: bytes) -> Payload:
+    def reader(self, data: Buffer) -> Payload:
         return bytes if self.payloads is None else partial(_payload, data, self.payloads)
 
 
@@ -118,7 +127,7 @@ def _parsed(kind: type[M], data: bytes) -> M:
         raise InvalidArgument(f"the message is not a {kind.DESCRIPTOR.name}.") from None
 
 
-def _payload(data: bytes, payloads: list[slice], marker: bytes) -> Buffer:
+def _payload(data: Buffer, payloads: list[slice], marker: bytes) -> Buffer:
     return memoryview(data)[payloads[int.from_bytes(marker)]] if marker else b""
 
 

@@ -23,7 +23,6 @@ class Handle:
     algorithm: str | None
     graph: Graph
     outputs: dict[str, Tensor] = field(init=False)  # those that the Plan writes
-    hidden: tuple[Tensor, ...] = field(init=False)  # what else it writes, for `graph.finish`
     nbytes: int = field(init=False)  # of one call's inputs and outputs
     size: int = 1  # its share of a Resolver's capacity
     leases: int = 0  # memory is not reclaimed from it while it has any
@@ -32,7 +31,6 @@ class Handle:
     def __post_init__(self) -> None:
         graph = self.graph
         self.outputs = dict(zip(graph.output_names, graph.outputs, strict=False))
-        self.hidden = graph.outputs[len(self.outputs) :]
         self.nbytes = sum(tensor.nbytes for tensor in (*graph.inputs, *graph.outputs))
 
 

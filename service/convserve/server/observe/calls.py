@@ -19,13 +19,14 @@ log = logging.getLogger(__name__)
 class Trace:
     """How far a call has come, and when, on the monotonic clock."""
 
-    __slots__ = ("decoded", "layer", "planned", "signature", "terms")
+    __slots__ = ("decoded", "host_seconds", "layer", "planned", "signature", "terms")
 
     def __init__(self, terms: Terms) -> None:
         self.terms = terms
         self.layer: Version | None = None
         self.signature: Signature | None = None
         self.decoded = self.planned = 0.0
+        self.host_seconds = 0.0  # of work on the Plan's outputs, which counts as computing
 
 
 class CallObserver:
@@ -40,8 +41,9 @@ class CallObserver:
         (upload, compute, download, _), seconds, binding = outcome.run
         arrived, now = trace.terms.arrived, monotonic()
         decode, plan = trace.decoded - arrived, trace.planned - trace.decoded + binding
+        cores = max(0.0, seconds - upload - compute - download)
+        compute += trace.host_seconds
         working = upload + compute + download
-        cores = max(0.0, seconds - working)
         queue = max(0.0, now - trace.planned - binding - working - cores)
         total = decode + plan + queue + cores + working
         phases = Phases(decode, queue, upload, compute, download, total, plan, cores)

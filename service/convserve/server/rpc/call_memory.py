@@ -29,12 +29,14 @@ class CallMemory:
         self._destinations = destinations
         self._uses: list[_Use] = []
         self._writes: list[tuple[Region, Span]] = []
+        self._placed: dict[str, memoryview] = {}
 
     def read(self, field: str, span: Span, itemsize: int) -> memoryview:
         return self._use(field, span, itemsize, written=False).toreadonly()
 
     def allocate(self, outputs: Mapping[str, Tensor]) -> list[Array]:
-        placed = self._place(outputs) if self._destinations else {}
+        """A call that is planned again asks again, and gets the same spans."""
+        placed = self._placed = self._placed or self._place(outputs)
         return [
             np.ndarray(tensor.stored_shape, tensor.form.dtype, placed.get(name))
             for name, tensor in outputs.items()

@@ -3,10 +3,9 @@
 import itertools
 import math
 from collections.abc import Awaitable, Mapping, Sequence
-from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
-from operator import attrgetter
 from time import monotonic
+from typing import NamedTuple
 
 from convserve.engine.run.resolver import Repeat
 from convserve.scheduling.queue.job import Terms
@@ -20,26 +19,28 @@ from convserve.wire import calls, payloads, tensors
 from convserve.wire.calls import Request, Source, Span
 from convserve.wire.heap import keep_freed_memory_for
 from convserve.wire.payloads import Buffer
-from convserve.wire.responses import Outline, encode_legend, encode_mappings
+from convserve.wire.responses import (
+    Response,
+    encode_legend,
+    encode_mappings,
+    encode_phases,
+    encode_summary,
+)
 
 SERVICE = pb.DESCRIPTOR.services_by_name["ConvService"]
 
 _LONGEST_REMEMBERED, _MOST_LENGTHS = 2048, 1024
-_SHAPE = attrgetter("shape")
 _NO_SPANS: Mapping[str, Span] = {}
 _LOOK_EVERY = 16
 _QUIET_SECONDS = 1.0
 
 
-@dataclass(slots=True)
-class _Note:
+class _Note(NamedTuple):
     """What is worked out once for all repeats of a call."""
 
     request: Request
     target: Target
     only: Source | None  # its one tensor, if that is unnamed and all else is in the messages too
-    outline: Outline | None = None
-    outlined: object = None  # what the outline depends on besides the request
 
 
 class CallService:
@@ -82,18 +83,24 @@ class CallService:
     ) -> bytes:
         request, streamed = note.request, envelope is not None
         terms = Terms(arrived, deadline, request.timed, alone, bool(request.destinations), streamed)
+        response = Response(request.options["layout"], envelope)
         if note.only is not None:
             field, shape, dtype, _ = note.only
             x, spans = tensors.view(field, contents[0], shape, dtype), _NO_SPANS
-            result = await self._runner.run(note.target, x, terms, repeat)
+            result = await self._runner.run(note.target, x, terms, repeat, response.allocate)
         else:
-            result, spans = await self._run_in_general(note, contents, terms, repeat)
-        data = _response(note, result, spans, envelope)
+            result, spans = await self._run_in_general(note, contents, terms, repeat, response)
+        data = response.encode(result.outputs, spans, _rest(result, request.timed))
         self._metrics.encoded(monotonic() - arrived - result.phases.total)
         return data
 
     async def _run_in_general(
-        self, note: _Note, contents: Sequence[Buffer], terms: Terms, repeat: Repeat | None
+        self,
+        note: _Note,
+        contents: Sequence[Buffer],
+        terms: Terms,
+        repeat: Repeat | None,
+        response: Response,
     ) -> tuple[Result, Mapping[str, Span]]:
         """Also gives the spans of the outputs that lie in shared memory."""
         request, target, given = note.request, note.target, iter(contents)
@@ -103,8 +110,9 @@ class CallService:
             own = {name: it.array(next(given), memory.read) for name, it in request.weights.items()}
             target = target._replace(options={**target.options, **own})
         inputs = named[""] if len(named) == 1 and "" in named else named
+        allocate = memory.allocate if request.destinations else response.allocate
         try:
-            result = await self._runner.run(target, inputs, terms, repeat, memory.allocate)
+            result = await self._runner.run(target, inputs, terms, repeat, allocate)
         finally:
             memory.end_writes()
         memory.check_still_attached()
@@ -165,26 +173,13 @@ def _note(message: pb.RunRequest) -> _Note:
     return _Note(it, target, only if simple else None)
 
 
-def _response(
-    note: _Note, result: Result, spans: Mapping[str, Span], envelope: pb.RunStreamResponse | None
-) -> bytes:
-    request, at = note.request, calls.start_of(envelope)
-    arrays = result.outputs.values()
-    shapes = [*map(_SHAPE, arrays)]
-    outlined = result.version, result.device, result.algorithms, result.batch_size, at, shapes
-    if note.outline is None or note.outlined != outlined:
-        summary = pb.RunResponse(
-            device=result.device,
-            algorithms=result.algorithms,
-            version=result.version,
-            batch_size=result.batch_size,
-        )
-        note.outline = Outline(result.outputs, request.options["layout"], spans, summary, at)
-        note.outlined = outlined
-    pieces = note.outline.pieces(arrays, result.phases)
-    if request.timed or result.mappings or result.legend:
-        pieces.append(_details(result, request.timed))
-    return calls.join(pieces, envelope)
+def _rest(result: Result, kernel_times: bool) -> bytes:
+    """A response's fields besides its outputs."""
+    rest = encode_summary(result.version, result.device, result.algorithms, result.batch_size)
+    rest += encode_phases(result.phases)
+    if kernel_times or result.mappings or result.legend:
+        rest += _details(result, kernel_times)
+    return rest
 
 
 def _details(result: Result, kernel_times: bool) -> bytes:
