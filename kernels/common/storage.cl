@@ -1,6 +1,6 @@
 // Storage types. Whatever a buffer holds, kernels see floats.
 //
-// A type is FLOAT32, FLOAT16, UINT8 or UINT16, or an option that names one. `at` counts elements.
+// A type is FLOAT32, FLOAT16, UINT8, UINT16 or INT16, or an option that names one. `at` counts items.
 //   STORED(type)                      the element type, for pointers
 //   LOAD(type, p, at)                 STORE(type, value, p, at)
 //   LOAD4(type, p, at)                STORE4(type, value, p, at)      `at` is a multiple of four
@@ -77,5 +77,16 @@ INLINE uint2 into_four_halves(float4 v) { return (uint2)(into_halves(v.lo), into
 #define STORE_UINT16(value, p) (*(p) = (ushort)WHOLE(value, 65535.0f))
 #define STORE4_UINT16(value, p) (*(global ushort4*)(p) = convert_ushort4(WHOLE(value, 65535.0f)))
 #define STORE4_ANY_UINT16(value, p) vstore4(convert_ushort4(WHOLE(value, 65535.0f)), 0, p)
+
+#define SIGNED_WHOLE(value) \
+  rint(fmin(fmax(value, 0.0f), 32767.0f) + fmax(fmin(value, 0.0f), -32768.0f))
+
+#define STORED_INT16 short
+#define LOAD_INT16(p) ((float)*(p))
+#define LOAD4_INT16(p) convert_float4(*(global const short4*)(p))
+#define LOAD4_ANY_INT16(p) convert_float4(vload4(0, p))
+#define STORE_INT16(value, p) (*(p) = (short)SIGNED_WHOLE(value))
+#define STORE4_INT16(value, p) (*(global short4*)(p) = convert_short4(SIGNED_WHOLE(value)))
+#define STORE4_ANY_INT16(value, p) vstore4(convert_short4(SIGNED_WHOLE(value)), 0, p)
 
 INLINE int ceil_div(int count, int block) { return (count + block - 1) / block; }

@@ -5,6 +5,8 @@
 #include "common/sizes.cl"
 #include "common/tensors.cl"
 
+#define LONGEST_RUN 256  // of terms that are added one by one, which keeps roundings small
+
 // input    the layer's own, in `layout`, and in the type INPUT_TYPE, which is an option
 // filters  the layer's own: float [output][input in its group][tap]
 INLINE float window_sum(global const STORED(INPUT_TYPE)* input, int layout,
@@ -12,11 +14,13 @@ INLINE float window_sum(global const STORED(INPUT_TYPE)* input, int layout,
                         int x) {
   const int taps = size.kernel_y * size.kernel_x, first = channel / size.outputs * size.inputs;
   filters += channel * size.inputs * taps;
+  const int runs = ceil_div(taps, LONGEST_RUN);
   float total = 0.0f;
   // Nothing changes a NaN, so an image that is full of them costs little.
-  _Pragma("unroll 1") for (int c = 0; c < size.inputs && !isnan(total); ++c) {
+  _Pragma("unroll 1") for (int run = 0; run < size.inputs * runs && !isnan(total); ++run) {
+    const int c = run / runs, start = run % runs * LONGEST_RUN;
     float part = 0.0f;
-    _Pragma("unroll 1") for (int tap = 0; tap < taps; ++tap) {
+    _Pragma("unroll 1") for (int tap = start; tap < min(taps, start + LONGEST_RUN); ++tap) {
       const int pixel = pixel_under(size, y, x, tap / size.kernel_x, tap % size.kernel_x);
       if (pixel < 0) continue;
       const int at = element_at(layout, image, first + c, pixel, all_inputs(size), in_plane(size));

@@ -114,6 +114,15 @@ inline constexpr float kInfinity = __builtin_inff();
 // A stride of at least this many floats that spreads rows over all of a cache's sets.
 CONVSERVE_INLINE constexpr Int odd_lines(Int floats) { return round_up(floats, kLine) | kLine; }
 
+// Asks for the cache lines of `count` items from item `at` on, which need not exist.
+template <bool Writing = false, class Item>
+CONVSERVE_INLINE void prefetch_items(const Item* items, Int at, Int count) {
+  const std::uintptr_t first = reinterpret_cast<std::uintptr_t>(items) + at * sizeof(Item);
+  for (std::uintptr_t byte = 0; byte < count * sizeof(Item); byte += 64) {
+    __builtin_prefetch(reinterpret_cast<const void*>(first + byte), Writing, 2);
+  }
+}
+
 // How many lanes hold items when `remaining` are left.
 CONVSERVE_INLINE constexpr int lanes_of(Int remaining) {
   return static_cast<int>(min(remaining, kLanes));

@@ -76,15 +76,17 @@ class WindowReader {
         first_(min(ceil_div(max(-box.left, 0), step), box.columns)),
         end_(max(first_, min(ceil_div(max(g.x.size - box.left, 0), step), box.columns))) {}
 
-  // `plane` is the item at which the image's pixel (0, 0) lies.
-  void read(Int plane, float* to, Int pitch) const {
+  // `plane` is the item at which the image's pixel (0, 0) lies. With `ahead`, each row asks for
+  // the one that many further down: the processor does not foresee short runs on separate pages.
+  void read(Int plane, float* to, Int pitch, Int ahead = 0) const {
     with_items(src_.data, src_.dtype,
-               [&](const auto* items) { read_rows(items + plane, to, pitch); });
+               [&](const auto* items) { read_rows(items + plane, to, pitch, ahead); });
   }
 
  private:
   template <class Item>
-  __attribute__((noinline)) void read_rows(const Item* plane, float* to, Int pitch) const {
+  __attribute__((noinline)) void read_rows(const Item* plane, float* to, Int pitch,
+                                           Int ahead) const {
     const Int before = first_ * pixel_, inside = (end_ - first_) * pixel_;
     const Int after = (box_.columns - end_) * pixel_, height = g_.y.size, row_step = src_.row;
     const Int start = (box_.left + first_ * step_) * src_.column;
@@ -97,6 +99,8 @@ class WindowReader {
         continue;
       }
       const Item* row = plane + y * row_step;
+      if (ahead && i + ahead < end)
+        prefetch_items(row, start + ahead * row_step, inside * item_step);
       padding == PaddingMode::zeros ? write_zeros(to, before) : read_margin(row, 0, first_, to);
       if (inside) read_items(row + start, item_step, inside, to + before);
       padding == PaddingMode::zeros ? write_zeros(to + before + inside, after)
@@ -108,7 +112,14 @@ class WindowReader {
   __attribute__((noinline)) void read_margin(const Item* row, Int first, Int end, float* to) const {
     for (Int i = first; i < end; ++i) {
       const Int x = padded_index(box_.left + i * step_, g_.x.size, g_.padding);
-      read_items(row + x * src_.column, 1, pixel_, to + i * pixel_);
+      const Item* from = row + x * src_.column;
+      if constexpr (!std::is_same_v<Item, Half>) {
+        if (pixel_ < kLanes) {
+          for (Int c = 0; c < pixel_; ++c) to[i * pixel_ + c] = from[c];
+          continue;
+        }
+      }
+      read_items(from, 1, pixel_, to + i * pixel_);
     }
   }
 
@@ -132,6 +143,12 @@ inline void finish_run(const Epilogue& epilogue, float* sums, Int offset, Int st
   const Vec low = splat(epilogue.activation.low()), high = splat(epilogue.activation.high());
   with_items(dst.data, dst.dtype, [&](auto* items) {
     Int i = 0;
+    for (; step == 1 && i + 4 * kLanes <= count; i += 4 * kLanes) {
+      Vec four[4];
+      unroll<4>([&](auto v)
+                    CONVSERVE_LAMBDA { four[v] = clamp(load(sums + i + v * kLanes), low, high); });
+      store_four(items + offset + i, four);
+    }
     for (; step == 1 && i + kLanes <= count; i += kLanes) {
       store_rounded(items + offset + i, clamp(load(sums + i), low, high), kLanes);
     }

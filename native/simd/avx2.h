@@ -55,6 +55,9 @@ CONVSERVE_INLINE Vec load(const Half* p) { return _mm256_cvtph_ps(load_bits(p));
 CONVSERVE_INLINE Vec load(const std::uint16_t* p) {
   return _mm256_cvtepi32_ps(_mm256_cvtepu16_epi32(load_bits(p)));
 }
+CONVSERVE_INLINE Vec load(const std::int16_t* p) {
+  return _mm256_cvtepi32_ps(_mm256_cvtepi16_epi32(load_bits(p)));
+}
 CONVSERVE_INLINE Vec load(const std::uint8_t* p) {
   return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadu_si64(p)));
 }
@@ -62,9 +65,34 @@ CONVSERVE_INLINE void store(Half* p, Vec v) {
   store_bits(p, _mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
 }
 CONVSERVE_INLINE void store(std::uint16_t* p, Vec v) { store_bits(p, to_words(v)); }
+CONVSERVE_INLINE void store(std::int16_t* p, Vec v) {
+  const __m256i whole = _mm256_cvtps_epi32(v);
+  store_bits(p, _mm_packs_epi32(_mm256_castsi256_si128(whole), _mm256_extracti128_si256(whole, 1)));
+}
 CONVSERVE_INLINE void store(std::uint8_t* p, Vec v) {
   const __m128i words = to_words(v);
   _mm_storeu_si64(p, _mm_packus_epi16(words, words));
+}
+
+// A NaN, and whatever is too large, converts to the lowest integer. The packs saturate.
+CONVSERVE_INLINE __m256i rounded(Vec v) { return _mm256_cvtps_epi32(at_most(v, splat(65535))); }
+CONVSERVE_INLINE void store_pair(void* p, __m256i packed) {
+  _mm256_storeu_si256(static_cast<__m256i_u*>(p), _mm256_permute4x64_epi64(packed, 0xd8));
+}
+CONVSERVE_INLINE void store_four(std::uint8_t* p, const Vec* v) {
+  const __m256i bytes = _mm256_packus_epi16(_mm256_packs_epi32(rounded(v[0]), rounded(v[1])),
+                                            _mm256_packs_epi32(rounded(v[2]), rounded(v[3])));
+  const __m256i order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
+  _mm256_storeu_si256(reinterpret_cast<__m256i_u*>(p), _mm256_permutevar8x32_epi32(bytes, order));
+}
+CONVSERVE_INLINE void store_four(std::uint16_t* p, const Vec* v) {
+  store_pair(p, _mm256_packus_epi32(rounded(v[0]), rounded(v[1])));
+  store_pair(p + 2 * kLanes, _mm256_packus_epi32(rounded(v[2]), rounded(v[3])));
+}
+CONVSERVE_INLINE void store_four(std::int16_t* p, const Vec* v) {
+  const auto whole = [v](int i) CONVSERVE_LAMBDA { return rounded(v[i] == v[i] ? v[i] : Vec{}); };
+  store_pair(p, _mm256_packs_epi32(whole(0), whole(1)));
+  store_pair(p + 2 * kLanes, _mm256_packs_epi32(whole(2), whole(3)));
 }
 
 CONVSERVE_INLINE Vec swap_middle_pairs(Vec v) {

@@ -43,6 +43,9 @@ CONVSERVE_INLINE Vec load(const Half* p) { return _mm512_cvtph_ps(load_bits(p));
 CONVSERVE_INLINE Vec load(const std::uint16_t* p) {
   return _mm512_cvtepi32_ps(_mm512_cvtepu16_epi32(load_bits(p)));
 }
+CONVSERVE_INLINE Vec load(const std::int16_t* p) {
+  return _mm512_cvtepi32_ps(_mm512_cvtepi16_epi32(load_bits(p)));
+}
 CONVSERVE_INLINE Vec load(const std::uint8_t* p) {
   const __m128i bytes = _mm_loadu_si128(reinterpret_cast<const __m128i_u*>(p));
   return _mm512_cvtepi32_ps(_mm512_cvtepu8_epi32(bytes));
@@ -51,6 +54,9 @@ CONVSERVE_INLINE void store(Half* p, Vec v) {
   store_bits(p, _mm512_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
 }
 CONVSERVE_INLINE void store(std::uint16_t* p, Vec v) {
+  store_bits(p, _mm512_cvtepi32_epi16(_mm512_cvtps_epi32(v)));
+}
+CONVSERVE_INLINE void store(std::int16_t* p, Vec v) {
   store_bits(p, _mm512_cvtepi32_epi16(_mm512_cvtps_epi32(v)));
 }
 CONVSERVE_INLINE void store(std::uint8_t* p, Vec v) {

@@ -40,6 +40,7 @@ CONVSERVE_INLINE Vec load(const Half* p) {
   return vcvt_f32_f16(vreinterpret_f16_u16(bits));
 }
 CONVSERVE_INLINE Vec load(const std::uint16_t* p) { return from_words(vld1_u16(p)); }
+CONVSERVE_INLINE Vec load(const std::int16_t* p) { return vcvtq_f32_s32(vmovl_s16(vld1_s16(p))); }
 CONVSERVE_INLINE Vec load(const std::uint8_t* p) {
   std::uint32_t bytes;
   __builtin_memcpy(&bytes, p, sizeof bytes);
@@ -50,10 +51,23 @@ CONVSERVE_INLINE void store(Half* p, Vec v) {
   __builtin_memcpy(p, &bits, sizeof bits);
 }
 CONVSERVE_INLINE void store(std::uint16_t* p, Vec v) { vst1_u16(p, to_words(v)); }
+CONVSERVE_INLINE void store(std::int16_t* p, Vec v) { vst1_s16(p, vmovn_s32(vcvtq_s32_f32(v))); }
 CONVSERVE_INLINE void store(std::uint8_t* p, Vec v) {
   const uint8x8_t narrow = vmovn_u16(vcombine_u16(to_words(v), vdup_n_u16(0)));
   const std::uint32_t bytes = vget_lane_u32(vreinterpret_u32_u8(narrow), 0);
   __builtin_memcpy(p, &bytes, sizeof bytes);
+}
+
+// These conversions saturate, and give 0 for a NaN.
+CONVSERVE_INLINE uint16x8_t rounded_pair(const Vec* v) {
+  return vqmovn_high_u32(vqmovn_u32(vcvtnq_u32_f32(v[0])), vcvtnq_u32_f32(v[1]));
+}
+CONVSERVE_INLINE void store_four(std::uint8_t* p, const Vec* v) {
+  vst1q_u8(p, vqmovn_high_u16(vqmovn_u16(rounded_pair(v)), rounded_pair(v + 2)));
+}
+CONVSERVE_INLINE void store_four(std::uint16_t* p, const Vec* v) {
+  vst1q_u16(p, rounded_pair(v));
+  vst1q_u16(p + 2 * kLanes, rounded_pair(v + 2));
 }
 
 CONVSERVE_INLINE Vec evens(Vec a, Vec b) { return vuzp1q_f32(a, b); }

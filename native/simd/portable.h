@@ -68,12 +68,12 @@ inline void store(Half* p, Vec v) {
 }
 
 template <class Whole>
-  requires std::is_unsigned_v<Whole>
+  requires std::is_integral_v<Whole>
 inline Vec load(const Whole* p) {
   return each_lane([&](int i) { return static_cast<float>(p[i]); });
 }
 template <class Whole>
-  requires std::is_unsigned_v<Whole>
+  requires std::is_integral_v<Whole>
 inline void store(Whole* p, Vec v) {
   for (int i = 0; i < kLanes; ++i) p[i] = static_cast<Whole>(v[i]);
 }

@@ -4,8 +4,9 @@
 //   kLanes, kRegisters
 //   sqrt(v)
 //   splat(x), mul_add(a, b, c)        a * b + c, fused where the processor can
-//   load(p), store(p, v)              at any alignment; p may point to float, Half, uint8_t or
-//                                     uint16_t. Integer stores take whole numbers in range
+//   load(p), store(p, v)              at any alignment; p may point to float, Half, uint8_t,
+//                                     uint16_t or int16_t. Integer stores take whole numbers in
+//                                     range
 //   load(p, n), store(p, v, n)        the first 0 <= n <= kLanes floats, touching no others;
 //                                     the remaining lanes load as zero
 //   at_least(v, low), at_most(v, high)  keep a NaN in v

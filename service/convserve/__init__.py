@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from convserve.model.onnx import from_onnx
     from convserve.model.pipeline import Input, Node, Pipeline
     from convserve.ops.conv import Conv2d
+    from convserve.ops.filter import Filter
     from convserve.ops.volumes import Conv3d
 
 __all__ = [
@@ -21,6 +22,7 @@ __all__ = [
     "Conv2d",
     "Conv3d",
     "Error",
+    "Filter",
     "Input",
     "Node",
     "Pipeline",
@@ -38,6 +40,7 @@ _HOMES = {
     "Conv2d": "ops.conv",
     "Conv3d": "ops.volumes",
     "Error": "errors",
+    "Filter": "ops.filter",
     "Input": "model.pipeline",
     "Node": "model.pipeline",
     "Pipeline": "model.pipeline",

@@ -6,7 +6,7 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from convserve.errors import InvalidArgument, ResourceExhausted, invalid, shown
 from convserve.tracing.numbers import Traced, as_int
@@ -83,6 +83,13 @@ def one_of(field: str, value: object, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise invalid(field, value, "one of " + ", ".join(choices))
     return value
+
+
+def dtype_name(field: str, dtype: DTypeLike, choices: Collection[str]) -> str:
+    try:
+        return one_of(field, np.dtype(dtype).name, choices)
+    except TypeError:
+        raise invalid(field, dtype, "one of " + ", ".join(choices)) from None
 
 
 def axis_of(axis: int, shape: Shape) -> int:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import soundfile
 from PIL import Image
 from safetensors.numpy import save_file
 
@@ -64,6 +65,13 @@ def camera(reader):
     reader.shell("ffmpeg -v error -f lavfi -i testsrc -frames:v 2 street.mp4")
 
 
+def filters(reader):
+    np.save("gaussian.npy", np.outer([1, 2, 1], [1, 2, 1]) / 16)
+    np.save("taps.npy", np.hanning(31) / 15)
+    Image.new("RGB", (32, 24), "orange").save("photo.jpg")
+    soundfile.write("speech.wav", normal(800) / 8, 8000)
+
+
 def int8(reader):
     """The smallest of classifiers, since calibration tries many versions of it."""
     body = "c = Conv(x, w) r = Relu(c) p = GlobalAveragePool(r) f = Flatten(p) y = Gemm(f, v)"
@@ -117,6 +125,7 @@ GIVENS = {
     "docs/cli.md": command_line,
     "docs/deploying.md": deploying,
     "docs/faster.md": models,
+    "docs/filters.md": filters,
     "docs/frames.md": models,
     "docs/int8.md": int8,
     "docs/pipelines.md": models,

@@ -15,6 +15,7 @@ from convserve.engine.backend.candidates import candidates, refinements
 from convserve.engine.check.bench import CandidateBench
 from convserve.ir.constants import Constants
 from convserve.ir.problems import Convolve
+from convserve.ir.structure import Structure
 from convserve.ir.tensors import REAL_DTYPES
 from convserve.model.precision import TOLERANCES
 from tests.support.cases import (
@@ -75,8 +76,10 @@ def example_for(device, algorithm, precisions=("fp32", "tf32", "fp16"), change=l
     """A small problem that the algorithm takes, in its first forms."""
     windows = sorted(WINDOWS, key=lambda window: window != "3x3")
     for precision, window, grouping in product(precisions, windows, GROUPINGS):
-        problem = change(random_problem(window, grouping, 0, precision, plain=True))
-        if forms := usable_forms(device, algorithm, problem):
+        problem = random_problem(window, grouping, 0, precision, plain=True)
+        box = replace(problem, structure=Structure(1, box=True, mirror=1, alike=True, whole=True))
+        problem = change(box if grouping == "separable" else problem)
+        if forms := usable_forms(device, algorithm, problem, ("float32", "uint8")):
             return forms[0]
     return None
 
@@ -168,6 +171,8 @@ def test_a_nan_stays_in_its_own_image_and_survives_the_activation(device):
     for algorithm, single in examples(
         device, change=lambda it: replace(it, activation=ACTIVATIONS[1])
     ):
+        if single.src.dtype == "uint8":
+            continue
         problem = single.with_shapes((3, *single.input_shape[1:]), (3, *single.output_shape[1:]))
         reads = problem.sample_reads()
         reads[0][1] = np.nan
@@ -205,7 +210,7 @@ def test_strict_keeps_a_nan_in_its_windows_and_small_integers_exact(device):
         weight = numbers.choice([-3, -2, -1, 1, 2, 3], problem.weight_shape).astype(np.float32)
         arrays = [weight, np.arange(problem.out_channels, dtype=np.float32)]
         constants = Constants(object(), weight.nbytes, arrays.copy)
-        bench = CandidateBench(device, replace(problem, separable=False), constants, [x])
+        bench = CandidateBench(device, replace(problem, structure=Structure()), constants, [x])
         for candidate in candidates(device, bench.problem, algorithm.name):
             assert bench.check(candidate).error == 0, candidate
 

@@ -14,6 +14,7 @@ import convserve as cs
 from convserve.engine.lower.lowering import lower
 from convserve.engine.lower.signature import Signature
 from convserve.ir.functions import IDENTITY, Activation
+from convserve.ir.structure import Structure
 from convserve.ir.tensors import PLAIN, Form
 from convserve.model.pipeline import as_pipeline
 
@@ -37,7 +38,7 @@ def conv_problem(shape, out_channels, kernel, precision="fp32", groups=1, **geom
     pipeline = as_pipeline(cs.Conv2d(weight, groups=groups, weight_order="oihw", **geometry))
     graph = lower(pipeline, Signature.of_shapes(pipeline, [tuple(shape)]), precision)
     assert graph.tasks[0].problem.precision == precision
-    return replace(graph.tasks[0].problem, separable=False)
+    return replace(graph.tasks[0].problem, structure=Structure())
 
 
 def case_problem(case, precision="fp32"):
@@ -88,6 +89,14 @@ def _channels(grouping, pick):
     }[grouping]
 
 
+def random_structure(kernel, pick):
+    if pick.random() < 0.3:
+        return Structure(1, True, 1, pick.random() < 0.5)
+    rank = pick.choice([1, 1, 2]) if min(kernel) > 4 else 1
+    mirror = pick.choice([0, 1, -1]) if kernel[1] > 1 else 0
+    return Structure(rank, False, mirror, pick.random() < 0.5)
+
+
 def random_problem(window, grouping, seed, precision="fp32", plain=False):
     """With `plain`: zero padding, no residual and no activation."""
     pick = random.Random(f"{window} {grouping} {seed}")
@@ -118,10 +127,10 @@ def random_problem(window, grouping, seed, precision="fp32", plain=False):
         padding=pads,
         padding_mode=mode,
     )
-    separable = grouping == "separable" and 1 not in kernel
+    structure = random_structure(kernel, pick) if grouping == "separable" else Structure()
     # The bench's weights are normal, so their roundings fall either way.
     in_half = precision == "fp16" and (plain or seed % 4 != 3)
-    problem = replace(problem, separable=separable, in_half=in_half)
+    problem = replace(problem, structure=structure, in_half=in_half)
     if plain:
         return problem
     problem = replace(problem, activation=pick.choice(ACTIVATIONS))

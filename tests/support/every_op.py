@@ -16,6 +16,11 @@ EVERY_OP = [
         WEIGHT, np.arange(2), stride=2, padding="same_lower", output_padding=(1, 0)
     ),
     ops.ConvTranspose2d(WEIGHT.astype(np.int8), weight_scale=[0.5, 2], weight_zero_point=1),
+    ops.Filter([1, 2, 1]),
+    ops.Filter(
+        np.eye(3), "symmetric", anchor=(0, 2), offset=8, flip=True, kind="magnitude", dtype="int16"
+    ),
+    ops.Pool("min", 3),
     ops.Activation("relu6"),
     ops.Activation("clip", 0.0),
     ops.Activation("leaky_relu", 0.0),

@@ -7,7 +7,7 @@ from convserve.client.records import LayerDetails, NodeInfo
 from convserve.model.pipeline import Input, Pipeline
 
 _PICTURE_CHANNELS = (1, 3, 4)
-_CHANNELS_FIRST = ("conv", "conv_transpose", "image", "pool", "resize")
+_CHANNELS_FIRST = ("conv", "conv_transpose", "filter", "image", "pool", "resize")
 _SAME_AXES = ("activation", "binary", "concat", "pad", "quantize", "slice", "softmax", "split")
 _MOVES = ("concat", "flatten", "reshape", "slice", "split", "transpose")
 _AVERAGES_AND_MAXIMA = ("global_pool", "pool", "resize")

@@ -11,7 +11,16 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from convserve.checks import Array
 from convserve.client import records
-from convserve.client.exchange import Crop, Exchange, Inputs, Options, Out, Width, owned_outputs
+from convserve.client.exchange import (
+    Crop,
+    Exchange,
+    Inputs,
+    Options,
+    Out,
+    Width,
+    owned_outputs,
+    typed_like,
+)
 from convserve.client.records import Reply
 from convserve.client.regions import Regions
 from convserve.client.session import Session, ask, retrying
@@ -53,7 +62,8 @@ def run(
 ) -> Steps[Any]:
     """Runs a layer on an array and returns one. Several inputs or outputs are a dict by name.
 
-    `layout` is that of input and output. `dtype` is the output's: that of `out`, else float32.
+    `layout` is that of input and output. `dtype` is the output's: that of `out`, else float32,
+    or for a Filter the input's.
     For a frame, `crop` is (x, y, width, height) or a list of them. With `frame_width` the array is
     [rows, row pitch], and `frame_height` leaves out spare rows. `weight` and `bias` stand in for a
     Conv2d's own in this call. The call fails if the layer's version is not `version`. For a
@@ -150,7 +160,7 @@ def _send_plain(session: Session, x: Array, options: Options, deadline: Deadline
     reply = yield Rpc("Run", request, deadline.left(), None, options.name)
     session._exchanged(len(request), reply)
     response, payload = payloads.parse_response(pb.RunResponse, reply, RESPONSE_PLACES)
-    return records.lone_or_named(owned_outputs(response, payload))
+    return records.lone_or_named(typed_like(x, owned_outputs(response, payload), response))
 
 
 def _run_in_place(

@@ -12,11 +12,12 @@ from convserve.client.region import Region
 from convserve.client.regions import Regions
 from convserve.client.session import text
 from convserve.errors import InvalidArgument, invalid, shown
+from convserve.ir.tensors import EXACT_DTYPES, REAL_DTYPES, rounded_to
 from convserve.model.options import checked_layer_name
 from convserve.ops.detect import checked_classes
 from convserve.ops.frame_mapping import Crops, checked_crops
 from convserve.v1 import service_pb2 as pb
-from convserve.v1.tensor_pb2 import Frame, Span, Tensor
+from convserve.v1.tensor_pb2 import DataType, Frame, Span, Tensor
 from convserve.wire import calls, payloads, tensors
 from convserve.wire.enums import LAYOUTS
 from convserve.wire.payloads import Buffer, Payload
@@ -53,7 +54,7 @@ class Exchange:
         self._out = _checked_out(options.out)
         self._request = pb.RunRequest(
             name=checked_layer_name(options.name),
-            output_dtype=tensors.DTYPE_NUMBERS[_output_dtype(options.dtype, self._out)],
+            output_dtype=_output_dtype(options.dtype, self._out),
             device=text("device", options.device),
             version=text("version", options.version),
             algorithm=text("algorithm", options.algorithm),
@@ -62,6 +63,7 @@ class Exchange:
         if options.score is not None or options.classes is not None:
             _select(self._request, options.score, options.classes)
         self._tensors = _described(x, options)
+        self._first = next(iter(x.values())) if isinstance(x, Mapping) else x
         # By their names in `out`, the arrays that the server writes to itself.
         self.in_place: dict[str, tuple[Region, calls.Span]] = {}
         self._scratch: Region | None = None
@@ -116,9 +118,10 @@ class Exchange:
     def outputs(self, response: pb.RunResponse, payload: Payload) -> dict[str, Array]:
         given = response.outputs
         if not self._out and self._scratch is None:
-            return owned_outputs(response, payload)
+            return typed_like(self._first, owned_outputs(response, payload), response)
         if not self._out:  # the scratch is used again
-            return {tensor.name: self._view(tensor, payload).copy() for tensor in given}
+            copies = {tensor.name: self._view(tensor, payload).copy() for tensor in given}
+            return typed_like(self._first, copies, response)
         names = [tensor.name for tensor in given]
         keys = [""] if len(names) == 1 and "" in self._out else names
         if set(keys) != self._out.keys():
@@ -147,6 +150,13 @@ def owned_outputs(response: pb.RunResponse, payload: Payload) -> dict[str, Array
     views = {it.name: _output_view(it, payload(it.data)) for it in response.outputs}
     lone = len(views) == 1
     return {name: it if lone and it.flags.carray else it.copy() for name, it in views.items()}
+
+
+def typed_like(x: object, outputs: dict[str, Array], response: pb.RunResponse) -> dict[str, Array]:
+    """A Filter's results have its input's type, even one that cannot travel, such as float64."""
+    if response.keeps_type and isinstance(x, np.ndarray):
+        return {name: rounded_to(it, x.dtype) for name, it in outputs.items()}
+    return outputs
 
 
 def _output_view(tensor: Tensor, data: Buffer) -> Array:
@@ -231,13 +241,15 @@ def _checked_out(out: Out) -> Mapping[str, Array]:
     return named
 
 
-def _output_dtype(dtype: DTypeLike | None, out: Mapping[str, Array]) -> np.dtype[Any]:
+def _output_dtype(dtype: DTypeLike | None, out: Mapping[str, Array]) -> DataType.ValueType:
     """Of the outputs that hold real numbers. The others have their own."""
     free = (it for name, it in out.items() if name != "masks" or "count" not in out)  # see Detect
-    real = [array.dtype for array in free if array.dtype.name not in tensors.EXACT_DTYPES]
-    given = next(iter(real), np.float32) if dtype is None else dtype
-    wanted = tensors.checked_dtype("dtype", given, tensors.REAL_DTYPES)
+    real = [array.dtype for array in free if array.dtype.name not in EXACT_DTYPES]
+    if dtype is None and not real:
+        return DataType.DATA_TYPE_UNSPECIFIED
+    given = real[0] if dtype is None else dtype
+    wanted = tensors.checked_dtype("dtype", given, REAL_DTYPES)
     for other in real:
         if other != wanted:
             raise invalid("out.dtype", str(other), str(wanted))
-    return wanted
+    return DataType.ValueType(tensors.DTYPE_NUMBERS[wanted])

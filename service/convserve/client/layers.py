@@ -22,7 +22,7 @@ from convserve.model.options import (
     checked_layer_name,
 )
 from convserve.model.pipeline import Pipeline, as_pipeline
-from convserve.ops.conv import Conv2d
+from convserve.ops.base import Op
 from convserve.v1 import service_pb2 as pb
 from convserve.wire.enums import EFFORTS
 from convserve.wire.layers import encode_registration, encode_shape
@@ -31,7 +31,7 @@ from convserve.wire.layers import encode_registration, encode_shape
 def register(
     self: Session,
     name: str,
-    layer: Conv2d | Pipeline,
+    layer: Op | Pipeline,
     *,
     precision: str = "fp32",
     policy: str = "fastest",

@@ -52,15 +52,17 @@ class Graph:
     output_names: tuple[str, ...]  # of the first output ports; any others are for `finish` alone
     # The host stage, if there is one: from the ports' arrays to all the pipeline's outputs.
     finish: Callable[[Sequence[Array]], dict[str, Array]] | None = None
+    # The ports whose bytes the caller holds under fewer axes, as in a picture's [h, w, channels].
+    arrays: Mapping[Value, Tensor] = field(default_factory=dict)
     origin: Origin | None = field(default=None, init=False)  # which a changed copy loses
 
     @cached_property
     def inputs(self) -> tuple[Tensor, ...]:
-        return tuple(port.tensor for port in self.input_ports)
+        return tuple(self.arrays.get(*port) for port in self.input_ports)
 
     @cached_property
     def outputs(self) -> tuple[Tensor, ...]:
-        return tuple(port.tensor for port in self.output_ports)
+        return tuple(self.arrays.get(*port) for port in self.output_ports)
 
     @cached_property
     def operations(self) -> int:

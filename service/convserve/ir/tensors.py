@@ -4,15 +4,16 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from convserve.checks import Array, Shape
 
 # "nchw" is row-major at any rank. The other layouts are for four axes only.
 # Blocked ones are [image][channel block][row][column][lane], and their spare lanes hold zero.
 CHANNEL_BLOCKS = {"nc4hw4": 4, "nc8hw8": 8, "nc16hw16": 16}
-# Ways to store real numbers. Writing an unsigned one rounds to nearest even and saturates, and a
+# Ways to store real numbers. Writing a whole-number one rounds to nearest even and saturates, and a
 # NaN becomes 0.
-REAL_DTYPES = ("float32", "float16", "uint8", "uint16")
+REAL_DTYPES = ("float32", "float16", "uint8", "uint16", "int16")
 # Indices, counts and masks. A tensor keeps such a type in every form.
 EXACT_DTYPES = ("int32", "int64", "bool")
 _ITEMSIZES = {name: np.dtype(name).itemsize for name in (*REAL_DTYPES, *EXACT_DTYPES, "int8")}
@@ -142,10 +143,17 @@ class Tensor(NamedTuple):
 
 def stored_as(values: Array, dtype: str) -> Array:
     """As a kernel would store them."""
-    if values.dtype.kind == "f" and dtype.startswith("uint"):
-        values = np.rint(np.clip(np.nan_to_num(values), 0, np.iinfo(dtype).max))
     with np.errstate(over="ignore"):
-        return np.asarray(values, dtype)
+        return np.asarray(values, dtype) if dtype in EXACT_DTYPES else rounded_to(values, dtype)
+
+
+def rounded_to(values: Array, dtype: DTypeLike) -> Array:
+    """Whole numbers round to nearest even and saturate, and a NaN becomes 0."""
+    if values.dtype.kind == "f" and np.dtype(dtype).kind in "iu":
+        limits = np.iinfo(np.dtype(dtype).name)
+        largest = np.nextafter(limits.max + 0.5, 0)  # 64 bits have none that a float holds exactly
+        values = np.rint(np.clip(np.nan_to_num(values), np.float64(limits.min), largest))
+    return np.asarray(values, dtype)
 
 
 def aligned_bytes(nbytes: int) -> Array:

@@ -17,6 +17,7 @@ from convserve.ops.base import Op
 from convserve.ops.constant import Constant
 from convserve.ops.conv import Conv2d
 from convserve.ops.detect import Detect
+from convserve.ops.filter import Filter
 from convserve.ops.image import Image
 
 MAX_NAME = 256
@@ -137,6 +138,7 @@ class Pipeline:
             if not isinstance(source, str) or source not in known:
                 raise invalid(f"output {shown(name)}", source, "the name of a node")
         self._check_frames()
+        self._check_filters()
         types = {item.name: item.dtype or "float32" for item in declared}
         for node in ordered:
             try:
@@ -198,6 +200,14 @@ class Pipeline:
                 field = f"the input of image stage {shown(node.name)}"
                 raise invalid(field, node.inputs[0], "a pipeline input that nothing else reads")
 
+    def _check_filters(self) -> None:
+        typed = {it.name for it in self.nodes if isinstance(it.op, Filter) and it.op.dtype}
+        for name in (name for node in self.nodes for name in node.inputs if name in typed):
+            raise InvalidArgument(
+                f"filter {shown(name)} has a dtype, which is for an output alone: "
+                "between nodes, values stay float32."
+            )
+
     @property
     def layer(self) -> Conv2d | None:
         """The convolution, if that is all there is."""
@@ -205,6 +215,18 @@ class Pipeline:
         if lone and self.nodes[0].name in self.outputs.values():
             return self.nodes[0].op if isinstance(self.nodes[0].op, Conv2d) else None
         return None
+
+    @cached_property
+    def keeps_type(self) -> bool:
+        """Whether it only filters one input, and so by default gives that input's type."""
+        plain = (isinstance(it.op, Filter) and it.op.dtype is None for it in self.nodes)
+        return len(self.inputs) == 1 and bool(self.nodes) and all(plain)
+
+    @cached_property
+    def filter_dtypes(self) -> dict[str, str]:
+        """By output, the type that a Filter names for its result."""
+        named = {it.name: it.op.dtype for it in self.nodes if isinstance(it.op, Filter)}
+        return {name: dtype for name, it in self.outputs.items() if (dtype := named.get(it))}
 
     @cached_property
     def host_nodes(self) -> dict[str, Node]:
@@ -249,11 +271,11 @@ class Pipeline:
         return f"Pipeline(inputs={inputs}, {len(self.nodes)} nodes, outputs={list(self.results)})"
 
 
-def as_pipeline(model: Conv2d | Pipeline) -> Pipeline:
+def as_pipeline(model: Op | Pipeline) -> Pipeline:
     if isinstance(model, Pipeline):
         return model
     if not isinstance(model, Op) or model.arity != 1:
-        raise invalid("layer", model, "a Conv2d or a Pipeline")
+        raise invalid("layer", model, "a Conv2d, a Filter or a Pipeline")
     return Pipeline("input", [Node(model.tag, model, "input")], {"output": model.tag})
 
 

@@ -12,6 +12,7 @@ from convserve.ops.elementwise import Activation as Activation
 from convserve.ops.elementwise import Binary as Binary
 from convserve.ops.elementwise import Cast as Cast
 from convserve.ops.elementwise import Where as Where
+from convserve.ops.filter import Filter as Filter
 from convserve.ops.grid_sample import GridSample as GridSample
 from convserve.ops.image import Image as Image
 from convserve.ops.indexing import Gather as Gather

@@ -16,10 +16,10 @@ from convserve.ir.constants import Constants
 from convserve.ir.problems import Convolve
 from convserve.ir.problems.window import PADDING_MODES, Pads
 from convserve.ir.quantisation import IntegerFilters
-from convserve.ir.separable import is_separable
+from convserve.ir.structure import NO_STRUCTURE, Structure, structure_of
 from convserve.ir.tensors import Tensor
 from convserve.ops import window
-from convserve.ops.filters import Filters, checked_weight, four_axes
+from convserve.ops.conv_base import Filters, checked_weight, four_axes
 from convserve.ops.weight_order import may_be_hwio, reordered, two_orders
 from convserve.ops.window import PaddingLike
 
@@ -118,9 +118,10 @@ class Conv2d(Filters):
         return inputs[0][0], self.out_channels, *counts
 
     @cached_property
-    def _is_separable(self) -> bool:
-        planes = self.weight.shape[1] == 1 and 1 not in self.kernel
-        return planes and is_separable(self.float_weight())
+    def _structure(self) -> Structure:
+        if self.weight.shape[1] > 1:
+            return NO_STRUCTURE
+        return structure_of(self.float_weight(), self.float_bias())
 
     @cached_property
     def _integers(self) -> IntegerFilters:
@@ -163,5 +164,5 @@ class Conv2d(Filters):
             groups=self.groups,
             activation=self.function,
             precision=self.precision_in(graph),
-            separable=not graph.call_weights and self._is_separable,
+            structure=NO_STRUCTURE if graph.call_weights else self._structure,
         )

@@ -19,7 +19,7 @@ from convserve.ir.problems import Convolve
 from convserve.ir.problems.window import Pads
 from convserve.ir.quantisation import IntegerFilters
 from convserve.ops import window
-from convserve.ops.filters import Filters, checked_weight, four_axes
+from convserve.ops.conv_base import Filters, checked_weight, four_axes
 from convserve.ops.weight_order import reordered
 from convserve.ops.window import PaddingLike
 

@@ -1,12 +1,15 @@
 """Pooling."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from convserve import checks
 from convserve.checks import Pair, Shape
 from convserve.errors import invalid
 from convserve.ir import problems
+from convserve.ir.access import Span
 from convserve.ir.builder import Builder, Operand
 from convserve.ir.problems.window import Pads
 from convserve.ops import window
@@ -15,11 +18,13 @@ from convserve.ops.reduce import reduce
 from convserve.ops.window import Padding, PaddingLike
 
 POOL_KINDS = ("max", "average")
+# From this many windows over each pixel, a running max at every position beats a strided one.
+_MOST_OVERLAP = 64
 
 
 @dataclass(frozen=True, init=False)
 class Pool(PerImage):
-    """ONNX `MaxPool` or `AveragePool`. The stride defaults to the kernel."""
+    """ONNX `MaxPool` or `AveragePool`, or a window's "min". The stride defaults to the kernel."""
 
     tag = "pool"
 
@@ -43,7 +48,7 @@ class Pool(PerImage):
         count_padding: bool = False,
     ) -> None:
         self._keep(
-            kind=checks.one_of("kind", kind, POOL_KINDS),
+            kind=checks.one_of("kind", kind, (*POOL_KINDS, "min")),
             kernel=checks.pair("kernel", kernel),
             stride=checks.pair("stride", kernel if stride is None else stride),
             dilation=checks.pair("dilation", dilation),
@@ -73,17 +78,24 @@ class Pool(PerImage):
 
     def lower(self, graph: Builder, *inputs: Operand) -> Operand:
         (x,) = inputs
-        return graph.emit(
+        shape, stride = self.output_shape(x.shape), self.stride
+        pool = partial(
+            graph.emit,
             problems.Pool,
             [x],
-            self.output_shape(x.shape),
             kind=self.kind,
             kernel=self.kernel,
-            stride=self.stride,
             dilation=self.dilation,
             pads=self.pads((x.shape[2], x.shape[3])),
             count_padding=self.count_padding,
         )
+        overlap = math.prod(shape[2:]) * math.prod(self.kernel) / math.prod(x.shape[2:])
+        if self.kind == "average" or self.dilation != (1, 1) or overlap < _MOST_OVERLAP:
+            return pool(shape, stride=stride)
+        every = pool((*shape[:2], *((shape[2 + i] - 1) * stride[i] + 1 for i in (0, 1))))
+        for axis in (0, 1):
+            every = graph.slice(every, 2 + axis, Span(0, shape[2 + axis], stride[axis]))
+        return every
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,8 @@ from convserve.ir.access import Span
 from convserve.ir.builder import Builder, Operand
 from convserve.ops.base import Op, PerImage
 from convserve.ops.conv import Conv2d
+from convserve.ops.conv_base import LAYER_ACTIVATIONS, checked_weight
 from convserve.ops.elementwise import Activation
-from convserve.ops.filters import LAYER_ACTIVATIONS, checked_weight
 from convserve.ops.pool import Pool
 from convserve.ops.rearrange import Concat, Pad
 from convserve.ops.window import Padding

@@ -62,6 +62,7 @@ class Result(NamedTuple):
     kernel_seconds: Sequence[float]
     mappings: Mappings
     legend: Legend | None  # a detector's
+    keeps_type: bool  # as the pipeline says
 
 
 def _fresh(tensor: Tensor) -> Array:
@@ -177,6 +178,7 @@ class Runner:
             outcome.run.timings.kernels,
             call.mappings,
             legend,
+            layer.pipeline.keeps_type,
         )
 
     async def _with_host_stage(

@@ -702,7 +702,9 @@ class RunRequest(_message.Message):
     name: _builtins.str
     """The layer."""
     output_dtype: _tensor_pb2.DataType.ValueType
-    """Of every output that holds real numbers: FLOAT32, FLOAT16, UINT8 or UINT16."""
+    """Of every output that holds real numbers: FLOAT32, FLOAT16, UINT8, UINT16 or
+    INT16. By default FLOAT32, but a filter gives its own type or its input's.
+    """
     device: _builtins.str
     """"cpu", "opencl" or "opencl:N". Empty or "auto" follows the layer's policy."""
     version: _builtins.str
@@ -813,12 +815,17 @@ class RunResponse(_message.Message):
     MAPPINGS_FIELD_NUMBER: _builtins.int
     BATCH_SIZE_FIELD_NUMBER: _builtins.int
     LEGEND_FIELD_NUMBER: _builtins.int
+    KEEPS_TYPE_FIELD_NUMBER: _builtins.int
     device: _builtins.str
     """"cpu" or "opencl:N"."""
     version: _builtins.str
     """Of the layer that ran."""
     batch_size: _builtins.int
     """How many calls ran together, this one included. The device's times are for all."""
+    keeps_type: _builtins.bool
+    """The outputs are a filter's, whose type is meant to be the input's. A client
+    that was given a type that no output can have, such as float64, converts them.
+    """
     @_builtins.property
     def outputs(self) -> _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Tensor]:
         """In the pipeline's order."""
@@ -853,10 +860,11 @@ class RunResponse(_message.Message):
         mappings: _abc.Iterable[Global___FrameMapping] | None = ...,
         batch_size: _builtins.int = ...,
         legend: Global___Legend | None = ...,
+        keeps_type: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["legend", b"legend", "phases", b"phases"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["algorithms", b"algorithms", "batch_size", b"batch_size", "device", b"device", "kernels", b"kernels", "legend", b"legend", "mappings", b"mappings", "outputs", b"outputs", "phases", b"phases", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["algorithms", b"algorithms", "batch_size", b"batch_size", "device", b"device", "keeps_type", b"keeps_type", "kernels", b"kernels", "legend", b"legend", "mappings", b"mappings", "outputs", b"outputs", "phases", b"phases", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -42,6 +42,8 @@ class _DataTypeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_DataType.Val
     DATA_TYPE_INT64: _DataType.ValueType  # 7
     DATA_TYPE_BOOL: _DataType.ValueType  # 8
     """One byte, 0 or 1."""
+    DATA_TYPE_INT16: _DataType.ValueType  # 9
+    """Real numbers, like UINT16: audio samples, or a gradient."""
 
 class DataType(_DataType, metaclass=_DataTypeEnumTypeWrapper):
     """The type of a tensor's values. All are little-endian."""
@@ -63,6 +65,8 @@ DATA_TYPE_INT32: DataType.ValueType  # 6
 DATA_TYPE_INT64: DataType.ValueType  # 7
 DATA_TYPE_BOOL: DataType.ValueType  # 8
 """One byte, 0 or 1."""
+DATA_TYPE_INT16: DataType.ValueType  # 9
+"""Real numbers, like UINT16: audio samples, or a gradient."""
 Global___DataType: _TypeAlias = DataType  # noqa: Y015
 
 class _Layout:

@@ -132,6 +132,7 @@ def decode_request(request: pb.RunRequest) -> Request:
     destinations = {it.name: Span.decode(it.span) for it in request.destinations}
     if len(destinations) < len(request.destinations):
         raise InvalidArgument("two destinations have the same name.")
+    dtype = tensors.call_dtype("output_dtype", request.output_dtype)
     framing: dict[str, Any] = {"crops": crops, "frame_widths": widths, "frame_heights": heights}
     return Request(
         request.name,
@@ -144,7 +145,7 @@ def decode_request(request: pb.RunRequest) -> Request:
         destinations,
         {
             "layout": layouts.pop(),
-            "output_dtype": _DTYPE_NAMES[tensors.call_dtype("output_dtype", request.output_dtype)],
+            "output_dtype": _DTYPE_NAMES[dtype] if request.output_dtype else None,
             "score": request.score if request.HasField("score") else None,
             "classes": [*request.classes, *request.labels] or None,
             **{option: by_input for option, by_input in framing.items() if by_input},

@@ -11,13 +11,12 @@ from numpy.typing import ArrayLike, DTypeLike
 from convserve import checks
 from convserve.checks import Array, Shape
 from convserve.errors import InvalidArgument, invalid
+from convserve.ir.tensors import EXACT_DTYPES, REAL_DTYPES
 from convserve.v1.tensor_pb2 import Tensor
 from convserve.wire import payloads
 from convserve.wire.enums import DTYPES
 from convserve.wire.payloads import HEADER_BYTES, Buffer, Places
 
-REAL_DTYPES = ("float32", "float16", "uint8", "uint16")  # how real numbers may travel
-EXACT_DTYPES = ("int32", "int64", "bool")  # of indices, counts and masks
 CALL_DTYPES = (*REAL_DTYPES, *EXACT_DTYPES)
 DTYPE_NUMBERS = {np.dtype(name): DTYPES.number("dtype", name) for name in CALL_DTYPES}
 PLACES: Places = {Tensor.DATA_FIELD_NUMBER: None}

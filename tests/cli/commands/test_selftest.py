@@ -55,7 +55,7 @@ def test_a_fault_is_reported_with_its_message(opencl, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("file", "arguments", "message"),
-    [("absent/report.json", (), "--report"), ("report.json", ("--algorithm", "fft"), "one of ")],
+    [("absent/report.json", (), "--report"), ("report.json", ("--algorithm", "magic"), "one of ")],
 )
 def test_bad_arguments_are_refused_before_anything_runs(tmp_path, file, arguments, message):
     result, report = run(tmp_path / file, "--device", "cpu", *arguments)

@@ -91,7 +91,7 @@ def test_an_array_with_two_readings_is_refused_with_both(offline):
     np.savez("pair.npz", a=np.ones((2, 2)), b=np.ones((2, 2)))
     assert "also holds ['scale']" in offline.error("pack layer scaled.npz")
     assert "--tensor: the file has ['a', 'b']" in offline.error("pack layer pair.npz")
-    assert "[1, 5] or [5, 1]" in offline.error("pack layer taps.npy")
+    assert "[1, 5] or [5, 1]" in offline.error("pack layer taps.npy --padding same")
     assert "--weight-scale, which is 1" in offline.error("pack layer int8.npy")
     assert "fully connected layer or one kernel" in offline.error("pack layer net.npz --tensor fc")
 

@@ -11,6 +11,7 @@ from convserve.engine.backend.candidates import candidates
 from convserve.engine.check.bench import CandidateBench
 from convserve.ir.constants import Constants
 from convserve.ir.problems.window import PADDING_MODES
+from convserve.ir.structure import Structure
 from convserve.ir.tensors import REAL_DTYPES, Form
 from convserve.model.precision import TOLERANCES
 from tests.support.cases import ACTIVATIONS, SMALL, conv_problem
@@ -76,7 +77,9 @@ def random_light_problem(pick):
     problem = problem.with_residual() if pick.random() < 0.15 else problem
     if call_weights:
         return problem.with_call_weights()
-    return replace(problem, separable=depth == 1 and min(kernel) > 1 and pick.random() < 0.5)
+    return replace(
+        problem, structure=Structure(int(depth == 1 and min(kernel) > 1 and pick.random() < 0.5))
+    )
 
 
 @pytest.mark.parametrize("seed", range(1 if SMALL else 4))
@@ -102,7 +105,7 @@ def test_random_layers_touch_nothing_beyond_their_buffers(cpu, seed):
 )
 def test_every_variant_at_the_seams(cpu, shape, outputs, groups, stride, form):
     problem = conv_problem(shape, outputs, (3, 3), groups=groups, stride=stride, padding=1)
-    problem = replace(problem.in_forms(form, form), separable=True)
+    problem = replace(problem.in_forms(form, form), structure=Structure(1))
     assert_right_and_in_bounds(open_test_device(cpu), problem)
 
 
@@ -147,7 +150,7 @@ def test_a_gaussian_takes_two_passes_unless_strict(cpu):
     x = np.random.default_rng(0).random((1, 3, 64, 80), np.float32)
     fast, strict = (prepare_on(open_test_device(cpu), layer, it) for it in ("fp32", "fp32-strict"))
     np.testing.assert_allclose(fast(x), strict(x), atol=1e-5)
-    assert fast.plan.algorithms == ("separable",)
+    assert fast.plan.algorithms == ("low_rank",)
     assert strict.plan.algorithms == ("depthwise",)
 
 
@@ -156,7 +159,7 @@ def test_a_gaussian_takes_two_passes_unless_strict(cpu):
 def test_workspace_on_a_4k_image(cpu, channels, outputs, groups, form):
     device = open_test_device(cpu, threads=1)
     problem = conv_problem((1, channels, 2160, 3840), outputs, (5, 5), groups=groups, padding=2)
-    problem = replace(problem.in_forms(form, form), separable=channels == groups)
+    problem = replace(problem.in_forms(form, form), structure=Structure(int(channels == groups)))
     for candidate in light_candidates(device, problem):
         recipe = candidate.algorithm.plan(problem, candidate.variant, device)
         assert sum(recipe.workspace) < 2 << 20, candidate

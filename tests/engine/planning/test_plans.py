@@ -159,7 +159,7 @@ def test_only_a_true_outer_product_counts_as_separable(noise):
     bell = np.exp(-(np.arange(-3, 4) ** 2) / 4)
     layer = as_pipeline(cs.Conv2d(np.outer(bell, bell[1:]) + noise * normal(3, 1, 7, 6), groups=3))
     (task,) = lower(layer, Signature.of_shapes(layer, [(1, 3, 9, 9)])).tasks
-    assert task.problem.separable == (noise == 0)
+    assert task.problem.structure.rank == (noise == 0)
 
 
 def test_a_reshape_costs_no_step():

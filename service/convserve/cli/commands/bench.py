@@ -32,7 +32,9 @@ def bench(
         option("SHAPE", "The random inputs' shape.  [default: the layer's own]", "--shape"),
     ] = None,
     dtype: Annotated[str, option("TYPE", "The random inputs' type.")] = "float32",
-    output_dtype: Annotated[str, option("TYPE", "float32, float16, uint8 or uint16.")] = "float32",
+    output_dtype: Annotated[
+        str, option("TYPE", "float32, float16, uint8, uint16 or int16.")
+    ] = "float32",
     layout: Layout = "nchw",
     device: Device = "auto",
     callers: Annotated[str, option("N,N,...", "How many call at once.")] = "1,2,4,8,16",

@@ -15,7 +15,8 @@ from convserve.cli.files.frames import sample_jpeg
 from convserve.client import Client
 from convserve.client.records import LayerDetails, Phases
 from convserve.errors import InvalidArgument
-from convserve.wire.tensors import REAL_DTYPES, checked_dtype, sendable
+from convserve.ir.tensors import REAL_DTYPES
+from convserve.wire.tensors import checked_dtype, sendable
 
 _WARM_UP_SHARE = 0.2
 

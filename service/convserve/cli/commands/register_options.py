@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from convserve.model.options import LayerOptions
     from convserve.model.pipeline import Pipeline
     from convserve.ops.conv import Conv2d
+    from convserve.ops.filter import Filter
 
 _PICKLES = (".pt", ".pth", ".ckpt", ".pkl", ".pickle", ".bin")
 
@@ -63,24 +64,38 @@ class LayerFlags:
         Text, option("PADDING", "N, H,W or T,L,B,R; valid, same or same_lower.  [default: 0]")
     ] = None
     padding_mode: Annotated[Text, option("MODE", "zeros, reflect, replicate or circular.")] = None
-    groups: Annotated[int, option("N", "A 2-D kernel is repeated for each group.")] = 1
+    groups: Annotated[int | None, option("N", "A 2-D kernel is repeated for each group.")] = None
     activation: Annotated[
         Text, option("KIND", "relu, relu6, sigmoid, silu, hard_sigmoid or hard_swish.")
     ] = None
     flip: Annotated[bool, option(None, "Convolve rather than correlate.", "--flip")] = False
+    border: Annotated[
+        Text,
+        option(
+            "MODE",
+            "A filter's: reflect, symmetric, replicate, zeros or circular.  [default: reflect]",
+        ),
+    ] = None
+    anchor: Annotated[
+        Text, option("X,Y", "The filter's tap over each pixel.  [default: the middle]")
+    ] = None
+    offset: Annotated[float | None, option("X", "Add this to a filter's result.")] = None
+    kind: Annotated[Text, option("KIND", "A filter's: linear, magnitude, max or min.")] = None
+    dtype: Annotated[Text, option("TYPE", "Of a filter's result.  [default: the input's]")] = None
 
-    def build(self, file: Path) -> "Conv2d":
-        from convserve.cli.files.convolution import convolution
+    def build(self, file: Path, staged: bool) -> "Conv2d | Filter":
+        """`staged` is whether an image stage comes first."""
+        from convserve.cli.files.convolution import layer_of
         from convserve.cli.files.weights import read_weights
 
         settings = {k: v for k, v in given_flags(self).items() if k not in ("tensor", "bias")}
-        for name in settings.keys() & {"stride", "dilation", "padding", "weight_scale"}:
+        for name in settings.keys() & {"stride", "dilation", "padding", "weight_scale", "anchor"}:
             if name == "weight_scale":
                 settings[name] = one_or_more(flag_name(name), settings[name], float)
             elif not settings[name][:1].isalpha():
                 settings[name] = one_or_more(flag_name(name), settings[name], int)
         arrays: dict[str, Any] = read_weights(file, self.tensor, self.bias)
-        return convolution(**arrays | settings)
+        return layer_of(arrays | settings, staged)
 
 
 def serving_options(
@@ -152,14 +167,15 @@ def load(
             f"--{'outputs' if outputs else 'detect'} is for an ONNX model, not weights."
         )
     else:
-        model = _one_layer(layer.build(file), frames)
+        model = _one_layer(layer.build(file, bool(given_flags(frames))), frames)
     return model if labels is None else with_labels_from(labels, model)
 
 
-def _one_layer(conv: "Conv2d", frames: ImageFlags) -> "Pipeline":
+def _one_layer(conv: "Conv2d | Filter", frames: ImageFlags) -> "Pipeline":
     from convserve.model.pipeline import Node, Pipeline, as_pipeline
+    from convserve.ops.filter import Filter
 
-    if (stage := frames.build(as_pipeline(conv), {})) is None:
+    if isinstance(conv, Filter) or (stage := frames.build(as_pipeline(conv), {})) is None:
         return as_pipeline(conv)
     nodes = Node("image", stage.feeding(conv.in_channels), "input"), Node("conv", conv, "image")
     pipeline = Pipeline("input", nodes, {"output": "conv"})

@@ -23,14 +23,16 @@ def run(
     name: Name,
     files: Annotated[
         list[str],
-        typer.Argument(metavar="[INPUT=]FILE...", help="A picture or .npy file for each input."),
+        typer.Argument(
+            metavar="[INPUT=]FILE...", help="A picture, .wav or .npy file for each input."
+        ),
     ],
     connection: Connection,
     out: Annotated[
         Path | None,
         option(
             "FILE",
-            "Write the result as .npy, .npz or a picture. Boxes are drawn on the input.",
+            "Write the result as .npy, .npz, .wav or a picture. Boxes are drawn on the input.",
             "--out",
             "-o",
         ),
@@ -66,7 +68,7 @@ def run(
     timings: Annotated[bool, option(None, "Print each kernel's time.", "--timings")] = False,
     as_json: Json = False,
 ) -> None:
-    """Run a layer on a picture or an array."""
+    """Run a layer on a picture, a sound or an array."""
     from convserve.cli.commands import run_classes, run_detections, run_report
     from convserve.cli.files.access import refuse_overwriting
     from convserve.cli.files.inputs import read_inputs
@@ -82,7 +84,8 @@ def run(
         layer = client.get(name)
         inputs = read_inputs(layer, files, layout)
         if out is not None:
-            check_destination(out, 1 if layer.detect and is_picture(out) else len(layer.outputs))
+            count = 1 if layer.detect and is_picture(out) else len(layer.outputs)
+            check_destination(out, count, inputs)
             refuse_overwriting("--out", out, [*inputs.paths, labels])
         reply = client.run_detailed(
             name,
@@ -90,6 +93,8 @@ def run(
             version=layer.version,  # the graph that the files were read for
             kernel_times=timings,
             layout=layout,
+            # A filter would round to the input's type what the file's writer may have to stretch.
+            dtype="float32" if inputs.sounds or (out and is_picture(out)) else None,
             device=device,
             algorithm=algorithm,
             crop=boxes[0] if len(boxes) == 1 else boxes or None,
@@ -115,7 +120,7 @@ def run(
         names = read_labels(labels, run_classes.class_count(first)) if labels else layer.labels
         ranked = run_classes.best(first, final, top or _TOP, names)
     if out is not None:
-        for note in write_outputs(out, layer, reply.outputs, layout, inputs.raw_pictures, stretch):
+        for note in write_outputs(out, layer, reply.outputs, layout, inputs, stretch):
             print_note(note)
     if as_json:
         run_report.print_reply_json(reply, classes=ranked)

@@ -1,4 +1,4 @@
-"""From arrays as people save them to a Conv2d."""
+"""From arrays as people save them to a Conv2d or a Filter."""
 
 from typing import Any
 
@@ -7,9 +7,36 @@ from numpy.typing import ArrayLike
 
 from convserve import checks
 from convserve.checks import Array
+from convserve.cli.options import flag_name
 from convserve.errors import InvalidArgument, invalid
 from convserve.ops.conv import Conv2d
+from convserve.ops.filter import Filter
 from convserve.ops.weight_order import may_be_hwio, reordered, two_orders
+
+_FILTER_OPTIONS = ("border", "anchor", "offset", "kind", "dtype")
+_SHARED = ("weight", "weight_scale", "weight_zero_point", "flip")
+
+
+def layer_of(settings: dict[str, Any], staged: bool) -> Conv2d | Filter:
+    """A bare kernel is a Filter, unless it comes with something that only a layer has."""
+    shape = list(settings["weight"].shape)
+    own = {name: it for name, it in settings.items() if name in _FILTER_OPTIONS}
+    others = [name for name in settings if name not in (*_FILTER_OPTIONS, *_SHARED)]
+    if len(shape) in (1, 2) and not (others or staged):
+        shared = {name: it for name, it in settings.items() if name in _SHARED}
+        layer = convolution(np.atleast_2d(shared.pop("weight")), **shared)
+        return Filter(layer.float_weight().reshape(shape), **own)
+    cause = flag_name(others[0]) if others else "an image stage" if staged else "four axes"
+    if own:
+        raise InvalidArgument(
+            f"{flag_name(next(iter(own)))} is for a filter; with {cause} this is a Conv2d."
+        )
+    if len(shape) == 1:
+        raise InvalidArgument(
+            f"with {cause} the kernel is a layer's, and {shape} could be a row or a column. "
+            f"Save it as {[1, *shape]} or {[*shape, 1]}."
+        )
+    return convolution(**settings)
 
 
 def convolution(
@@ -30,7 +57,7 @@ def convolution(
         weight = np.broadcast_to(weight, (max(groups, 1), 1, *weight.shape))
         bias = bias.repeat(len(weight)) if bias is not None and bias.size == 1 else bias
     elif weight.ndim != 4:
-        raise invalid("weight.shape", weight.shape, "[kh, kw] or [out, in/groups, kh, kw]")
+        raise invalid("weight.shape", weight.shape, "[taps], [kh, kw] or [out, in/groups, kh, kw]")
     elif weight_order is not None:
         weight = reordered(weight, weight_order, "oihw")
     elif may_be_hwio(weight.shape) and (bias is None or bias.size == weight.shape[3]):

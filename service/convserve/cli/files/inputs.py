@@ -10,6 +10,7 @@ from convserve.checks import Array
 from convserve.cli.files.arrays import SUFFIXES, ArrayFile, read_array
 from convserve.cli.files.frames import read_frame
 from convserve.cli.files.picture_reading import Picture, read_picture
+from convserve.cli.files.sounds import Sound, is_sound, read_sound
 from convserve.cli.graph import Graph
 from convserve.cli.terminal import shape_text
 from convserve.client.records import LayerDetails
@@ -23,6 +24,7 @@ class Inputs:
     paths: list[Path]
     arrays: dict[str, Array] = field(default_factory=dict)
     raw_pictures: list[Picture] = field(default_factory=list)  # those that meet no image stage
+    sounds: list[Sound] = field(default_factory=list)
 
 
 def read_inputs(layer: LayerDetails | Pipeline, arguments: Sequence[str], layout: str) -> Inputs:
@@ -41,6 +43,9 @@ def read_inputs(layer: LayerDetails | Pipeline, arguments: Sequence[str], layout
         stage = next((node for node in graph.readers(name) if node.op == "image"), None)
         if path.suffix.lower() in SUFFIXES:
             inputs.arrays[name] = read_array(path)
+        elif is_sound(path):
+            inputs.sounds.append(sound := read_sound(path))
+            inputs.arrays[name] = _signal_for(declared[name], sound.samples, layout)
         elif stage is not None:
             own = layer.image_stages[name] if isinstance(layer, Pipeline) else None
             inputs.arrays[name] = read_frame(path, own or Image(**stage.arguments))
@@ -56,6 +61,14 @@ def _split(layer: LayerDetails | Pipeline, argument: str) -> tuple[str | None, P
         if argument.startswith(f"{item.name}="):
             return item.name, Path(argument[len(item.name) + 1 :])
     return None, Path(argument)
+
+
+def _signal_for(item: Input, samples: Array, layout: str) -> Array:
+    """An image of one row, unless the model declares [batch, channels, samples] or fewer axes."""
+    rank = 4 if item.shape is None else len(item.shape)
+    if rank == 4:
+        return samples.T[None, None] if layout == "nhwc" else samples[None, :, None]
+    return samples[0] if rank == len(samples) == 1 else samples[None] if rank == 3 else samples
 
 
 def _picture_for(graph: Graph, item: Input, path: Path) -> tuple[Picture, Array]:

@@ -94,11 +94,6 @@ def _weight_key(shapes: Mapping[str, Shape], tensor: str | None) -> str:
 
 def _check_axes(shapes: Mapping[str, Shape], key: str) -> None:
     shape = list(shapes[key])
-    if len(shape) == 1:
-        raise InvalidArgument(
-            f"the kernel is {shape}, which could be a row or a column. "
-            f"Save it as {[1, *shape]} or {[*shape, 1]}."
-        )
     if len(shape) == 2 and _scope(key) and any(len(it) == 4 for it in shapes.values()):
         raise InvalidArgument(
             f"{shown(key)} is {shape}, which in a network could be a fully connected layer or one "

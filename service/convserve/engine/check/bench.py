@@ -148,8 +148,9 @@ class CandidateBench:
         pairs = zip(self._reads, self.problem.reads, strict=True)
         reads = [values.astype(tensor.form.dtype, copy=False) for values, tensor in pairs]
         exact = reference.solve(self._abridged.short, reads, self._constants)
-        if self.output.dtype.kind == "u":
-            exact = np.clip(np.nan_to_num(exact), 0, np.iinfo(self.output.dtype).max)
+        if self.output.dtype.name in ("uint8", "uint16", "int16"):
+            limits = np.iinfo(self.output.dtype)
+            exact = np.clip(np.nan_to_num(exact), limits.min, limits.max)
         form = self.problem.dst
         return (form._replace(dtype="float32") if self.problem.writes.is_real else form).arrange(
             exact
@@ -169,7 +170,7 @@ class CandidateBench:
             with np.errstate(invalid="ignore"):
                 gap = np.abs(got - wanted)
                 if got.dtype != np.float32:
-                    gap -= 0.5 if got.dtype.kind == "u" else np.abs(wanted) * 2.0**-11 + 2.0**-25
+                    gap -= 0.5 if got.dtype.kind != "f" else np.abs(wanted) * 2.0**-11 + 2.0**-25
             if np.isnan(worst := gap.max()):
                 gap[(got == wanted) | (np.isnan(got) & np.isnan(wanted))] = 0
                 worst = np.nan_to_num(gap.max(), nan=np.inf, posinf=np.inf)

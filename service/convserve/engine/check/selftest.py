@@ -16,6 +16,7 @@ from convserve.errors import DeviceFault, ResourceExhausted
 from convserve.ir import problems
 from convserve.ir.functions import Activation
 from convserve.ir.problems import Convolve, Problem
+from convserve.ir.structure import Structure
 from convserve.ir.tensors import PLAIN, Form, Tensor
 
 _RELU6 = Activation("clip", 0.0, 6.0)
@@ -54,6 +55,11 @@ def _layer(
     )
 
 
+def _on_bytes(layer: Convolve) -> Convolve:
+    pixels = layer.reads[0]._replace(form=Form("nhwc", "uint8"))
+    return replace(layer, reads=(pixels,), structure=Structure(1, alike=True, whole=True))
+
+
 def cases() -> dict[str, Problem]:
     """Large enough for the speeds to mean something, and ragged along every axis."""
     return {
@@ -72,7 +78,10 @@ def cases() -> dict[str, Problem]:
         "3x3 grouped": _layer(64, 64, 29, (3, 3), groups=8),
         "3x3 depthwise": _layer(70, 70, 57, (3, 3), groups=70),
         "3x3 depthwise fp16": _layer(68, 68, 57, (3, 3), groups=68, precision="fp16"),
-        "9x9 separable": _layer(3, 3, 241, (9, 9), groups=3, separable=True),
+        "9x9 separable": _layer(3, 3, 241, (9, 9), groups=3, structure=Structure(1, mirror=1)),
+        "9x9 of rank 2": _layer(3, 3, 113, (9, 9), groups=3, structure=Structure(2, alike=True)),
+        "9x9 box": _layer(3, 3, 113, (9, 9), groups=3, structure=Structure(1, True, 1, True)),
+        "5x5 on bytes": _on_bytes(_layer(3, 3, 241, (5, 5), groups=3)),
         "3x3 weights with the call": _layer(6, 9, 57, (3, 3), groups=3).with_call_weights(),
         **operation_cases(23),
         **int8_cases(),
@@ -89,7 +98,9 @@ def in_best_forms(
     forms = [*device.forms(precisions[0]), PLAIN, *device.forms(precisions[-1])]
     if problem.writes.quantisation:
         forms.insert(0, Form("nhwc"))
-    sources = [problem.src] if isinstance(problem, problems.Convert | problems.Frame) else forms
+    fixed = isinstance(problem, problems.Convert | problems.Frame)
+    on_bytes = isinstance(problem, Convolve) and problem.src.dtype == "uint8"
+    sources = [problem.src] if fixed or on_bytes else forms
     pairs = sorted(product(sources, forms), key=lambda pair: pair[0] != pair[1])
     formed = (problem.in_forms(src, dst) for src, dst in pairs)
     return next((it for it in formed if algorithm.takes(it) and algorithm.usable(it, device)), None)

@@ -1,7 +1,7 @@
 """Every algorithm of the CPU back end."""
 
 from convserve.engine.backend.algorithm import AnyAlgorithm
-from convserve.engine.cpu import half, int8, ops
+from convserve.engine.cpu import filter, half, int8, ops
 from convserve.engine.cpu.direct.algorithms import Direct, DirectWinograd, Grouped
 from convserve.engine.cpu.gemm.implicit import Gemm
 from convserve.engine.cpu.gemm.matmul import Attention, MatMul
@@ -18,6 +18,7 @@ ALGORITHMS: tuple[AnyAlgorithm, ...] = (
     Direct(),
     Grouped(),
     DirectWinograd(),
+    *filter.ALGORITHMS,
     MatMul(),
     Attention(),
     *half.ALGORITHMS,

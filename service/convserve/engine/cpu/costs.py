@@ -75,6 +75,25 @@ class Costs(NamedTuple):
     walk_row: float
     walk_box: float
 
+    # Filters that work down the image and then across it. Each is for one vector.
+    filter_row: float  # to start a row of a box
+    filter_short: float  # times the rest, in a row that is shorter than a block
+    filter_down_tap: float
+    filter_line: float
+    filter_across_tap: float
+    filter_finish: float
+    running_down: float
+    running_spill: float  # times that, if its totals do not fit L2
+    running_across: float
+
+    # Each is for a vector of complex points of one channel, in one direction.
+    fft_pass: float  # of radix 4
+    fft_point: float  # to move and transpose it
+    fft_row: float
+    fft_spill: float  # for each doubling of a task's memory past half of L2
+    fft_long_line: float  # for each doubling of a transposed block of rows past L1
+    fft_product: float  # with one filter
+
     # Half arithmetic. Each is for one vector of eight, unless it says otherwise.
     half_fma: float
     half_term: float  # the least for one term of a tile, however few its rows

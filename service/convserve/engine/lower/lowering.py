@@ -12,6 +12,7 @@ from convserve.engine.lower.host_stage import HostStage, handed_over
 from convserve.engine.lower.idioms import name_idioms
 from convserve.engine.lower.int8.rewrite import use_integers
 from convserve.engine.lower.normalisations import name_normalisations
+from convserve.engine.lower.pictures import Pictures
 from convserve.engine.lower.pruning import prune
 from convserve.engine.lower.signature import Signature
 from convserve.errors import InvalidArgument
@@ -46,6 +47,10 @@ def lower(pipeline: Pipeline, signature: Signature, precision: str = "fp32") -> 
     graph = Builder(precision, signature.call_weights)
     names = [item.name for item in pipeline.inputs]
     operands = {name: graph.given(name, shapes[name], pipeline.types[name]) for name in names}
+    pictures, inputs = Pictures(pipeline, graph), []
+    for name, tensor in zip(names, signature.inputs, strict=True):
+        port, operands[name] = pictures.input(Port(name, tensor), operands[name])
+        inputs.append(port)
     for node in pipeline.nodes:
         if node.name not in pipeline.host_nodes:
             graph.node = node.name
@@ -61,7 +66,7 @@ def lower(pipeline: Pipeline, signature: Signature, precision: str = "fp32") -> 
     wanted += [(it, operands[it], operands[it].tensor.form) for it in handed_over(pipeline)]
     for node_name, (value, tensor), _ in graph.index_checks:
         wanted.append((node_name, graph.given(value, tensor.shape, tensor.form.dtype), tensor.form))
-    outputs = _output_ports(graph, wanted)
+    outputs = pictures.lone_output(wanted) or _output_ports(graph, wanted)
     results, tasks = {port.value for port in outputs}, graph.tasks
     for rewrite in _REWRITES:
         tasks = rewrite(tasks, results)
@@ -71,13 +76,14 @@ def lower(pipeline: Pipeline, signature: Signature, precision: str = "fp32") -> 
     extra = sorted(graph.extra_inputs.items(), key=lambda it: order.get(it[0][0], 0))
     hosted = pipeline.host_nodes or graph.index_checks
     return Graph(
-        (*map(Port, names, signature.inputs), *(Port(*it) for it in extra)),
+        (*inputs, *(Port(*it) for it in extra)),
         outputs,
         tuple(mark_cold_weights(tasks)),
         graph.constants,
         precision,
         tuple(named),
         HostStage(pipeline, forms, shapes, graph.index_checks) if hosted else None,
+        pictures.arrays,
     )
 
 

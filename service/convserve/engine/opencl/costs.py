@@ -40,6 +40,11 @@ class Costs(NamedTuple):
     small_transform: float  # a point of F(2,3)
     large_transform: float  # a point of F(4,3), whose 36 vectors do not fit in registers
 
+    # Kernels under filter/, likewise.
+    filter_load: float  # finding and loading one padded input
+    filter_local: float  # four values from local memory
+    fft_butterfly: float  # with its share of a barrier
+
     # Kernels under large/, in cycles of 128 multiply-adds on one compute unit. A work group keeps
     # the unit busy for some, and for others it waits, which the unit's other groups can fill.
     large_slowdown: float  # a factor on all of them, high where local memory is emulated

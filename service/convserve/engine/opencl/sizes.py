@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from convserve.ir.problems import Convolve
 from convserve.ir.problems.quantised import QuantisedConvolve
-from convserve.ir.problems.window import PADDING_MODES
+from convserve.ir.problems.window import BORDERS
 
 Layer = Convolve | QuantisedConvolve
 
@@ -36,7 +36,7 @@ class Sizes(NamedTuple):
         images, _, height, width = problem.input_shape
         _, _, out_height, out_width = problem.output_shape
         top, left, _, _ = problem.pads
-        groups, mode = problem.groups, PADDING_MODES.index(problem.padding_mode)
+        groups, mode = problem.groups, BORDERS.index(problem.padding_mode)
         channels = problem.in_channels // groups, problem.out_channels // groups
         (kernel_y, kernel_x), (dilation_y, dilation_x) = problem.kernel, problem.dilation
         dilation = dilation_y if kernel_y > 1 else 1, dilation_x if kernel_x > 1 else 1
@@ -61,6 +61,15 @@ class Sizes(NamedTuple):
         same = (self.height, self.width) == (self.out_height, self.out_width)
         return same and self.taps == self.stride_y == self.stride_x == 1
 
+    @property
+    def has_far_padding(self) -> bool:
+        """Whether a border would have to repeat the image more than once."""
+        down = (self.out_height - 1) * self.stride_y + (self.kernel_y - 1) * self.dilation_y
+        across = (self.out_width - 1) * self.stride_x + (self.kernel_x - 1) * self.dilation_x
+        axes = (self.height, self.top, down), (self.width, self.left, across)
+        far = any(max(pad, last - pad - size + 1) >= size for size, pad, last in axes)
+        return far and BORDERS[self.padding_mode] not in ("zeros", "replicate")
+
     def in_rows_of(self, width: int) -> "Sizes":
         """A pointwise layer's image may have any shape."""
         height = self.plane // width
@@ -72,6 +81,7 @@ class Sizes(NamedTuple):
         return {
             "SIZES": ", ".join(name if name in variable else str(n) for name, n in fields),
             "SIZE_PARAMETERS": " ".join(f"int {name}," for name in variable),
+            "FAR_PADDING": self.has_far_padding,
         }
 
     def arguments(self, variable: tuple[str, ...]) -> tuple[int, ...]:

@@ -14,7 +14,7 @@ def with_half_ports(graph: Graph) -> Graph:
         value, tensor = port
         users = [it.problem for it in graph.tasks if value in (*it.reads, it.writes)]
         rounding = all(isinstance(it, Convolve) and it.precision == "fp16" for it in users)
-        if not (users and rounding and tensor.form.dtype == "float32"):
+        if not (users and rounding and tensor.form.dtype == "float32") or value in graph.arrays:
             return port
         return Port(value, tensor._replace(form=tensor.form._replace(dtype="float16")))
 

@@ -62,7 +62,7 @@ def make_call(
     inputs: ArrayLike | Mapping[str, ArrayLike],
     *,
     layout: str = "nchw",
-    output_dtype: str | Mapping[str, str] = "float32",
+    output_dtype: str | Mapping[str, str] | None = None,
     crops: Mapping[str, Crops] | None = None,
     frame_widths: Mapping[str, int] | None = None,
     frame_heights: Mapping[str, int] | None = None,
@@ -76,10 +76,7 @@ def make_call(
     An input may be a StagedFrame, so that a JPEG can be decoded beforehand.
     """
     checks.one_of("layout", layout, ("nchw", "nhwc"))
-    dtypes = _output_dtypes(pipeline, output_dtype)
     selection = checked_selection(pipeline, score, classes)
-    if selection is not None and dtypes:
-        raise invalid("output dtype", output_dtype, "float32 for a detector")
     stages = pipeline.image_stages
     framing: list[Mapping[str, Any]] = [crops or {}, frame_widths or {}, frame_heights or {}]
     for name in (name for option in framing for name in option if name not in stages):
@@ -96,6 +93,9 @@ def make_call(
         tensors.append(
             stored_tensor(array.shape, layout, item.dtype or _WIRE_NAMES[arrays[-1].dtype])
         )
+    dtypes = _output_dtypes(pipeline, output_dtype, tensors[0].form.dtype)
+    if selection is not None and dtypes:
+        raise invalid("output dtype", output_dtype, "float32 for a detector")
     arrays += [it.words for it in frames.values()]
     call_weights = weight is not None or bias is not None
     if call_weights:
@@ -105,9 +105,13 @@ def make_call(
     return Call(signature, arrays, {name: it.mapping for name, it in frames.items()}, selection)
 
 
-def _output_dtypes(pipeline: Pipeline, wanted: str | Mapping[str, str]) -> tuple[str, ...]:
+def _output_dtypes(
+    pipeline: Pipeline, wanted: str | Mapping[str, str] | None, given: str
+) -> tuple[str, ...]:
     """Real outputs get the type that the caller wants. Integers and bools keep their own."""
     own = {name: pipeline.types[source] for name, source in pipeline.outputs.items()}
+    if wanted is None:
+        wanted = given if pipeline.keeps_type else pipeline.filter_dtypes
     named = dict.fromkeys(own, wanted) if isinstance(wanted, str) else wanted
     dtypes = tuple(
         checks.one_of("output dtype", named.get(name, it), REAL_DTYPES) if it == "float32" else it

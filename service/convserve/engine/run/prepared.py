@@ -28,18 +28,18 @@ from convserve.engine.tune.cache import TuningCache
 from convserve.engine.tune.effort import EFFORTS
 from convserve.engine.tune.terminal import progress_bar
 from convserve.errors import FailedPrecondition, InvalidArgument, invalid
-from convserve.ir.tensors import Tensor
+from convserve.ir.tensors import REAL_DTYPES, Tensor, rounded_to
 from convserve.model.detections import Detection, Legend, detections
 from convserve.model.pipeline import Pipeline, as_pipeline
 from convserve.model.precision import TOLERANCES
-from convserve.ops.conv import Conv2d
+from convserve.ops.base import Op
 from convserve.ops.frame_mapping import Crops, Mappings
 
 _KEPT_SHAPES = 16
 
 
 def prepare(
-    layer: Conv2d | Pipeline,
+    layer: Op | Pipeline,
     device: str = "cpu",
     threads: int | None = None,
     precision: str = "fp32",
@@ -56,7 +56,7 @@ def prepare(
 
 
 def algorithms(
-    layer: Conv2d | Pipeline,
+    layer: Op | Pipeline,
     shape: Sequence[int] | Mapping[str, Sequence[int]],
     device: str = "cpu",
     precision: str = "fp32",
@@ -106,7 +106,7 @@ class Prepared:
         x: ArrayLike | Mapping[str, ArrayLike],
         *,
         layout: str = "nchw",
-        dtype: DTypeLike = "float32",
+        dtype: DTypeLike | None = None,
         out: Array | Mapping[str, Array] | None = None,
         crop: Crops | None = None,
         frame_width: int | None = None,
@@ -119,8 +119,8 @@ class Prepared:
         """One array in and out, or dicts by name. The options are those of `Client.run`."""
         plain = crop is None and frame_width is frame_height is None and weight is bias is None
         plain = plain and out is None and score is None and classes is None
-        if plain and type(x) is np.ndarray and type(layout) is type(dtype) is str:
-            description = x.shape, x.dtype, layout, dtype
+        if plain and type(x) is np.ndarray and type(layout) is type(dtype or "") is str:
+            description = x.shape, x.dtype, layout, str(dtype or "")
         else:
             description = None
         with self._lock:
@@ -146,6 +146,10 @@ class Prepared:
                     given = _given_outputs(out, tensors_of(results), call.arrays)
                     results = copy_results(results, given)
                 outputs = list(results.values())
+        if self._pipeline.keeps_type and dtype is None and out is None:
+            (source,) = in_input_order(self._pipeline, x)
+            if isinstance(source, np.ndarray):  # of a type that no kernel writes, such as float64
+                outputs = [rounded_to(it, source.dtype) for it in outputs]
         if len(outputs) == 1:
             return outputs[0]
         return dict(zip(self._pipeline.results, outputs, strict=True))
@@ -185,15 +189,17 @@ class Prepared:
     def _options(
         self,
         layout: str,
-        dtype: DTypeLike,
+        dtype: DTypeLike | None,
         out: Array | Mapping[str, Array] | None,
         weight: ArrayLike | None,
         bias: ArrayLike | None,
     ) -> dict[str, Any]:
         """As `make_call` takes them."""
-        dtypes: str | dict[str, str] = _dtype_name(getattr(out, "dtype", dtype))
+        dtypes: str | dict[str, str] | None = None
         if isinstance(out, Mapping):
             dtypes = {name: _dtype_name(getattr(it, "dtype", dtype)) for name, it in out.items()}
+        elif out is not None or dtype is not None:
+            dtypes = _dtype_name(getattr(out, "dtype", dtype))
         return {
             "layout": layout,
             "output_dtype": dtypes,
@@ -248,8 +254,8 @@ def _given_outputs(
     return outputs
 
 
-def _dtype_name(dtype: DTypeLike) -> str:
+def _dtype_name(dtype: DTypeLike | None) -> str:
     try:
-        return np.dtype(dtype).name
+        return np.dtype("float32" if dtype is None else dtype).name
     except TypeError:
-        raise invalid("dtype", dtype, "float32, float16, uint8 or uint16") from None
+        raise invalid("dtype", dtype, "one of " + ", ".join(REAL_DTYPES)) from None

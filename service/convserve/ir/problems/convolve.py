@@ -10,6 +10,7 @@ from convserve.checks import Array, Shape
 from convserve.ir.functions import IDENTITY, Activation
 from convserve.ir.problems.base import sample
 from convserve.ir.problems.window import Windowed
+from convserve.ir.structure import NO_STRUCTURE, Structure
 from convserve.ir.tensors import Form, Tensor
 
 SAMPLE_IMAGES = 3  # a longer batch repeats them, to keep the reference quick
@@ -28,7 +29,7 @@ class Convolve(Windowed):
     groups: int = 1
     activation: Activation = IDENTITY
     precision: str = "fp32"
-    separable: bool = False  # every filter has one input channel and is an outer product
+    structure: Structure = NO_STRUCTURE
     cold_weights: bool = False  # other layers' weights push its own out of the caches
 
     @property
@@ -45,7 +46,9 @@ class Convolve(Windowed):
 
     def with_call_weights(self) -> "Convolve":
         weights = Tensor(self.weight_shape), Tensor((self.out_channels,))
-        return replace(self, reads=(*self.reads[: 1 + self.residual], *weights), separable=False)
+        return replace(
+            self, reads=(*self.reads[: 1 + self.residual], *weights), structure=NO_STRUCTURE
+        )
 
     def with_shapes(self, given: Shape, result: Shape) -> "Convolve":
         x, *rest = self.reads
@@ -118,7 +121,6 @@ class Convolve(Windowed):
     def _sample_filters(self) -> list[Array]:
         random = np.random.default_rng(1)
         weight = random.standard_normal(self.weight_shape, np.float32)
-        if self.separable:
-            weight = weight[..., :1] * random.standard_normal(weight[..., :1, :].shape, np.float32)
         bias = random.standard_normal(self.out_channels, np.float32)
+        weight, bias = self.structure.sample(weight, bias)
         return [weight / math.sqrt(self.fan_in), bias]

@@ -1,4 +1,4 @@
-"""Max and average pooling."""
+"""Max, min and average pooling."""
 
 import math
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from convserve.ir.problems.window import Windowed
 
 @dataclass(frozen=True, kw_only=True)
 class Pool(Windowed):
-    """The max or average of each window's pixels inside the input. A max passes a NaN on.
+    """The max, min or average of each window's pixels inside the input. Each passes a NaN on.
 
     With `count_padding` an average divides by the window's positions inside the padded input.
     """
@@ -28,6 +28,11 @@ class Pool(Windowed):
         return whole and self.dilation == (1, 1) and not any(self.pads)
 
     @property
+    def sign(self) -> int:
+        """A min is the max of the negated values, negated. 0 for an average."""
+        return {"max": 1, "min": -1}.get(self.kind, 0)
+
+    @property
     def operations(self) -> int:
         return math.prod(self.output_shape) * math.prod(self.kernel)
 
@@ -35,6 +40,8 @@ class Pool(Windowed):
         (x,) = reads
         if self.kind == "max":
             return reduce(np.maximum, (it for *_, it in self.under_taps(x, constant=-np.inf)))
+        if self.kind == "min":
+            return reduce(np.minimum, (it for *_, it in self.under_taps(x, constant=np.inf)))
         total = reduce(np.add, (it for *_, it in self.under_taps(x)))
         average: Array = total / np.outer(self._divisors(0), self._divisors(1))
         return average

@@ -10,6 +10,7 @@ from convserve.ir.problems.base import Problem
 
 Pads = tuple[int, int, int, int]  # top, left, bottom, right
 PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
+BORDERS = (*PADDING_MODES, "symmetric")  # a Filter's, which may also reach past the far side
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,8 +46,10 @@ class Windowed(Problem):
 
 def _inside(positions: Array, size: int, mode: str) -> Array:
     """The pixels that padding puts at these positions; `size` stands for a constant."""
-    if mode == "reflect":
-        return np.asarray(size - 1 - np.abs(size - 1 - np.abs(positions)))
+    if mode in ("reflect", "symmetric"):
+        edge = int(mode == "symmetric")
+        period = max(2 * (size - 1 + edge), 1)
+        return np.asarray(np.minimum(positions % period, period - edge - positions % period))
     if mode == "replicate":
         return positions.clip(0, size - 1)
     if mode == "circular":

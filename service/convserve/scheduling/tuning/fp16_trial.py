@@ -11,6 +11,7 @@ import numpy as np
 from convserve.checks import Array
 from convserve.engine.backend.resource import Budget
 from convserve.engine.lower.lowering import lower
+from convserve.ir.tensors import REAL_DTYPES
 from convserve.model.precision import has_half_arithmetic
 from convserve.scheduling.devices.supervisor import DeviceSupervisor
 from convserve.scheduling.queue.job import Job, Terms
@@ -58,7 +59,7 @@ def _made_up_inputs(shaped: ShapedLayer) -> list[Array]:
     for array in arrays:
         if array.dtype.kind == "f":
             array[...] = random.standard_normal(array.shape, np.float32)
-        elif array.dtype.kind == "u":
+        elif array.dtype.name in REAL_DTYPES:
             array[...] = random.integers(0, 256, array.shape, array.dtype)
     return arrays
 

@@ -90,7 +90,7 @@ class CallService:
             result = await self._runner.run(note.target, x, terms, repeat, response.allocate)
         else:
             result, spans = await self._run_in_general(note, contents, terms, repeat, response)
-        data = response.encode(result.outputs, spans, _rest(result, request.timed))
+        data = response.encode(result.outputs, spans, _rest(result, request))
         self._metrics.encoded(monotonic() - arrived - result.phases.total)
         return data
 
@@ -173,12 +173,14 @@ def _note(message: pb.RunRequest) -> _Note:
     return _Note(it, target, only if simple else None)
 
 
-def _rest(result: Result, kernel_times: bool) -> bytes:
+def _rest(result: Result, request: calls.Request) -> bytes:
     """A response's fields besides its outputs."""
     rest = encode_summary(result.version, result.device, result.algorithms, result.batch_size)
     rest += encode_phases(result.phases)
-    if kernel_times or result.mappings or result.legend:
-        rest += _details(result, kernel_times)
+    if request.timed or result.mappings or result.legend:
+        rest += _details(result, request.timed)
+    if result.keeps_type and request.options["output_dtype"] is None:
+        rest += pb.RunResponse(keeps_type=True).SerializeToString()
     return rest
 
 

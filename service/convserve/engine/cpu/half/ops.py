@@ -105,6 +105,9 @@ class HalfPool(_OnHalves[problems.Pool], spatial.Pool):
 
     name = "pool_fp16"
 
+    def usable(self, problem: problems.Pool, device: Target) -> bool:
+        return problem.kind != "min" and super().usable(problem, device)
+
     def _cycles(self, problem: problems.Pool, device: Target) -> float:
         return problem.operations / (LANES if problem.kind == "max" else device.lanes)
 

@@ -2,8 +2,9 @@
 
 from convserve.engine.cpu.runtime.launch import INPUT, OUTPUT, Buffer, packed, read
 from convserve.engine.cpu.runtime.library import Fields
-from convserve.ir.functions import Activation
+from convserve.ir.functions import IDENTITY, Activation
 from convserve.ir.problems import Convolve
+from convserve.ir.problems.window import Windowed
 from convserve.ir.tensors import Tensor
 
 
@@ -14,7 +15,7 @@ def view(buffer: Buffer, tensor: Tensor) -> Fields:
     return {"data": buffer, "dtype": tensor.form.dtype, **steps}
 
 
-def _axis(problem: Convolve, axis: int) -> Fields:
+def _axis(problem: Windowed, axis: int) -> Fields:
     names = "size", "out_size", "taps", "stride", "dilation", "pad"
     return dict(zip(names, problem.along(axis), strict=True))
 
@@ -26,21 +27,33 @@ def activation(function: Activation) -> Fields:
 
 def convolution(problem: Convolve) -> Fields:
     """The fields that every convolution's kernel has."""
+    return windows(
+        problem, problem.groups, problem.padding_mode, problem.activation, problem.residual
+    )
+
+
+def windows(
+    problem: Windowed,
+    groups: int,
+    padding: str = "zeros",
+    function: Activation = IDENTITY,
+    residual: bool = False,
+) -> Fields:
     return {
         "src": view(INPUT, problem.reads[0]),
         "geometry": {
             "batch": problem.input_shape[0],
-            "groups": problem.groups,
-            "channels": problem.in_channels // problem.groups,
-            "out_channels": problem.out_channels // problem.groups,
+            "groups": groups,
+            "channels": problem.input_shape[1] // groups,
+            "out_channels": problem.output_shape[1] // groups,
             "y": _axis(problem, 0),
             "x": _axis(problem, 1),
-            "padding": problem.padding_mode,
+            "padding": padding,
         },
         "epilogue": {
             "dst": view(OUTPUT, problem.writes),
-            "residual": read(1) if problem.residual else None,
-            "activation": activation(problem.activation),
+            "residual": read(1) if residual else None,
+            "activation": activation(function),
         },
     }
 

@@ -9,7 +9,7 @@ from convserve.engine.backend.algorithm import Algorithm, Recipe
 from convserve.engine.cpu.stencil.work import Bands, Stencil, bands, can_walk
 from convserve.engine.cpu.target import Target
 from convserve.ir.problems import Convolve
-from convserve.ir.separable import factors
+from convserve.ir.structure import factors
 
 
 class Depthwise(Algorithm[Convolve, Bands, Target]):
@@ -55,7 +55,8 @@ class Separable(Algorithm[Convolve, Bands, Target]):
 
     def usable(self, problem: Convolve, device: Target) -> bool:
         # The factors are rounded, so small integers would not come out exact.
-        allowed = problem.separable and problem.precision != "fp32-strict"
+        allowed = problem.structure.rank == 1 and problem.precision != "fp32-strict"
+        allowed = allowed and 1 not in problem.kernel
         return allowed and bool(self.variants(problem, device))
 
     def variants(self, problem: Convolve, device: Target) -> list[Bands]:
@@ -68,7 +69,7 @@ class Separable(Algorithm[Convolve, Bands, Target]):
         self, constants: Sequence[Array], problem: Convolve, variant: Bands, device: Target
     ) -> list[Array]:
         weight, bias = constants
-        columns, rows = factors(weight)
+        columns, rows = factors(weight, 1)
         return [columns.astype(np.float32), bias, rows.astype(np.float32)]
 
     def plan(self, problem: Convolve, variant: Bands, device: Target) -> Recipe:

@@ -220,7 +220,11 @@ class _Rewriter:
             return None
         if isinstance(problem, Elementwise):
             return self._combined(task.node, problem, inputs, grid)
-        small = isinstance(problem, Pool) and math.prod(problem.kernel) <= _LARGEST_WINDOW
+        small = (
+            isinstance(problem, Pool)
+            and problem.kind != "min"
+            and math.prod(problem.kernel) <= _LARGEST_WINDOW
+        )
         if small or (isinstance(problem, Resize) and problem.bilinear):
             ((codes, source),) = inputs
             factor = min(source.scales[0] / grid.scales[0], 1e30)

@@ -12,7 +12,7 @@ from convserve.engine.backend.int8 import pack_scaling
 from convserve.engine.opencl.runtime.launch import INPUT, OUTPUT, Arguments, Launch, Options, packed
 from convserve.engine.opencl.traits import Target, Traits
 from convserve.ir.problems.quantised import QuantisedConvolve, Scaling
-from convserve.ir.problems.window import PADDING_MODES
+from convserve.ir.problems.window import BORDERS
 from convserve.ir.tensors import Tensor, ceil_div, round_up
 
 _EXTENSIONS = {
@@ -82,7 +82,7 @@ class _Layer(Algorithm[QuantisedConvolve, Tile, Target]):
             packed(0),
             *tensors,
             *(x.shape[0], groups, x.shape[1] // groups, y.shape[1] // groups),
-            *(*problem.along(0), *problem.along(1), PADDING_MODES.index(problem.padding_mode)),
+            *(*problem.along(0), *problem.along(1), BORDERS.index(problem.padding_mode)),
         )
         launch = Launch(
             file=f"int8/{file}",

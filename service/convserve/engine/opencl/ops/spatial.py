@@ -28,7 +28,7 @@ def _sides(problem: problems.Problem, src: Slot = INPUT, dst: Slot = OUTPUT) -> 
 
 def _pool(problem: problems.Pool, src: Slot, dst: Slot) -> Launch:
     windows = *problem.window(0), problem.pads[2], *problem.window(1), problem.pads[3]
-    modes = int(problem.kind == "max"), int(problem.count_padding)
+    modes = problem.sign, int(problem.count_padding)
     return quad_launch("pool", problem, (*_sides(problem, src, dst), *windows, *modes))
 
 

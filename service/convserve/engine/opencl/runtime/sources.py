@@ -7,13 +7,13 @@ from pathlib import Path
 
 from convserve.engine.opencl.runtime.launch import Options
 from convserve.engine.opencl.sizes import Sizes
-from convserve.ir.problems.window import PADDING_MODES
+from convserve.ir.problems.window import BORDERS
 
 KERNELS = Path(__file__).parents[3] / "kernels"
 _INCLUDE = re.compile(r'^#include "(.+)".*$', re.MULTILINE)
 # Includes that are made from Python's own tables, so that the two cannot disagree.
 _GENERATED = {
-    "generated/padding_modes.cl": f"enum {{ {', '.join(PADDING_MODES).upper()} }};",
+    "generated/padding_modes.cl": f"enum {{ {', '.join(BORDERS).upper()} }};",
     "generated/sizes.cl": f"typedef struct {{ int {', '.join(Sizes._fields)}; }} Sizes;",
 }
 
