@@ -50,6 +50,25 @@ async def test_a_heavy_layer_leaves_a_worker_and_room_for_a_light_one(tmp_path):
 
 
 @on_loop
+@pytest.mark.parametrize("quick", [False, True], ids=["on a worker", "on the loop"])
+async def test_planning_for_a_call_that_halves_cannot_hold_delays_nobody(tmp_path, quick):
+    async with rig(tmp_path, workers=1) as box:
+        box.cpu.quick, hold = quick, Hold()
+        # As on a processor with half arithmetic.
+        box.cpu.on_bind = lambda plan: object.__setattr__(plan, "in_fp32", lambda: hold() or plan)
+        for name in ("half", "other"):
+            await box.register(name, small_layer())
+        for _ in range(4):
+            await box.run("half", X)
+        faint = box.start("half", X * 1e-6)
+        await until(lambda: hold.held)
+        await box.run("other", X)
+        await box.run("half", X)
+        hold.release()
+        assert_result((await faint).outputs["output"], small_layer(), X * 1e-6)
+
+
+@on_loop
 async def test_the_queue_is_bounded_in_bytes_yet_takes_one_call_of_any_size(tmp_path):
     async with rig(tmp_path, queue_bytes=8 * X.nbytes) as box:
         for name in ("one", "two"):

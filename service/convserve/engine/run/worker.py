@@ -22,19 +22,24 @@ class Runnable:
 
     plan: Plan
     executions: dict[WorkerContext, Execution] = field(default_factory=dict, init=False)
-    redone: int = field(default=0, init=False)  # calls that were run again in fp32
-    _twin: "Runnable | None" = field(default=None, init=False)
+    twin: "Runnable | None" = field(default=None, init=False)
     _planning: threading.Lock = field(default_factory=threading.Lock, init=False)
 
-    def in_fp32(self) -> "Runnable":
-        """Planned at the first call that needs it."""
+    def plan_twin(self) -> "Runnable":
+        """The same work in fp32. It is planned once, for the first call that needs it."""
         with self._planning:
             assert self.plan.in_fp32
-            if self._twin is None:
+            if self.twin is None:
                 _log.warning("fp16_out_of_range", extra={"effect": "such calls run again, in fp32"})
-                self._twin = Runnable(self.plan.in_fp32())
-            self.redone += 1
-            return self._twin
+                self.twin = Runnable(self.plan.in_fp32())
+            return self.twin
+
+
+class TwinWantedError(Exception):
+    """A call left the range of halves. It may be submitted again after `runnable.plan_twin()`."""
+
+    def __init__(self, runnable: Runnable) -> None:
+        self.runnable = runnable
 
 
 class Run(NamedTuple):
@@ -46,9 +51,9 @@ class Run(NamedTuple):
 class Worker:
     """One thread at a time submits to it."""
 
-    def __init__(self, device: Device, planning: Callable[[], None] = lambda: None) -> None:
-        """`planning` is called when a run is about to take as long as planning does."""
-        self._planning = planning
+    def __init__(self, device: Device, shared: bool = False) -> None:
+        """One that is `shared` among callers plans nothing, and raises TwinWantedError instead."""
+        self._shared = shared
         self.context = device.open_context()
         self.executions: WeakSet[Execution] = WeakSet()  # their Runnables own them
         self._busy = threading.Lock()
@@ -87,8 +92,9 @@ class Worker:
                 bound = monotonic()
             timings = run(execution)
             if runnable.plan.in_fp32 and (execution.overflowed() or has_faint_image(inputs)):
-                self._planning()
-                preparing, twin = monotonic(), runnable.in_fp32()
+                if self._shared and runnable.twin is None:
+                    raise TwinWantedError(runnable)
+                preparing, twin = monotonic(), runnable.plan_twin()
                 again = twin.executions.get(self.context) or self._bind(twin)
                 bound += monotonic() - preparing
                 with keeping_sound_images(outputs):

@@ -28,9 +28,6 @@ class Watchdog:
         """Allows this thread `seconds` more than the timeout, from now."""
         self._deadlines[threading.get_ident()] = monotonic() + self.timeout + seconds
 
-    def expect_compiler(self) -> None:
-        self.expect(COMPILER_TIMEOUTS * self.timeout)
-
     def relax(self) -> None:
         self._deadlines.pop(threading.get_ident(), None)
 

@@ -8,9 +8,9 @@ from contextlib import suppress
 from time import monotonic
 
 from convserve.engine.backend.device import Device
-from convserve.engine.run.worker import Run, Worker
+from convserve.engine.run.worker import Run, TwinWantedError, Worker
 from convserve.errors import DeadlineExceeded, DeviceFault, Error, ResourceExhausted
-from convserve.scheduling.devices.watchdog import Watchdog
+from convserve.scheduling.devices.watchdog import COMPILER_TIMEOUTS, Watchdog
 from convserve.scheduling.queue.fair_queue import FairQueue
 from convserve.scheduling.queue.job import Job, Outcome
 from convserve.scheduling.queue.placement import Placement
@@ -56,8 +56,8 @@ class Executor:
         self._lock = threading.Lock()  # for the queue, the sleepers and the runs in progress
         self._delivering = threading.Lock()  # so that no delivery outlasts `close`
         self._sleepers: list[threading.Lock] = []
-        self._workers = [Worker(device, watchdog.expect_compiler) for _ in range(workers)]
-        self._inline = Worker(device) if self.name == "cpu" else None
+        self._workers = [Worker(device, shared=True) for _ in range(workers)]
+        self._inline = Worker(device, shared=True) if self.name == "cpu" else None
 
     def start(self) -> None:
         self._loop = asyncio.get_running_loop()
@@ -80,6 +80,14 @@ class Executor:
 
     async def run(self, job: Job) -> Outcome:
         """When this ends, even by cancellation, no live worker still holds the job's arrays."""
+        while True:
+            try:
+                return await self._attempt(job)
+            except TwinWantedError as wanted:
+                plan = wanted.runnable.plan_twin
+            await self._watchdog.call(plan, COMPILER_TIMEOUTS * self._watchdog.timeout)
+
+    async def _attempt(self, job: Job) -> Outcome:
         if self._closed is not None:
             raise DeviceFault(self._closed)
         placement = job.placement
