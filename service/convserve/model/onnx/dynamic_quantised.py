@@ -1,24 +1,27 @@
 """Import rules for dynamic quantisation, in which each call finds its own scales.
 
-Their int32 sums are held as real numbers, since files cast them to that at once.
+Their int32 sums are held as real numbers, since files cast them to that at once. A sum that could
+pass the whole numbers of a float is made in pieces, which are added as integers.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
 from convserve.checks import Array
 from convserve.errors import invalid
-from convserve.model.onnx import arithmetic, layers
+from convserve.model.onnx import arithmetic, integers, layers
 from convserve.model.onnx.graph import Tensor
 from convserve.model.onnx.operator import Operator, Quantised, Rule, Value
 from convserve.model.onnx.quantised import as_integers
 from convserve.model.onnx.refusals import Unsupported
-from convserve.ops import Activation, Binary, Pad, Quantize, Reduce, window
+from convserve.ops import Activation, Binary, Gather, Pad, Quantize, Reduce, window
 
 _SMALLEST_SCALE = float(np.finfo(np.float32).tiny)
+_MOST_GAIN = 2**24 // 255  # of a piece: its weights' sizes, added up
+_SHORTEST_PIECE = 256  # terms, which stay under that whatever they are
 
 
 def _number(op: Operator, kind: str, x: Tensor, number: float) -> Tensor:
@@ -54,14 +57,69 @@ def _sums(op: Operator, kind: str, rule: Rule, x: Tensor, weights: Value) -> Ten
 
 def _weights(op: Operator, axis: int) -> Quantised:
     """Their zero points lie along that axis."""
-    integers, zero = op.constant(1, "weights"), _zero_point(op, 3)
+    codes, zero = op.constant(1, "weights"), _zero_point(op, 3)
     if isinstance(zero, Tensor):
         raise Unsupported("with computed zero points for its weights")
-    if zero.size not in (1, integers.shape[axis]):
-        raise invalid("the weights' zero points", zero.size, f"1 or {integers.shape[axis]}")
-    shape = [-1 if at == axis else 1 for at in range(integers.ndim)]
+    if zero.size not in (1, codes.shape[axis]):
+        raise invalid("the weights' zero points", zero.size, f"1 or {codes.shape[axis]}")
+    shape = [-1 if at == axis else 1 for at in range(codes.ndim)]
     zero = zero.reshape(shape).astype(np.int64)
-    return Quantised(integers, np.ones(zero.shape, np.float32), zero)
+    return Quantised(codes, np.ones(zero.shape, np.float32), zero)
+
+
+def _pieces(sizes: Array) -> Iterator[range]:
+    """Runs of the terms of filters [output, term] that each stay under _MOST_GAIN."""
+    starts = range(0, sizes.shape[1], _SHORTEST_PIECE)
+    first, gains = 0, np.zeros(len(sizes))
+    for start, more in zip(starts, np.add.reduceat(sizes, starts, 1).T, strict=True):
+        if (gains := gains + more).max() > _MOST_GAIN:
+            yield range(first, start)
+            first, gains = start, more
+    yield range(first, sizes.shape[1])
+
+
+def _picked(op: Operator, x: Tensor, axis: int, places: Array) -> Tensor:
+    indices = op.graph.constant(op.name, places.ravel(), "int64")
+    return op.graph.add(op.name, Gather(x.axis(axis)), op.graph.plain(x), indices)
+
+
+def _total(op: Operator, pieces: Sequence[Tensor]) -> Tensor:
+    if len(pieces) == 1:
+        return replace(pieces[0], whole="int32")
+    exact = (integers.as_type(op, it, "int32") for it in pieces)
+    return reduce(partial(arithmetic.binary, op, "add"), exact)
+
+
+def _in_pieces(op: Operator, kind: str, rule: Rule, x: Tensor, weights: Quantised) -> Tensor:
+    """A piece takes the channels that its terms lie in. The other weights of those become zero."""
+    is_conv, given, zero = kind == "Conv", weights.integers, weights.zero
+    filters = given if is_conv else given.T
+    flat, zeros = filters.reshape(len(filters), -1), zero.reshape(-1, 1).astype(given.dtype)
+    pieces = list(_pieces(np.abs(flat.astype(np.int32) - zeros)))
+    if len(pieces) == 1:
+        return _total(op, [_with_weights(op, kind, rule, x, weights)])
+    channels, taps, sums = filters.shape[1], filters[0, 0].size, []
+    for terms in pieces:
+        own = np.arange(terms.start // taps, -(-terms.stop // taps))
+        at = np.arange(own[0] * taps, (own[-1] + 1) * taps)
+        part = np.where((at >= terms.start) & (at < terms.stop), flat[:, at], zeros)
+        part = part.reshape(len(filters), len(own), *filters.shape[2:])
+        places = np.add.outer(np.arange(op.attributes.get("group", 1)) * channels, own)
+        some = _picked(op, x, 1 if is_conv else -1, places)
+        piece = replace(weights, integers=part if is_conv else part.T)
+        sums.append(_with_weights(op, kind, rule, some, piece))
+    return _total(op, sums)
+
+
+def _of_two_tensors(op: Operator, matmul: Rule, x: Tensor, other: Tensor) -> Tensor:
+    if not isinstance(depth := x.shape[-1], int):
+        raise Unsupported("of two computed matrices whose inner length is not fixed")
+    pairs = [(x, other)]
+    if depth > _SHORTEST_PIECE:
+        cuts = np.array_split(np.arange(depth), -(-depth // _SHORTEST_PIECE))
+        down = max(other.rank - 2, 0)
+        pairs = [(_picked(op, x, -1, it), _picked(op, other, down, it)) for it in cuts]
+    return _total(op, [_sums(op, "MatMul", matmul, *it) for it in pairs])
 
 
 def _with_weights(op: Operator, kind: str, rule: Rule, x: Tensor, weights: Quantised) -> Tensor:
@@ -113,7 +171,7 @@ def _conv_integer(conv: Rule, op: Operator) -> Value:
         x = op.graph.apply(op.name, Pad(tuple(sides[0]), tuple(sides[1])), x) if any(pads) else x
         rest = {k: v for k, v in op.attributes.items() if k not in ("pads", "auto_pad")}
         op = replace(op, attributes=rest)
-    return replace(_with_weights(op, "Conv", conv, x, weights), whole="int32")
+    return _in_pieces(op, "Conv", conv, x, weights)
 
 
 def _matmul_integer(matmul: Rule, op: Operator) -> Value:
@@ -122,10 +180,8 @@ def _matmul_integer(matmul: Rule, op: Operator) -> Value:
         zero = op.graph.reshape(zero, [-1, 1]) if isinstance(zero, Tensor) else zero[:, None]
     x = _centred(op, 0, zero)
     if not isinstance(other, Tensor) and other.ndim == 2 and _has_one_zero_point(op):
-        y = _with_weights(op, "MatMul", matmul, x, _weights(op, 1))
-    else:
-        y = _sums(op, "MatMul", matmul, x, _centred(op, 1, _zero_point(op, 3)))
-    return replace(y, whole="int32")
+        return _in_pieces(op, "MatMul", matmul, x, _weights(op, 1))
+    return _of_two_tensors(op, matmul, x, _centred(op, 1, _zero_point(op, 3)))
 
 
 def rules(standard: Mapping[str, Rule]) -> dict[str, Rule]:
