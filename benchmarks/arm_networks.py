@@ -2,9 +2,11 @@
 
 On a board it takes timings. With --model it runs on any machine, and gives modelled cycles.
 A model's input is the .npy file beside it, or else noise of the shape that it declares.
+A quantised file is compared with ONNX Runtime alone, since MNN's converter fails on those.
 """
 
 import argparse
+import hashlib
 import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -12,11 +14,13 @@ from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
 
+import onnx
+
 from benchmarks import contest
-from benchmarks.arm.emulator import emulate
+from benchmarks.arm.emulator import TOOLS, emulate
 from benchmarks.arm.pricing import Prices
 from benchmarks.cpu_networks import BUILT_IN, place
-from benchmarks.engines import UNTUNED
+from benchmarks.engines import UNTUNED, installed_version
 from benchmarks.engines.process import EngineProcess
 from benchmarks.tables import print_header, print_row, write_json
 from convserve.engine.cpu.device import CpuDevice
@@ -39,12 +43,27 @@ def timed(
 
 
 def modelled(core: str, files: dict[str, Path], data: Path, precision: str) -> dict[str, float]:
-    """Millions of cycles."""
-    found = {}
-    for engine, file in files.items():
-        ((blocks,), _) = emulate(core, "benchmarks.arm.guest", engine, precision, file, data)
-        found[engine] = sum(Prices(core).of(blocks).values()) / 1e6
-    return found
+    """Millions of cycles. The peers' figures are kept, since emulation is slow."""
+
+    def cycles(engine: str) -> float:
+        ((blocks,), _) = emulate(
+            core, "benchmarks.arm.guest", engine, precision, files[engine], data
+        )
+        return sum(Prices(core).of(blocks).values()) / 1e6
+
+    def kept(peer: str) -> float:
+        model = hashlib.sha256(data.with_name("model.onnx").read_bytes()).hexdigest()[:16]
+        own = precision if peer == "mnn" else "fp32"
+        path = TOOLS / f"{peer}-{installed_version(peer)}-{core}-{own}-{model}.txt"
+        if not path.exists():
+            path.write_text(str(cycles(peer)))
+        return float(path.read_text())
+
+    return {it: cycles(it) if it == UNTUNED else kept(it) for it in files}
+
+
+def is_quantised(model: Path) -> bool:
+    return any("QuantizeLinear" in node.op_type for node in onnx.load(model).graph.node)
 
 
 def compare(
@@ -52,14 +71,16 @@ def compare(
 ) -> list[dict]:
     with tempfile.TemporaryDirectory() as folder:
         (model, data), files, rows = place(source, Path(folder)), {}, []
-        for engine in (UNTUNED, *peers):
+        in_int8 = is_quantised(model)
+        rivals = ["onnxruntime"] if in_int8 else peers
+        for engine in (UNTUNED, *rivals):
             with EngineProcess(engine, 1, model.parent) as converter:
                 files[engine] = converter.ask("convert", model)
-        for precision in precisions:
-            found = measure(files, data, precision)
-            speed_up = min(found[it] for it in peers) / found[UNTUNED]
-            name = Path(source).stem
-            print_row([name, precision, *(f"{it:.1f}" for it in found.values()), f"{speed_up:.2f}"])
+        for precision in ["int8"] if in_int8 else precisions:
+            found = measure(files, data, "fp32" if in_int8 else precision)
+            name, speed_up = Path(source).stem, min(found[it] for it in rivals) / found[UNTUNED]
+            figures = (f"{found[it]:.1f}" if it in found else "" for it in (UNTUNED, *peers))
+            print_row([name, precision, *figures, f"{speed_up:.2f}"])
             rows.append({"model": name, "precision": precision, "speed_up": speed_up, **found})
         return rows
 
@@ -83,11 +104,11 @@ def main() -> None:
         measure = partial(timed, options.threads, options.rounds)
         about = f"Milliseconds on {options.threads} thread(s) of {host.processor_name()}"
     precisions = options.precisions or ["fp32", "fp16"][: 1 + has_half]
-    print(f"\n{about}. ONNX Runtime is always in fp32.\n")
+    print(f"\n{about}. ONNX Runtime has no fp16, and runs those rows in fp32.\n")
     print_header(["model", "precision", "convserve", *results["peers"], "speed-up"], labels=2)
     peers = list(results["peers"])
     rows = [row for it in options.models for row in compare(it, peers, precisions, measure)]
-    for precision in precisions:
+    for precision in dict.fromkeys(row["precision"] for row in rows):
         mean = geometric_mean(row["speed_up"] for row in rows if row["precision"] == precision)
         print(f"\nAt {precision}, {mean:.2f} times the faster peer's speed, as a geometric mean.")
     write_json(options.json, {**results, "about": about, "rows": rows})
