@@ -36,11 +36,13 @@ if [[ $# -gt 0 ]]; then
   exit
 fi
 int8=tests/engine/int8/test_kernels.py
-half=(tests/engine/cpu/test_half_kernels.py tests/engine/test_fp16.py)
-# Debian's qemu has no A55, so an A76 takes each kind of core's inner loops in turn.
-CONVSERVE_ARM_CORE=each emulated_pytest cortex-a76 tests/engine/test_conformance.py "${half[@]}" \
-  tests/engine/cpu/test_arm_cores.py $int8 tests/cli/commands/test_fp16_advice.py
-# The rest is the same code on both, and the older core would trap a newer instruction.
+# Debian's qemu has no A55, so each thread takes every kind of core's inner loops in turn.
+export CONVSERVE_ARM_CORE=each
+# All that needs no extension runs on the oldest core, which would trap a newer instruction.
 emulated_pytest cortex-a53 tests/engine/test_{conformance,ops,image_stage}.py $int8 \
   tests/deploy/test_serving.py tests/onnx/test_blocks.py::test_it_computes_what_the_reference_does
-emulated_pytest max $int8 # it has i8mm
+emulated_pytest cortex-a76 tests/engine/cpu/test_{half_kernels,arm_cores}.py $int8 \
+  tests/engine/test_fp16.py tests/cli/commands/test_fp16_advice.py
+CONVSERVE_TEST_ALGORITHMS=gemm_fp16,winograd_fp16,depthwise_fp16 \
+  emulated_pytest cortex-a76 tests/engine/test_conformance.py
+emulated_pytest max,pauth=off,sve=off $int8 # it has i8mm; those two are slow to emulate

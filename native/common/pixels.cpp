@@ -1,5 +1,7 @@
 #include "common/pixels.h"
 
+#include "common/window.h"
+
 namespace convserve::CONVSERVE_ISA {
 namespace {
 
@@ -15,12 +17,6 @@ CONVSERVE_INLINE void with_usual_channels(Run run, Body body) {
   if (run.channels != kLine) return body(run);
   run.channels = kLine;  // now a constant
   body(run);
-}
-
-CONVSERVE_INLINE void zero_pixel(float* to, Int channels) {
-  Vec nothing = zero();
-  asm("" : "+m"(nothing));  // or the loop becomes a call to memset, for a vector or two
-  for (Int c = 0; c < channels; c += kLanes) store(to + c, nothing);
 }
 
 template <class Item>
@@ -120,7 +116,7 @@ void gather(const Item* items, const View& src, const Geometry& g, const Patch& 
       for (; j < end; ++j) {
         const Int x = padded_index(columns.first + j * columns.step, g.x.size, g.padding);
         if (x < 0 || y < 0) {
-          zero_pixel(to.data + j * to.pixel, channels);
+          write_zeros(to.data + j * to.pixel, channels);
         } else {
           copy_pixel(items + y * src.row + x * src.column, to.data + j * to.pixel, channels,
                      src.channel);

@@ -120,11 +120,11 @@ struct Panel {
   Int corner;  // the output item of its first channel, at the box's first pixel
 };
 
-inline void map_panel(const DirectArguments& a, const Panel& panel, const Box& box) {
+inline void map_outputs(const DirectArguments& a, Int corner, Int outputs, const Box& box) {
   const View& dst = a.epilogue.dst;
-  for (Int row = 0, at = panel.corner; row < box.rows; ++row, at += dst.row) {
-    a.planar ? a.epilogue.map(at, dst.channel, panel.outputs, box.columns)
-             : a.epilogue.map(at, dst.column, box.columns, panel.outputs);
+  for (Int row = 0, at = corner; row < box.rows; ++row, at += dst.row) {
+    a.planar ? a.epilogue.map(at, dst.channel, outputs, box.columns)
+             : a.epilogue.map(at, dst.column, box.columns, outputs);
   }
 }
 
@@ -161,8 +161,10 @@ bool run_share(const DirectArguments& a, Task task) {
       } else {
         staged.compute(panel, AnyFinish(a.epilogue));
       }
-      if (a.epilogue.activation.function) map_panel(a, panel, box);
     }
+    const Int first = group * g.out_channels + first_output;
+    if (a.epilogue.activation.function)
+      map_outputs(a, corner + first * dst.channel, end - first_output, box);
   }
   return true;
 }

@@ -1,24 +1,13 @@
-// A batch of matrices of any real type and strides, as ir/problems/matmul.py finds them.
+// Moves parts of matrices of any real type to and from floats.
 #pragma once
 
 #include "common/pixels.h"
+#include "gemm/matrix_places.h"
 #include "gemm/multiply.h"
 
 namespace convserve::CONVSERVE_ISA {
 
-struct Matrices {
-  void* data;
-  Dtype dtype;
-  Int first, row, column;
-  Int loops, lengths[8], strides[8];  // over the batch, the innermost first
-  CONVSERVE_FIELDS(data, dtype, first, row, column, loops, lengths, strides)
-
-  Int offset(Int matrix) const {
-    Int at = first;
-    for (Int i = 0; i < loops; matrix /= lengths[i++]) at += matrix % lengths[i] * strides[i];
-    return at;
-  }
-
+struct Matrices : MatrixPlaces {
   // Whether `multiply` can read it where it lies.
   bool has_float_rows() const { return dtype == Dtype::float32 && column == 1; }
 
@@ -44,9 +33,20 @@ struct Matrices {
   View as_pixels() const { return {data, dtype, 1, column, 0, row}; }
 };
 
+struct MatMulArguments {
+  MatrixProducts<Matrices> products;
+  Int deepest_block;
+  double scale;
+  CONVSERVE_FIELDS(products, deepest_block, scale)
+};
+
 // Each of `count` floats, in whole vectors.
 CONVSERVE_INLINE void scale_row(float* row, Int count, float by) {
   for (Int i = 0; i < count; i += kLanes) store(row + i, load(row + i) * by);
+}
+
+inline void scale_rows(Rows<float> values, Int rows, Int columns, float by) {
+  for (Int i = 0; i < rows; ++i) scale_row(values.items + i * values.stride, columns, by);
 }
 
 }  // namespace convserve::CONVSERVE_ISA

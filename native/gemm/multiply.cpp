@@ -24,16 +24,12 @@ struct Tile {
     });
   }
 
-  CONVSERVE_INLINE void start(const Product& p, Int row) {
-    if (p.claim)
-      unroll<Rows>([&](auto r)
-                       CONVSERVE_LAMBDA { __builtin_prefetch(p.c + (row + r) * p.c_stride, 1); });
-    if (p.column_bias) {
-      each([&](Vec& it, int, int column) CONVSERVE_LAMBDA { it = load(p.column_bias + column); });
-    } else if (p.row_bias) {
+  // From a row of `bias` unless the product has one for each row.
+  CONVSERVE_INLINE void start(const Product& p, const float* bias, Int row) {
+    if (p.row_bias) [[unlikely]] {
       each([&](Vec& it, int r, int) CONVSERVE_LAMBDA { it = splat(p.row_bias[row + r]); });
     } else {
-      each([&](Vec& it, int, int) CONVSERVE_LAMBDA { it = zero(); });
+      each([&](Vec& it, int, int column) CONVSERVE_LAMBDA { it = load_again(bias + column); });
     }
   }
 
@@ -57,43 +53,58 @@ struct Tile {
              CONVSERVE_LAMBDA { it += load(from + r * stride + column); });
   }
 
-  CONVSERVE_INLINE void finish(const Product& p, Int row) {
-    const Int stride = p.c_stride;
-    float* c = p.c + row * stride;
+  // Leaves `c` at the next tile.
+  CONVSERVE_INLINE void finish(const Product& p, float*& c, Int stride) {
     if (p.accumulate) add(c, stride);
-    if (p.residual) add(p.residual + row * stride, stride);
+    if (p.residual) add(p.residual + (c - p.c), stride);
     if (p.clip) {
       const Vec low = splat(p.low), high = splat(p.high);
       each([&](Vec& it, int, int) CONVSERVE_LAMBDA { it = clamp(it, low, high); });
     }
-    each([&](Vec& it, int r, int column) CONVSERVE_LAMBDA { store(c + r * stride + column, it); });
+    each([&](Vec& it, int, int column) CONVSERVE_LAMBDA {
+      column + kLanes < Vectors* kLanes ? store_and_step(c, it)
+                                        : store_and_step(c, it, stride - column);
+    });
   }
 
   Vec sum[Rows][Vectors];
 };
 
 template <int Rows, int Vectors>
-__attribute__((noinline)) void gemm_tiles(const Product& p, Int row, Int end, Prefetcher& shared) {
+__attribute__((noinline)) void gemm_tiles(const Product& p, Int first, Int end,
+                                          Prefetcher& shared) {
   constexpr auto rows = std::make_integer_sequence<int, Rows>{};
-  const Int a_stride = p.a_stride, b_stride = p.b_stride;
+  const Int a_stride = p.a_stride, b_stride = p.b_stride, c_stride = p.c_stride;
+  const float* const bias = p.column_bias ? p.column_bias : kNoBias;
+  const float* tile_a = p.a + first * a_stride;
+  float* c = p.c + first * c_stride;
   Prefetcher prefetcher = shared;
-  for (; row < end; row += Rows) {
+  for (Int row = first; row < end; row += Rows, tile_a += Rows * a_stride) {
     Tile<Rows, Vectors> tile;
-    tile.start(p, row);
-    const float* a = p.a + row * a_stride;
-    const float* b = p.b;
-    for (const float* stop = a + (p.depth & ~3); a != stop; a += 4) {
-      prefetcher.advance();
-      prefetcher.advance();
-      tile.template advance<4>(a, a_stride, b, b_stride, rows);
+    const float *a = tile_a, *b = p.b, *stop = a + (p.depth & ~3);
+    if (p.claim) {
+      const float* line = c;
+      unroll<Rows>([&](auto) CONVSERVE_LAMBDA {
+        __builtin_prefetch(line, 1);
+        asm("" : "+r"(line += c_stride));  // or each row's offset is kept, and spilled
+      });
     }
-    for (const float* stop = a + (p.depth & 3); a != stop; ++a) {
+    if (a != stop) [[likely]] {
+      tile.start(p, bias, row);
+      do {
+        prefetcher.advance();
+        prefetcher.advance();
+        tile.template advance<4>(a, a_stride, b, b_stride, rows);
+      } while ((a += 4) != stop);
+    } else {
+      tile.start(p, bias, row);
+    }
+    for (stop += p.depth & 3; a != stop; ++a)
       tile.template advance<1>(a, a_stride, b, b_stride, rows);
-    }
-    tile.finish(p, row);
-    if (p.mapped) p.mapped->map(p.c + row * p.c_stride, p.c_stride, Rows, Vectors * kLanes);
+    tile.finish(p, c, c_stride);
   }
   shared = prefetcher;
+  if (p.mapped) p.mapped->map(p.c + first * c_stride, c_stride, end - first, Vectors * kLanes);
 }
 
 using Tiles = void (*)(const Product&, Int, Int, Prefetcher&);

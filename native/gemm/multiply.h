@@ -12,6 +12,8 @@ inline constexpr int kTileRows = kLaneFma ? 5 : kRegisters == 32 ? 8 : 6;
 inline constexpr int kPanel = kTileVectors * kLanes;
 inline constexpr int kHalfPanel = kPanel / 2;
 
+alignas(64) inline constexpr float kNoBias[kPanel] = {};
+
 // Depth blocks are summed in sections of this many, so that no running sum is long.
 inline constexpr Int kSectionBlocks = 64;
 
@@ -36,7 +38,7 @@ struct Product {
   bool claim = false;               // prefetches C for writing, since another core may hold it
   bool clip = false;
   float low = 0, high = 0;
-  const Activation* mapped = nullptr;  // whose function is applied to each finished tile
+  const Activation* mapped = nullptr;  // whose function is applied to the finished tiles
   const float* upcoming = nullptr;     // a packed panel as deep as this one, to prefetch meanwhile
 };
 

@@ -53,7 +53,7 @@ class Depthwise {
       : a_(layer),
         g_(layer.geometry),
         results_(layer, scratch),
-        list_(layer, kSpare, scratch),
+        list_(layer.rows * layer.columns + kSpare, scratch),
         taps_(g_.y.taps * g_.x.taps),
         offsets_(scratch.take<Int>(taps_ + 1)),
         paired_(scratch.take<Item>((taps_ + 1) * kPanel)),

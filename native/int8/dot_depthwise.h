@@ -21,7 +21,7 @@ class DotDepthwise {
       : a_(layer),
         g_(layer.geometry),
         results_(layer, scratch),
-        list_(layer, kSpare, scratch),
+        list_(layer.rows * layer.columns + kSpare, scratch),
         bands_(ceil_div(g_.y.taps, 4)) {
     const Patch patch(g_, {0, 0, a_.rows, a_.columns});
     offsets_ = scratch.take<Int>(bands_ * g_.x.taps);

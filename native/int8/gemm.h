@@ -8,11 +8,12 @@
 // A Dot has the types Item and Weight; kGroup and kStep; kRows, the pixels in a tile, and kRowStep,
 // by which the last tile may shrink; kTurn, the depth between two prefetches; and
 //   multiply<Rows>(sums, starts, pixels, runs, weights, ahead)
+// It may also have multiply_narrow, for a NarrowTile, which is then preferred.
 // With kUnfolds it reads each window as one run, and the windows one after the other.
 // A Dot object lasts for a task.
 #pragma once
 
-#include "int8/layer.h"
+#include "int8/edges.h"
 
 namespace convserve::CONVSERVE_ISA {
 
@@ -20,6 +21,7 @@ namespace convserve::CONVSERVE_ISA {
 struct Runs {
   const Int* offsets;
   Int count, length;
+  Int gap = 0;  // weights to pass over after each
 };
 
 // Fetches the next panel's weights a little at a time while all of this panel's tiles are made.
@@ -48,7 +50,11 @@ class Gemm {
 
  public:
   Gemm(const Layer& layer, Scratch& scratch)
-      : a_(layer), g_(layer.geometry), results_(layer, scratch), list_(layer, kSpare, scratch) {
+      : a_(layer),
+        g_(layer.geometry),
+        results_(layer, scratch),
+        list_(layer.rows * layer.columns + kSpare, scratch),
+        edges_(layer.skips_edges ? 2 * (layer.rows + layer.columns) : 0, scratch) {
     const bool joined = g_.x.dilation == 1, lone_tap = g_.y.taps * g_.x.taps == 1;
     runs_.count = g_.y.taps * (joined ? 1 : g_.x.taps);
     run_ = g_.channels * (joined ? g_.x.taps : 1);
@@ -73,6 +79,16 @@ class Gemm {
  private:
   static constexpr int kSpare = max(Dot::kRows, kLanes / 2);
 
+  static constexpr bool kHasNarrow = requires { &Dot::multiply_narrow; };
+
+  // Pixels that have the same runs.
+  struct Pixels {
+    const Item* origin;
+    const Int *sources, *places;
+    Int count;
+    Runs runs;
+  };
+
   static bool is_inside(const Axis& axis) {
     return !axis.pad && (axis.out_size - 1) * axis.stride < axis.size;
   }
@@ -81,14 +97,27 @@ class Gemm {
     const Item* pixels = gather(work);
     const Dot dot;
     const Int size = depth_ * kPanel, count = work.box.rows * work.box.columns;
+    Pixels inner{pixels, list_.sources, list_.places, count, runs_};
+    Int on_edges[kEdges] = {};
+    if (a_.skips_edges) {
+      const Int unit = kHasNarrow ? kNarrowRows : Dot::kRowStep;
+      inner.count =
+          take_edges(g_, work.box, g_.channels % Dot::kStep == 0, unit, list_, edges_, on_edges);
+      list_.repeat_last(inner.count, kSpare);
+    }
     const auto* weights = static_cast<const Weight*>(a_.weights);
     const Weight* panel = weights + (work.group * a_.group_panels() + work.first_panel) * size;
     for (Int i = 0; i < work.panels; ++i, panel += size) {
-      multiply(dot, pixels, count, panel, results_.finisher(work, i));
+      const Finisher finisher = results_.finisher(work, i);
+      Prefetcher ahead(panel + size, Dot::kTurn * kPanel * sizeof(Weight),
+                       ceil_div(count, Dot::kRows));
+      multiply(dot, inner, panel, finisher, ahead);
+      if (inner.count < count) multiply_edges(dot, pixels, on_edges, panel, finisher, ahead);
     }
     if (a_.weight_zeros) {
       const Weight* ones = weights + g_.groups * a_.group_panels() * size;
-      multiply(dot, pixels, count, ones, results_.totals_finisher());
+      Prefetcher ahead(ones, 0, 1);
+      multiply(dot, inner, ones, results_.totals_finisher(), ahead);
     }
     results_.flush(work);
   }
@@ -131,24 +160,54 @@ class Gemm {
     return windows_;
   }
 
-  __attribute__((noinline)) void multiply(const Dot& dot, const Item* pixels, Int count,
-                                          const Weight* weights, const Finisher& finisher) const {
-    Prefetcher ahead(weights + depth_ * kPanel, Dot::kTurn * kPanel * sizeof(Weight),
-                     ceil_div(count, Dot::kRows));
-    in_tiles<Dot::kRows, Dot::kRowStep>(count, [&](auto rows, Int first) CONVSERVE_LAMBDA {
-      const Item* windows[rows.value];
-      unroll<rows.value>([&](auto r)
-                             CONVSERVE_LAMBDA { windows[r] = pixels + list_.sources[first + r]; });
-      Tile<rows.value> sums;
-      dot.multiply(sums, finisher.starts, windows, runs_, weights, ahead);
-      finisher.finish(sums, list_.places + first);
-    });
+  void multiply_edges(const Dot& dot, const Item* origin, const Int (&counts)[kEdges],
+                      const Weight* panel, Finisher finisher, Prefetcher& ahead) const {
+    const Int tap = g_.channels;
+    const Runs rows{offsets_, runs_.count - 1, runs_.length};
+    const Runs columns{offsets_, runs_.count, runs_.length - tap, tap * kPanel};
+    for (Int edge = 0, first = 0; edge < kEdges; first += counts[edge++]) {
+      Pixels some{origin + (edge == kLeft) * tap, edges_.sources + first, edges_.places + first,
+                  counts[edge], edge == kTop || edge == kBottom ? rows : columns};
+      some.runs.offsets += edge == kTop;
+      const Int skipped = edge == kTop ? runs_.length : edge == kLeft ? tap : 0;
+      finisher.starts += g_.groups * a_.group_panels() * kPanel;
+      if (some.count) multiply(dot, some, panel + skipped * kPanel, finisher, ahead);
+    }
+  }
+
+  __attribute__((noinline)) void multiply(const Dot& dot, const Pixels& given,
+                                          const Weight* weights, const Finisher& finisher,
+                                          Prefetcher& shared) const {
+    Prefetcher ahead = shared;
+    const Int done = kHasNarrow ? given.count / kNarrowRows * kNarrowRows : 0;
+    if constexpr (kHasNarrow) {
+      for (Int column = 0; column < kPanel; column += kPanel / 2) {
+        const Finisher half = finisher.from_column(column);
+        for (Int first = 0; first < done; first += kNarrowRows) {
+          NarrowTile sums;
+          dot.multiply_narrow(sums, half.starts, given.origin, given.sources + first, given.runs,
+                              weights + column * Dot::kGroup, ahead);
+          half.finish(sums, given.places + first);
+        }
+      }
+    }
+    in_tiles<Dot::kRows, Dot::kRowStep>(
+        given.count - done, [&](auto rows, Int first) CONVSERVE_LAMBDA {
+          const Item* windows[rows.value];
+          unroll<rows.value>([&](auto r) CONVSERVE_LAMBDA {
+            windows[r] = given.origin + given.sources[done + first + r];
+          });
+          Tile<rows.value> sums;
+          dot.multiply(sums, finisher.starts, windows, given.runs, weights, ahead);
+          finisher.finish(sums, given.places + done + first);
+        });
+    shared = ahead;
   }
 
   const Layer& a_;
   const Geometry& g_;
   Results results_;
-  PixelList list_;
+  PixelList list_, edges_;
   Runs runs_;
   Int* offsets_;
   Int run_, depth_, pixel_;

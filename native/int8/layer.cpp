@@ -60,7 +60,6 @@ void Results::scale_row(const Work& work, const std::uint32_t* sums, Int output)
   const Layer& a = layer_;
   const Int slot = (work.group * a.group_panels() + work.first_panel) * kPanel;
   const Int width = min(work.panels * kPanel, a.geometry.out_channels - work.first_panel * kPanel);
-  const Vec zero = splat(static_cast<float>(a.coding->out_zero));
   for (Int x = 0; x < work.box.columns; ++x, sums += pixel_, output += a.dst.column) {
     for (Int c = 0; c < width; c += kLanes) {
       Sums sum = load_as<Sums>(sums + c);
@@ -69,8 +68,7 @@ void Results::scale_row(const Work& work, const std::uint32_t* sums, Int output)
       if (a.dst.dtype == Dtype::float32) {
         store(a.dst.floats() + output + c, v, lanes_of(width - c));
       } else {
-        const Vec whole = round_small(clamp(v, splat(-256), splat(256))) + zero;
-        store_rounded(codes_ + x * pixel_ + c, whole, kLanes);
+        store_steps(codes_ + x * pixel_ + c, v, *a.coding, kLanes);
       }
     }
   }
@@ -109,9 +107,13 @@ void PixelList::fill(const Box& box, Int down, Int across, const Results& result
       place += pixel * (kLanes / 2);
     }
   }
-  for (Int at = count; at < count + tile_rows; ++at) {
-    to_sources[at] = to_sources[count - 1];
-    to_places[at] = to_places[count - 1];
+  repeat_last(count, tile_rows);
+}
+
+void PixelList::repeat_last(Int count, int tile_rows) const {
+  for (Int at = count; count && at < count + tile_rows; ++at) {
+    sources[at] = sources[count - 1];
+    places[at] = places[count - 1];
   }
 }
 

@@ -18,12 +18,13 @@ struct Layer {
   const float *multipliers, *offsets;
   const std::uint32_t* weight_zeros;  // null unless the sums of the inputs must be taken off
   const Coding* coding;
-  Int mapped;  // whether codes pass through the table
-  Int plain;   // whether it writes codes, with no offsets and scaled sums that fit 16 bits
-  Int biased;  // whether `starts` have the bits of kRounder added, as sums under 2^22 may
+  Int mapped;       // whether codes pass through the table
+  Int plain;        // whether it writes codes, with no offsets and scaled sums that fit 32 bits
+  Int biased;       // whether `starts` have kRounder's bits added, as a problem's small sums may
+  Int skips_edges;  // whether to; `starts` are then followed by those of each Edge
   Int rows, columns, panels;
   CONVSERVE_FIELDS(src, dst, geometry, weights, starts, multipliers, offsets, weight_zeros, coding,
-                   mapped, plain, biased, rows, columns, panels)
+                   mapped, plain, biased, skips_edges, rows, columns, panels)
 
   Int group_panels() const { return ceil_div(geometry.out_channels, kPanel); }
 };
@@ -43,6 +44,10 @@ inline constexpr float kRounder = 0x1.8p23f;
 template <int Rows>
 using Tile = Sums[Rows][kPanelVectors];
 
+// Half a panel wide.
+inline constexpr int kNarrowRows = 8;
+using NarrowTile = Sums[kNarrowRows][kPanelVectors / 2];
+
 // Finishes tiles of one panel. A place is a pixel's distance from the first, in items.
 struct Finisher {
   void* to;
@@ -50,6 +55,12 @@ struct Finisher {
   const float* multipliers;  // null to store the sums as they are
   Shorts zero;
   bool biased = false;
+
+  Finisher from_column(Int column) const {
+    if (!multipliers)
+      return {static_cast<std::uint32_t*>(to) + column, starts + column, nullptr, zero};
+    return {static_cast<Code*>(to) + column, starts + column, multipliers + column, zero, biased};
+  }
 
   template <int Rows>
   CONVSERVE_INLINE void start(Tile<Rows>& sums) const {
@@ -66,12 +77,12 @@ struct Finisher {
   }
 
   // Last row first: a tile's spare rows repeat the last place, and may hold anything.
-  template <int Rows, class Places>
-  CONVSERVE_INLINE void finish(const Tile<Rows>& sums, const Places& places) const {
+  template <int Rows, int Vectors, class Places>
+  CONVSERVE_INLINE void finish(const Sums (&sums)[Rows][Vectors], const Places& places) const {
     if (__builtin_expect(!multipliers, false)) {
       auto* items = static_cast<std::uint32_t*>(to);
-      return unroll<Rows * kPanelVectors>([&](auto i) CONVSERVE_LAMBDA {
-        constexpr int row = Rows - 1 - i / kPanelVectors, v = i % kPanelVectors;
+      return unroll<Rows * Vectors>([&](auto i) CONVSERVE_LAMBDA {
+        constexpr int row = Rows - 1 - i / Vectors, v = i % Vectors;
         store_as(items + places[row] + v * kLanes, sums[row][v]);
       });
     }
@@ -85,36 +96,53 @@ struct Finisher {
   // Arm's conversions run at a quarter of the rate of its adds, so adding kRounder does the
   // rounding, and taking it off turns a biased sum into a float. Each step is done for the whole
   // tile before the next, or an in-order core would wait for every result.
-  template <bool Biased, int Rows, class Places>
-  CONVSERVE_INLINE void requantise(const Tile<Rows>& sums, const Places& places) const {
+  template <bool Biased, int Rows, int Vectors, class Places>
+  CONVSERVE_INLINE void requantise(const Sums (&sums)[Rows][Vectors], const Places& places) const {
     const Vec rounder = splat(kRounder);
-    Vec v[Rows * kPanelVectors];
+    Vec v[Rows * Vectors];
     const auto step = [&]<int Count>(Constant<Count>, auto body) CONVSERVE_LAMBDA {
       unroll<Count>([&](auto i) CONVSERVE_LAMBDA { v[i] = in_turn(Vec(body(i))); });
     };
-    constexpr Constant<Rows * kPanelVectors> all;
+    constexpr Constant<Rows * Vectors> all;
     step(all, [&](int i) CONVSERVE_LAMBDA {
-      const Sums sum = sums[i / kPanelVectors][i % kPanelVectors];
+      const Sums sum = sums[i / Vectors][i % Vectors];
       return Biased ? Vec(sum) - rounder : to_floats(sum);
     });
     const float* const scales = multipliers;
-    step(all, [&](int i) CONVSERVE_LAMBDA { return v[i] * load(scales + i % 4 * kLanes); });
+    step(all, [&](int i) CONVSERVE_LAMBDA { return v[i] * load(scales + i % Vectors * kLanes); });
     step(all, [&](int i) CONVSERVE_LAMBDA { return v[i] + rounder; });
-    constexpr Constant<Rows * 2> pairs;
-    step(pairs, [&](int i) CONVSERVE_LAMBDA {
-      return vuzp1q_s16(int16x8_t(v[2 * i]), int16x8_t(v[2 * i + 1]));
-    });
+    constexpr Constant<Rows * Vectors / 2> pairs;
     const Shorts out_zero = zero;
-    step(pairs, [&](int i) CONVSERVE_LAMBDA { return Shorts(v[i]) + out_zero; });
-    uint8x8_t low[Rows];
-    unroll<Rows>([&](auto r) CONVSERVE_LAMBDA { low[r] = vqmovun_s16(int16x8_t(v[2 * r])); });
-    step(Constant<Rows>{},
-         [&](int r) CONVSERVE_LAMBDA { return vqmovun_high_s16(low[r], int16x8_t(v[2 * r + 1])); });
+    if constexpr (Biased) {  // the steps fit 16 bits
+      step(pairs, [&](int i) CONVSERVE_LAMBDA {
+        return vuzp1q_s16(int16x8_t(v[2 * i]), int16x8_t(v[2 * i + 1]));
+      });
+      step(pairs, [&](int i) CONVSERVE_LAMBDA { return Shorts(v[i]) + out_zero; });
+    } else {  // the bits of larger floats keep their order, so they saturate rightly
+      const int32x4_t origin = int32x4_t(rounder) - vmovl_s16(vget_low_s16(int16x8_t(out_zero)));
+      step(all, [&](int i) CONVSERVE_LAMBDA { return vqsubq_s32(int32x4_t(v[i]), origin); });
+      int16x4_t first[pairs];
+      unroll<pairs>([&](int i) CONVSERVE_LAMBDA { first[i] = vqmovn_s32(int32x4_t(v[2 * i])); });
+      step(pairs, [&](int i) CONVSERVE_LAMBDA {
+        return vqmovn_high_s32(first[i], int32x4_t(v[2 * i + 1]));
+      });
+    }
+    constexpr int kResults = Rows * Vectors / 4;
+    uint8x8_t low[kResults];
+    unroll<kResults>([&](auto i) CONVSERVE_LAMBDA { low[i] = vqmovun_s16(int16x8_t(v[2 * i])); });
+    step(Constant<kResults>{},
+         [&](int i) CONVSERVE_LAMBDA { return vqmovun_high_s16(low[i], int16x8_t(v[2 * i + 1])); });
     Code* const codes = static_cast<Code*>(to);
     Int at[Rows];
     unroll<Rows>([&](auto r) CONVSERVE_LAMBDA { at[r] = places[r]; });
-    unroll<Rows>([&](auto r)
-                     CONVSERVE_LAMBDA { store_as(codes + at[Rows - 1 - r], v[Rows - 1 - r]); });
+    unroll<Rows>([&](auto i) CONVSERVE_LAMBDA {
+      constexpr int r = Rows - 1 - i;
+      if constexpr (Vectors == 4) {
+        store_as(codes + at[r], v[r]);
+      } else {
+        store_as(codes + at[r], uint64x2_t(v[r / 2])[r % 2]);
+      }
+    });
   }
 #else
   template <bool Biased, int Rows, class Places>
@@ -174,11 +202,11 @@ class Results {
 struct PixelList {
   Int *sources, *places;
 
-  PixelList(const Layer& layer, int tile_rows, Scratch& scratch)
-      : sources(scratch.take<Int>(layer.rows * layer.columns + tile_rows)),
-        places(scratch.take<Int>(layer.rows * layer.columns + tile_rows)) {}
+  PixelList(Int pixels, Scratch& scratch)
+      : sources(scratch.take<Int>(pixels)), places(scratch.take<Int>(pixels)) {}
 
   void fill(const Box& box, Int down, Int across, const Results& results, int tile_rows) const;
+  void repeat_last(Int count, int tile_rows) const;
 };
 
 // Calls body(Constant<rows>, first) for whole tiles, then for the smallest that holds the rest.

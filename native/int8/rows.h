@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/function.h"
+#include "common/tensor.h"
 #include "int8/vectors.h"
 
 namespace convserve::CONVSERVE_ISA {
@@ -13,6 +14,12 @@ struct Coding {
   float factors[2];
   Code table[256];
 };
+
+// `steps` counts from the result's zero point.
+CONVSERVE_INLINE void store_steps(Code* to, Vec steps, const Coding& coding, int lanes) {
+  const Vec whole = round_small(clamp(steps, splat(-256), splat(256)));
+  store_rounded(to, whole + splat(static_cast<float>(coding.out_zero)), lanes);
+}
 
 // Touches no byte outside the rectangles, which do not overlap. `table` may be null.
 void move_rows(Rows<const Code> from, Rows<Code> to, Int rows, Int width, const Code* table);

@@ -31,8 +31,7 @@ struct Row {
 
 // `steps` is in steps of the input, from its zero point.
 CONVSERVE_INLINE void store_rescaled(Code* to, Vec steps, const Coding& coding, int lanes) {
-  const Vec v = clamp(steps * splat(coding.factors[0]), splat(-256), splat(256));
-  store_rounded(to, round_small(v) + splat(static_cast<float>(coding.out_zero)), lanes);
+  store_steps(to, steps * splat(coding.factors[0]), coding, lanes);
 }
 
 struct Pooling {

@@ -43,6 +43,14 @@ __attribute__((noinline)) void read_pixels(const Code* from, Int step, Int plane
     return;
   }
   if (step == channels && pixel == channels) channels *= std::exchange(count, 1);
+  if (count == 1 && channels > 4 * kBytes) {
+    return in_pieces<4 * kBytes>(channels, [&](auto size, Int at) CONVSERVE_LAMBDA {
+      constexpr int piece = min(size.value, kBytes);
+      unroll<size.value / piece>([&](auto i) CONVSERVE_LAMBDA {
+        convert<piece>(from + at + i * piece, to + at + i * piece);
+      });
+    });
+  }
   if (channels == kPanel) {
 #pragma GCC unroll 2
     for (Int i = 0; i < count; ++i) convert<kPanel>(from + i * step, to + i * pixel);

@@ -46,16 +46,6 @@ CONVSERVE_INLINE auto load_converted(const From* p) {
                                  typename VectorOf<To, Count>::Type);
 }
 
-// Has the value made here, where the compiler would make it just before its use. An in-order core
-// would then wait for it.
-template <class Value>
-CONVSERVE_INLINE Value in_turn(Value value) {
-#if defined(CONVSERVE_LANE_FMA)
-  asm volatile("" : "+w"(value));
-#endif
-  return value;
-}
-
 CONVSERVE_INLINE Vec to_floats(Sums v) { return __builtin_convertvector(IntVec(v), Vec); }
 CONVSERVE_INLINE Shorts splat_shorts(int x) { return Shorts{} + static_cast<std::uint16_t>(x); }
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "int8/dot_depthwise.h"
-#include "int8/gemm.h"
+#include "int8/matmul.h"
 
 namespace convserve::CONVSERVE_ISA {
 namespace {
@@ -34,7 +34,7 @@ struct Vnni {
                                  const Item* const (&pixels)[Rows], const Runs& runs,
                                  const Weight* weights, Prefetcher& ahead) const {
     start_sums(sums, starts);
-    for (Int run = 0; run < runs.count; ++run) {
+    for (Int run = 0; run < runs.count; ++run, weights += runs.gap) {
       Int at = runs.offsets[run];
       const Int end = at + runs.length;
       do {
@@ -55,6 +55,7 @@ struct Vnni {
   }
 };
 
+CONVSERVE_INT8_MATMUL("vnni", Vnni);
 CONVSERVE_INT8_GEMM("vnni", Vnni, Gemm<Vnni>::run);
 CONVSERVE_KERNEL("int8_depthwise_vnni", DotDepthwise<Vnni>::run,
                  scratch_of<DotDepthwise<Vnni>, Layer>);

@@ -24,7 +24,7 @@ struct Widened {
                                  const Weight* weights, Prefetcher& ahead) const {
     start_sums(sums, starts);
     for (Int run = 0; run < runs.count; ++run) {
-      weights = add(sums, pixels, runs.offsets[run], runs.length, weights, ahead);
+      weights = add(sums, pixels, runs.offsets[run], runs.length, weights, ahead) + runs.gap;
     }
   }
 

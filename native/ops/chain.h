@@ -30,7 +30,7 @@ struct Rectangle {
   Int offset, rows, columns;
 };
 
-// `Item` is float or Int. Both convert between it and the tensor's type.
+// `Item` is float, Int or Half. Both convert between it and the tensor's type.
 template <class Item>
 void read_rectangle(const Walk& walk, Rectangle at, Rows<Item> to);
 template <class Item>
@@ -39,7 +39,9 @@ void write_rectangle(const Walk& walk, Rectangle at, Rows<const Item> from);
 // Whether a chain can use the tensor's rows where they lie.
 template <class Item>
 CONVSERVE_INLINE bool holds_rows_of(const Walk& walk) {
-  const Dtype own = std::is_same_v<Item, float> ? Dtype::float32 : Dtype::int64;
+  const Dtype own = std::is_same_v<Item, float>  ? Dtype::float32
+                    : std::is_same_v<Item, Half> ? Dtype::float16
+                                                 : Dtype::int64;
   return walk.dtype == own && walk.strides[kLoops - 1] == 1;
 }
 
@@ -61,13 +63,32 @@ class ChainRunner {
   void start() const {
     Item* next = literals_;
     each_literal([&](double value) {
-      for (Int i = 0; i < stride_; ++i) *next++ = static_cast<Item>(value);
+      if constexpr (std::is_same_v<Item, Half>) {
+        for (Int i = 0; i < stride_; i += kLanes, next += kLanes)
+          store(next, splat(static_cast<float>(value)));
+      } else {
+        for (Int i = 0; i < stride_; ++i) *next++ = static_cast<Item>(value);
+      }
     });
   }
 
   // The last result: in `to`, unless that is null. An empty chain gives its input.
   Rows<const Item> run(const Int (&index)[kLoops], Int rows, Int columns,
                        Rows<Item> to = {}) const {
+    return run(index, rows, columns, to, [&](Int step, const Block<Item>& block) CONVSERVE_LAMBDA {
+      const Function& function = *chain_.instructions[step].function;
+      if constexpr (std::is_same_v<Item, float>) {
+        function.of_floats(block);
+      } else {
+        function.of_integers(block);
+      }
+    });
+  }
+
+  // The same, where apply(step, block) computes each instruction.
+  template <class Apply>
+  Rows<const Item> run(const Int (&index)[kLoops], Int rows, Int columns, Rows<Item> to,
+                       Apply apply) const {
     Rows<const Item> registers[kMostInputs + kMostInstructions];
     read_inputs(index, rows, columns, registers);
     if (!chain_.length) return registers[0];
@@ -86,11 +107,7 @@ class ChainRunner {
         block.from[k] =
             at < 0 ? Rows<const Item>{std::exchange(literal, literal + stride_), 0} : registers[at];
       }
-      if constexpr (std::is_same_v<Item, float>) {
-        it.function->of_floats(block);
-      } else {
-        it.function->of_integers(block);
-      }
+      apply(i, block);
       registers[kMostInputs + i] = {block.to.items, block.to.stride};
     }
     return registers[kMostInputs + chain_.length - 1];

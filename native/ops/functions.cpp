@@ -26,6 +26,50 @@ void map_floats(const Block<float>& block) {
   }
 }
 
+// A sigmoid, or x times that, of `count` groups of neighbouring vectors. One group's divisions,
+// which are slow, are spread among the next one's powers.
+template <bool TimesX, int Vectors>
+CONVSERVE_INLINE void logistic_groups(Rows<const float> from, Rows<float> to, Int count) {
+  Vec below[Vectors];
+  const auto divide = [&](auto i) CONVSERVE_LAMBDA {
+    const Vec y = in_turn((TimesX ? load(from.items + i * kLanes) : splat(1.f)) / below[i]);
+    i + 1 < Vectors ? store_and_step(to.items, y)
+                    : store_and_step(to.items, y, to.stride - i * kLanes);
+  };
+  const auto prepare = [&](const float* group, auto meanwhile) CONVSERVE_LAMBDA {
+    Vec x[Vectors];
+    unroll<Vectors>([&](int i) CONVSERVE_LAMBDA { x[i] = load(group + i * kLanes); });
+    PowersOfTwo powers(x, -kLog2E, meanwhile);  // were it const, GCC would keep it in memory
+    unroll<Vectors>([&](int i) CONVSERVE_LAMBDA { below[i] = in_turn(powers.plus_one(i)); });
+  };
+  constexpr int kApart = (PowersOfTwo<Vectors>::kSteps + 1) / Vectors;
+  prepare(from.items, [](int) {});
+  for (; --count; from.items += from.stride) {
+    prepare(from.items + from.stride, [&](auto step) CONVSERVE_LAMBDA {
+      if constexpr (step % kApart == 0) divide(Constant<step / kApart>{});
+    });
+  }
+  unroll<Vectors>(divide);
+}
+
+template <bool TimesX, auto Compute>
+void map_logistic(const Block<float>& block) {
+  constexpr int kVectors = kRegisters == 32 ? 4 : 2, kWidth = kVectors * kLanes;
+  Block<float> b = block;
+  const Int groups = b.columns / kWidth;
+  // Narrow blocks are walked downwards, so that the inner loop is the long one.
+  const bool down = groups < b.rows;
+  for (Int line = 0; line < (down ? groups : b.rows); ++line) {
+    const auto walk = [&]<class Item>(Rows<Item> it) CONVSERVE_LAMBDA {
+      return down ? Rows<Item>{it.items + line * kWidth, it.stride}
+                  : Rows<Item>{it.items + line * it.stride, kWidth};
+    };
+    logistic_groups<TimesX, kVectors>(walk(b.from[0]), walk(b.to), down ? b.rows : groups);
+  }
+  b.from[0].items += groups * kWidth, b.to.items += groups * kWidth, b.columns %= kWidth;
+  if (b.columns) map_floats<1, Compute>(b);
+}
+
 template <int Arity, auto Compute>
 void map_integers(const Block<Int>& b) {
   for (Int row = 0; row < b.rows; ++row) {
@@ -40,14 +84,19 @@ void map_integers(const Block<Int>& b) {
 
 // Expressions of the operands x, y and z. With one operand, y and z are alpha and beta.
 #define OPERANDS(Type) Type x, [[maybe_unused]] Type y, [[maybe_unused]] Type z
-#define FUNCTION(name, arity, of_vectors, integers)                                       \
-  CONVSERVE_INLINE Vec vector_##name(OPERANDS(Vec)) { return of_vectors; }                \
-  constexpr Function k_##name{vector_##name, map_floats<arity, vector_##name>, integers}; \
+#define FUNCTION(name, of_vectors, floats, integers)                       \
+  CONVSERVE_INLINE Vec vector_##name(OPERANDS(Vec)) { return of_vectors; } \
+  constexpr Function k_##name{vector_##name, floats, integers};            \
   CONVSERVE_EXPORT(function, #name, k_##name)
-#define REAL(name, arity, of_vectors) FUNCTION(name, arity, of_vectors, nullptr)
-#define NUMBER(name, arity, of_vectors, of_integers)        \
-  Int integer_##name(OPERANDS(Int)) { return of_integers; } \
-  FUNCTION(name, arity, of_vectors, (map_integers<arity, integer_##name>))
+#define REAL(name, arity, of_vectors) \
+  FUNCTION(name, of_vectors, (map_floats<arity, vector_##name>), nullptr)
+#define LOGISTIC(name, times_x)                                                                 \
+  FUNCTION(name, logistic(times_x ? x : splat(1.f), x), (map_logistic<times_x, vector_##name>), \
+           nullptr)
+#define NUMBER(name, arity, of_vectors, of_integers)             \
+  Int integer_##name(OPERANDS(Int)) { return of_integers; }      \
+  FUNCTION(name, of_vectors, (map_floats<arity, vector_##name>), \
+           (map_integers<arity, integer_##name>))
 #define TEST(name, arity, condition) NUMBER(name, arity, truth(condition), condition)
 
 CONVSERVE_INLINE Vec truth(IntVec mask) { return (Vec)(mask & (IntVec)splat(1.f)); }
@@ -86,8 +135,8 @@ Int power(Int x, Int y) {
 NUMBER(identity, 1, x, x);
 REAL(clip, 1, clamp(x, y, z));
 REAL(leaky_relu, 1, x < zero() ? x * y : x);
-REAL(sigmoid, 1, logistic(splat(1.f), x));
-REAL(silu, 1, logistic(x, x));
+LOGISTIC(sigmoid, false);
+LOGISTIC(silu, true);
 REAL(hard_sigmoid, 1, unit(mul_add(x, y, z)));
 REAL(hard_swish, 1, unit(mul_add(x, splat(1 / 6.f), splat(0.5f))) * x);
 REAL(gelu, 1, gelu(x));

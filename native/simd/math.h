@@ -13,17 +13,12 @@ CONVSERVE_INLINE Vec polynomial(Vec x, float highest, Floats... rest) {
   return sum;
 }
 
-// A constant for an FMA to add to. NEON's FMA overwrites that operand, and a fresh load leaves the
-// vector units free where a copy would not.
+// A constant for an FMA to add to.
 template <std::uint32_t Bits>
 CONVSERVE_INLINE Vec addend_of() {
   constexpr float value = __builtin_bit_cast(float, Bits);
-#if defined(CONVSERVE_LANE_FMA)
-  static constexpr Vec kept{value, value, value, value};
-  return *static_cast<const volatile Vec*>(&kept);
-#else
-  return splat(value);
-#endif
+  static constexpr float kept[] = {value, value, value, value};
+  return kLaneFma ? load_again(kept) : splat(value);
 }
 #define CONVSERVE_ADDEND(value) addend_of<__builtin_bit_cast(std::uint32_t, value)>()
 
@@ -58,51 +53,72 @@ CONVSERVE_INLINE Vec exp(Vec x) {
   return series * (Vec)(((half + 127) & 255) << 23) * (Vec)(((power - half + 127) & 255) << 23);
 }
 
-// 2^t as `mantissa * power`, within 2e-7. It is 0 below 2^-126 and infinite from 2^127.5 on.
-struct PowerOfTwo {
-  CONVSERVE_INLINE explicit PowerOfTwo(Vec t) {
-    t = clamp(t, splat(-127.f), splat(128.f));
-    const Vec rounder = splat(0x1.8p23f + 127), shifted = t + rounder;
-    const Vec rest = t - (shifted - rounder);
-    mantissa = mul_add(splat(0.0013264739f), rest, CONVSERVE_ADDEND(0.00967151672f));
-    mantissa = mul_add(mantissa, rest, CONVSERVE_ADDEND(0.0555073358f));
-    mantissa = mul_add(mantissa, rest, CONVSERVE_ADDEND(0.240222424f));
-    mantissa = mul_add(mantissa, rest, CONVSERVE_ADDEND(0.693147004f));
-    mantissa = mul_add(mantissa, rest, CONVSERVE_ADDEND(1.f));
-    power = (Vec)((UnsignedVec)shifted << 23);
+// Each 2^(factor * x) as `mantissa * power`, within 2e-7. It is 0 below 2^-126 and infinite from
+// 2^127.5 on. Every step is done for all N before the next, since it waits for the one before.
+// meanwhile(step) is called after each of the kSteps.
+template <int N>
+struct PowersOfTwo {
+  static constexpr int kSteps = 11;
+
+  CONVSERVE_INLINE PowersOfTwo(const Vec (&x)[N], float factor)
+      : PowersOfTwo(x, factor, [](int) {}) {}
+
+  template <class Work>
+  CONVSERVE_INLINE PowersOfTwo(const Vec (&x)[N], float factor, Work meanwhile) {
+    constexpr float kRounder = 0x1.8p23f + 127;
+    const Vec low = splat((factor > 0 ? -127 : 128) / factor);
+    const Vec high = splat((factor > 0 ? 128 : -127) / factor);
+    Vec t[N], rest[N];
+#define STEP(step, results, value)                                          \
+  unroll<N>([&](auto i) CONVSERVE_LAMBDA { results[i] = in_turn(value); }); \
+  meanwhile(Constant<step>{})
+    STEP(0, t, at_least(x[i], low));
+    STEP(1, t, at_most(t[i], high));
+    STEP(2, power, mul_add(t[i], splat(factor), CONVSERVE_ADDEND(kRounder)));
+    STEP(3, rest, splat(kRounder) - power[i]);
+    STEP(4, rest, mul_add(t[i], splat(factor), rest[i]));
+    STEP(5, power, (Vec)((UnsignedVec)power[i] << 23));
+    STEP(6, mantissa, mul_add(splat(0.0013264739f), rest[i], CONVSERVE_ADDEND(0.00967151672f)));
+    STEP(7, mantissa, mul_add(mantissa[i], rest[i], CONVSERVE_ADDEND(0.0555073358f)));
+    STEP(8, mantissa, mul_add(mantissa[i], rest[i], CONVSERVE_ADDEND(0.240222424f)));
+    STEP(9, mantissa, mul_add(mantissa[i], rest[i], CONVSERVE_ADDEND(0.693147004f)));
+    STEP(10, mantissa, mul_add(mantissa[i], rest[i], CONVSERVE_ADDEND(1.f)));
+#undef STEP
   }
 
-  CONVSERVE_INLINE Vec plus_one() const { return mul_add(mantissa, power, CONVSERVE_ADDEND(1.f)); }
+  CONVSERVE_INLINE Vec plus_one(int i = 0) const {
+    return mul_add(mantissa[i], power[i], CONVSERVE_ADDEND(1.f));
+  }
 
-  Vec mantissa, power;
+  Vec mantissa[N], power[N];
 };
 
 inline constexpr float kLog2E = 1.44269504f;
 
 // Quicker than `exp`, and within 1e-7 * (2 + |x|) of its value. Enough for a share of a sum.
 CONVSERVE_INLINE Vec quick_exp(Vec x) {
-  const PowerOfTwo it(x * kLog2E);
-  return it.mantissa * it.power;
+  const PowersOfTwo it({x}, kLog2E);
+  return it.mantissa[0] * it.power[0];
 }
 
 // top / (1 + e^-x), which is a sigmoid for a top of 1.
-CONVSERVE_INLINE Vec logistic(Vec top, Vec x) { return top / PowerOfTwo(x * -kLog2E).plus_one(); }
+CONVSERVE_INLINE Vec logistic(Vec top, Vec x) { return top / PowersOfTwo({x}, -kLog2E).plus_one(); }
 
 CONVSERVE_INLINE Vec tanh(Vec x) {
   const Vec square = x * x;
   const Vec series = polynomial(square, 0.01645865f, -0.0526840891f, 0.133209411f, -0.333329575f);
-  const Vec far = 1.f - splat(2.f) / PowerOfTwo(abs(x) * (2 * kLog2E)).plus_one();
+  const Vec far = 1.f - splat(2.f) / PowersOfTwo({abs(x)}, 2 * kLog2E).plus_one();
   return square < splat(0.3f) ? mul_add(series * square, x, x) : with_sign(far, x);
 }
 
 // `k` times the logit of the normal distribution's integral up to x. A minimax fit: the
 // integral, and x times it, are then within 1e-7.
-CONVSERVE_INLINE Vec normal_logit(Vec x, float k) {
+CONVSERVE_INLINE Vec normal_logit(Vec x, float k = 1) {
   return x * polynomial(x * x, 3.61816042e-9f * k, -2.67270955e-7f * k, 7.94589478e-6f * k,
                         -1.10553706e-4f * k, -6.591606e-5f * k, 0.0726678306f * k, 1.59576898f * k);
 }
 
-CONVSERVE_INLINE Vec gelu(Vec x) { return x / PowerOfTwo(normal_logit(x, -kLog2E)).plus_one(); }
+CONVSERVE_INLINE Vec gelu(Vec x) { return logistic(x, normal_logit(x)); }
 CONVSERVE_INLINE Vec erf(Vec x) { return tanh(normal_logit(x * 1.41421356f, 0.5f)); }
 
 // log((1 + s) / (1 - s)), for |s| up to 0.2.

@@ -18,6 +18,30 @@ CONVSERVE_INLINE Vec at_most(Vec v, Vec high) { return vminq_f32(v, high); }
 CONVSERVE_INLINE Vec load(const float* p) { return vld1q_f32(p); }
 CONVSERVE_INLINE void store(float* p, Vec v) { vst1q_f32(p, v); }
 
+// An FMA overwrites its addend. A copy from a register would take a slot of the vector units,
+// where a load takes none.
+CONVSERVE_INLINE Vec load_again(const float* p) {
+  using Unaligned = Vec __attribute__((aligned(4), may_alias));
+  return *reinterpret_cast<const volatile Unaligned*>(p);
+}
+
+// One instruction, which GCC does not choose.
+CONVSERVE_INLINE void store_and_step(float*& p, Vec v, std::int64_t floats) {
+  asm("st1 {%2.4s}, [%0], %3"
+      : "+r"(p), "=m"(*reinterpret_cast<float (*)[4]>(p))
+      : "w"(v), "r"(4 * floats));
+}
+CONVSERVE_INLINE void store_and_step(float*& p, Vec v) {
+  asm("st1 {%2.4s}, [%0], #16" : "+r"(p), "=m"(*reinterpret_cast<float (*)[4]>(p)) : "w"(v));
+}
+
+// The compiler would make a value just before its use, and an in-order core would then wait for it.
+template <class Value>
+CONVSERVE_INLINE Value in_turn(Value value) {
+  asm volatile("" : "+w"(value));
+  return value;
+}
+
 CONVSERVE_INLINE Vec load(const float* p, int count) {
   if (count == kLanes) return load(p);
   const float32x2_t none = vdup_n_f32(0);

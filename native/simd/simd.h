@@ -15,6 +15,8 @@
 //   zip_low(a, b), zip_high(a, b)     their inverse: a0 b0 a1 b1 ...
 //   slide<N>(a, b)                    lanes N and up of a, then those of b
 //   transpose(rows)                   kLanes x kLanes, in place
+//   store_and_step(p, v, floats)      also moves p on, by one vector unless told
+//   load_again(p), in_turn(v)         loaded or made where the source says, if that matters
 //   Scalars<N>(p).mul_add<I>(v, c)    v * p[I] + c: by lane on NEON, else a broadcast
 #pragma once
 
@@ -69,6 +71,18 @@ using UnsignedVec = std::uint32_t __attribute__((vector_size(sizeof(Vec))));
 #if !defined(CONVSERVE_LANE_FMA)
 inline constexpr bool kLaneFma = false;
 
+CONVSERVE_INLINE Vec load_again(const float* p) { return load(p); }
+
+CONVSERVE_INLINE void store_and_step(float*& p, Vec v, std::int64_t floats = kLanes) {
+  store(p, v);
+  p += floats;
+}
+
+template <class Value>
+CONVSERVE_INLINE Value in_turn(Value value) {
+  return value;
+}
+
 template <int N>
 struct Scalars {
   CONVSERVE_INLINE explicit Scalars(const float* p) : values(p) {}
@@ -98,9 +112,13 @@ CONVSERVE_INLINE Vec zero() { return Vec{}; }
 
 CONVSERVE_INLINE Vec clamp(Vec v, Vec low, Vec high) { return at_most(at_least(v, low), high); }
 
-// A NaN in either operand is the result.
-CONVSERVE_INLINE Vec max(Vec a, Vec b) { return b != b ? b : at_least(a, b); }
-CONVSERVE_INLINE Vec min(Vec a, Vec b) { return b != b ? b : at_most(a, b); }
+// A NaN in either operand is the result, as it is of NEON's own instructions.
+CONVSERVE_INLINE Vec max(Vec a, Vec b) {
+  return kLaneFma ? at_least(a, b) : b != b ? b : at_least(a, b);
+}
+CONVSERVE_INLINE Vec min(Vec a, Vec b) {
+  return kLaneFma ? at_most(a, b) : b != b ? b : at_most(a, b);
+}
 
 CONVSERVE_INLINE float sum_lanes(Vec v) {
   for (int width = kLanes; width > 1; width /= 2) v = evens(v, v) + odds(v, v);

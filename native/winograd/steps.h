@@ -1,4 +1,5 @@
-// Winograd's transforms on one tile of vectors: `apply(in, put)` calls put(index, result).
+// Winograd's transforms on one tile of vectors: `apply(in, put)` calls put(index, result),
+// in order.
 //
 // The matrices become straight-line code at compile time. Points come in pairs p and -p, whose
 // rows or columns share an even and an odd part; that halves the arithmetic.
@@ -62,6 +63,33 @@ struct SourceStep {
 
   template <class Put>
   static CONVSERVE_INLINE void apply(Vec (&in)[Points], Put put) {
+    if constexpr (Points > 3 && Points % 2) {
+      with_lone_point(in, put);
+    } else {
+      in_pairs(in, put);
+    }
+  }
+
+ private:
+  // Each row but that of the point p without a partner is the next smaller form's, times (x - p).
+  template <class Put>
+  static CONVSERVE_INLINE void with_lone_point(Vec (&in)[Points], Put put) {
+    constexpr int kLone = Points - 2;
+    constexpr float kMinusPoint = Matrix::kMatrix[Points - 1][Points - 2];
+    const Vec lone = combine(in, RowPart<Matrix, kLone>{});
+    Vec factored[Points - 1];
+    unroll<Points - 1>([&](auto i) CONVSERVE_LAMBDA {
+      constexpr int at = Points - 2 - i;  // downwards, as each overwrites its addend
+      factored[at] = mul_add(in[at], splat(kMinusPoint), in[at + 1]);
+    });
+    SourceStep<Points - 1>::apply(factored, [&](int point, Vec v) CONVSERVE_LAMBDA {
+      if (point == kLone) put(kLone, lone);
+      put(point + (point == kLone), v);
+    });
+  }
+
+  template <class Put>
+  static CONVSERVE_INLINE void in_pairs(Vec (&in)[Points], Put put) {
     unroll<Points>([&](auto i) CONVSERVE_LAMBDA {
       constexpr int point = decltype(i)::value;
       if constexpr (starts_pair(point, Points)) {

@@ -1,7 +1,7 @@
 // Winograd's transforms along one axis. A 2-D transform is two of them.
 #pragma once
 
-#include "common/kernel.h"
+#include "common/epilogue.h"
 
 namespace convserve::CONVSERVE_ISA {
 
@@ -19,10 +19,40 @@ struct Pass {
   Int floats;  // the innermost loop, over neighbouring floats
 };
 
-// One that `sums` gives the sum of its results, which shows whether they are all finite.
-using Transform = Vec (*)(const Pass&);
+inline constexpr int kMostPoints = 12;
 
-Transform source_transform(Int points);
-Transform destination_transform(Int points, Int outputs, bool sums);
+// The pass down the columns of an nhwc tensor of floats, read where it lies.
+struct InputPass {
+  const float* rows[kMostPoints];
+  Int steps[kMostPoints];  // between pixels; 0 for a row of padding
+  float* to;               // [point][pixel][floats]
+  Int to_stride;
+  Int pixels, floats;
+};
+
+// The pass down the columns that ends in such a tensor, with the epilogue but for its function.
+struct OutputPass {
+  const float* from;  // [point][pixel][floats]
+  Int from_stride;
+  const Epilogue* epilogue;
+  const float* bias;
+  Int offset, row_step;  // in the output
+  Int rows, pixels, floats;
+};
+
+struct SourceTransforms {
+  Vec (*plain)(const Pass&);
+  void (*from_input)(const InputPass&);
+};
+
+// The last two give the sum of their results, which shows whether those are all finite.
+struct DestinationTransforms {
+  Vec (*plain)(const Pass&);
+  Vec (*summing)(const Pass&);
+  Vec (*to_output)(const OutputPass&);
+};
+
+SourceTransforms source_transforms(Int points);
+DestinationTransforms destination_transforms(Int points, Int outputs);
 
 }  // namespace convserve::CONVSERVE_ISA

@@ -10,6 +10,7 @@
 // "winograd" runs all three stages on a block of tiles while it is in the cache. If the layer
 // has too few blocks to share out, "winograd_source" runs first and the output channels are shared.
 #include "common/pixels.h"
+#include "common/window.h"
 #include "gemm/multiply.h"
 #include "winograd/redo.h"
 #include "winograd/transforms.h"
@@ -168,21 +169,87 @@ class TileBlock {
                 {group_ * g_.channels + channels.first, channels.count}};
     float* to = transformed_ + run.tile * l_.tile_stride + channels.first;
     for (Int i = 0; i < y.phases; ++i, patch.rows.first += y.phase_step) {
-      gather_pixels(a_.src, g_, patch, {strip_, row, pixel});
-      if (y.points > 1) source_y_({strip_, strip_, row, row, {1, 0, 0}, {1, 0, 0}, width * pixel});
+      transform_columns(patch, {strip_, row, pixel});
       for (Int j = 0; j < x.phases; ++j, to += g_.channels) {
         const Int phase = i == 0 ? x.phases - 1 - j : j;  // the order of the terms
         for (Int grid = 0; grid < g_.x.dilation; ++grid) {
-          source_x_({strip_ + (phase * x.phase_step + grid) * pixel,
-                     to + grid * l_.tile_stride,
-                     spacing * pixel,
-                     l_.point_stride,
-                     {y.points, row, x.points * l_.point_stride},
-                     {run.cells, x.outputs * spacing * pixel, g_.x.dilation * l_.tile_stride},
-                     pixel});
+          source_x_.plain({strip_ + (phase * x.phase_step + grid) * pixel,
+                           to + grid * l_.tile_stride,
+                           spacing * pixel,
+                           l_.point_stride,
+                           {y.points, row, x.points * l_.point_stride},
+                           {run.cells, x.outputs * spacing * pixel, g_.x.dilation * l_.tile_stride},
+                           pixel});
         }
       }
     }
+  }
+
+  void transform_columns(const Patch& patch, Staged to) const {
+    const View& src = a_.src;
+    const Int width = patch.columns.count;
+    const bool has_vectors =
+        src.dtype == Dtype::float32 && src.channel == 1 && patch.channels.count == to.pixel;
+    if (!has_vectors || g_.padding != PaddingMode::zeros) {
+      gather_pixels(src, g_, patch, to);
+      if (a_.y.points > 1)
+        source_y_.plain({to.data, to.data, to.row, to.row, {1, 0, 0}, {1, 0, 0}, width * to.pixel});
+      return;
+    }
+    alignas(64) static constexpr float kPadding[kLine] = {};
+    const Inside inside(patch.columns, g_.x.size);
+    const Int corner = patch.image * src.image + patch.channels.first +
+                       (patch.columns.first + inside.begin) * src.column;
+    InputPass pass;
+    for (Int i = 0; i < a_.y.points; ++i) {
+      const Int y = patch.rows.first + i * patch.rows.step;
+      const bool is_inside = 0 <= y && y < g_.y.size && inside.begin < inside.end;
+      pass.rows[i] = is_inside ? src.floats() + corner + y * src.row : kPadding;
+      pass.steps[i] = is_inside ? src.column : 0;
+      write_zeros(to.data + i * to.row, inside.begin * to.pixel);
+      write_zeros(to.data + i * to.row + inside.end * to.pixel, (width - inside.end) * to.pixel);
+    }
+    pass.to = to.data + inside.begin * to.pixel;
+    pass.to_stride = to.row;
+    pass.pixels = inside.end - inside.begin;
+    pass.floats = to.pixel;
+    source_y_.from_input(pass);
+  }
+
+  // The point at infinity serves only a tile's last output, which at the edges may not be needed.
+  struct Needed {
+    Int tiles;    // from the block's first
+    Int columns;  // of each row of tiles, or 0 for all
+  };
+
+  Needed needed_at(Int point) const {
+    const Int across = a_.x.cells, last_row = (a_.y.cells - 1) * across;
+    const auto is_spare = [](const Tiling& tiling, const Axis& axis, Int at) {
+      return at > 0 && at == tiling.points - 1 && axis.out_size % tiling.outputs;
+    };
+    if (g_.y.dilation > 1 || g_.x.dilation > 1) return {tiles_, 0};
+    const Int first = cells_.first % (last_row + across);
+    const bool skips_row =
+        is_spare(a_.y, g_.y, point / a_.x.points) && first + tiles_ <= last_row + across;
+    const Int tiles = skips_row ? max(0, min(tiles_, last_row - first)) : tiles_;
+    // Column by column, which pays only if each has enough tiles for the registers.
+    const bool skips_column = is_spare(a_.x, g_.x, point % a_.x.points) && across > 1 &&
+                              first % across == 0 && tiles % across == 0 && tiles >= 3 * across;
+    return {tiles, skips_column ? across - 1 : 0};
+  }
+
+  void multiply_needed(Product p, Needed needed, Int longest_sum, Int outputs) const {
+    for (Int tile = needed.tiles; tile < tiles_; ++tile)
+      write_zeros(p.c + tile * p.c_stride, kPanel);
+    if (!needed.tiles) return;
+    if (!needed.columns) return multiply_terms(p, needed.tiles, longest_sum, outputs);
+    const Int across = needed.columns + 1, rows = needed.tiles / across;
+    p.a_stride *= across, p.c_stride *= across;
+    for (Int column = 0; column < needed.columns; ++column) {
+      multiply_terms(p, rows, longest_sum, outputs);
+      p.a += l_.tile_stride, p.c += l_.product_stride;
+    }
+    for (Int row = 0; row < rows; ++row) write_zeros(p.c + row * p.c_stride, kPanel);
   }
 
   void multiply_chunk(Span chunk) const {
@@ -190,6 +257,7 @@ class TileBlock {
     const float* weight = a_.weight + (first_column() + chunk.first * kPanel) * a_.term_count;
     for (Int point = 0; point < a_.points(); ++point) {
       const Terms terms = a_.terms[point];
+      const Needed needed = needed_at(point);
       for (Int i = 0; i < chunk.count; ++i) {
         Product p{transformed_ + point * l_.point_stride + terms.first,
                   l_.tile_stride,
@@ -201,21 +269,21 @@ class TileBlock {
         const bool ends_point = i + 1 == chunk.count;
         const float* next_point = (point + 1 < a_.points() ? weight : p.b) + terms.count * kPanel;
         p.upcoming = ends_point ? next_point : p.b + panel_floats;
-        multiply_terms(p, terms.longest_sum, g_.out_channels - (chunk.first + i) * kPanel);
+        multiply_needed(p, needed, terms.longest_sum, g_.out_channels - (chunk.first + i) * kPanel);
       }
       weight += terms.count * kPanel;
     }
   }
 
-  void multiply_terms(Product p, Int longest_sum, Int columns) const {
-    if (longest_sum == 0) return multiply_pairwise(p, tiles_, columns);
-    if (p.depth <= longest_sum) return multiply(p, tiles_, columns);
+  void multiply_terms(Product p, Int tiles, Int longest_sum, Int columns) const {
+    if (longest_sum == 0) return multiply_pairwise(p, tiles, columns);
+    if (p.depth <= longest_sum) return multiply(p, tiles, columns);
     const float* upcoming = p.upcoming;
     const Int step = depth_block(p.depth, longest_sum);
     for (Int left = p.depth; left > 0; left -= step, p.a += step, p.b += step * kPanel) {
       p.depth = min(step, left);
       p.upcoming = left > step ? p.b + step * kPanel : upcoming;
-      multiply(p, tiles_, columns);
+      multiply(p, tiles, columns);
       p.accumulate = true;
     }
   }
@@ -226,38 +294,57 @@ class TileBlock {
     const Int channels = min(kPanel, g_.out_channels - panel * kPanel);
     const Int pixel = round_up(channels, kLanes), grids = g_.x.dilation;
     const Int width = run.cells * x.outputs * grids, row = (width | 1) * pixel;
+    const auto along_x = y.points > 1 ? destination_x_.plain : destination_x_.summing;
     Vec total = zero();
     for (Int grid = 0; grid < grids; ++grid) {
-      total += destination_x_({products + (run.tile + grid) * l_.product_stride,
-                               strip_ + grid * pixel,
-                               kPanel,
-                               grids * pixel,
-                               {run.cells, grids * l_.product_stride, x.outputs * grids * pixel},
-                               {y.points, x.points * kPanel, row},
-                               pixel});
+      total += along_x({products + (run.tile + grid) * l_.product_stride,
+                        strip_ + grid * pixel,
+                        kPanel,
+                        grids * pixel,
+                        {run.cells, grids * l_.product_stride, x.outputs * grids * pixel},
+                        {y.points, x.points * kPanel, row},
+                        pixel});
     }
     const Span columns{run.left, min(width, g_.x.out_size - run.left)};
     const Span rows{run.top, min(y.outputs, ceil_div(g_.y.out_size - run.top, g_.y.dilation)),
                     g_.y.dilation};
-    if (y.points > 1) {
-      total =
-          destination_y_({strip_, strip_, row, row, {1, 0, 0}, {1, 0, 0}, columns.count * pixel});
-    }
     const Span outputs{group_ * g_.out_channels + panel * kPanel, channels};
     const Patch patch{run.image, rows, columns, outputs};
     const Staged sums{strip_, row, pixel};
+    const float* bias = a_.bias + first_column() + panel * kPanel;
+    if (finished_in_one_pass(patch, sums, bias)) return;
+    if (y.points > 1) {
+      total = destination_y_.summing(
+          {strip_, strip_, row, row, {1, 0, 0}, {1, 0, 0}, columns.count * pixel});
+    }
     if (!is_finite(total)) redo_directly(a_.src, g_, a_.plain_weight, patch, sums);
-    finish_pixels(a_.epilogue, a_.bias + first_column() + panel * kPanel, patch, sums);
+    finish_pixels(a_.epilogue, bias, patch, sums);
+  }
+
+  // False if the output does not lie so, or if a result is not finite.
+  bool finished_in_one_pass(const Patch& patch, Staged from, const float* bias) const {
+    const Epilogue& epilogue = a_.epilogue;
+    const View& dst = epilogue.dst;
+    if (!epilogue.is_plain() || dst.channel != 1 || patch.channels.count != from.pixel)
+      return false;
+    const Int offset = patch.image * dst.image + patch.rows.first * dst.row +
+                       patch.columns.first * dst.column + patch.channels.first;
+    const Int step = patch.rows.step * dst.row, pixels = patch.columns.count;
+    const OutputPass pass{from.data, from.row,         &epilogue, bias,      offset,
+                          step,      patch.rows.count, pixels,    from.pixel};
+    if (!is_finite(destination_y_.to_output(pass))) return false;
+    for (Int i = 0; i < patch.rows.count; ++i)
+      epilogue.map(offset + i * step, dst.column, pixels, from.pixel);
+    return true;
   }
 
   const Arguments& a_;
   const Geometry& g_;
   const Layout l_;
-  const Transform source_y_ = source_transform(a_.y.points);
-  const Transform source_x_ = source_transform(a_.x.points);
-  const Transform destination_y_ = destination_transform(a_.y.points, a_.y.outputs, true);
-  const Transform destination_x_ =
-      destination_transform(a_.x.points, a_.x.outputs, a_.y.points == 1);
+  const SourceTransforms source_y_ = source_transforms(a_.y.points);
+  const SourceTransforms source_x_ = source_transforms(a_.x.points);
+  const DestinationTransforms destination_y_ = destination_transforms(a_.y.points, a_.y.outputs);
+  const DestinationTransforms destination_x_ = destination_transforms(a_.x.points, a_.x.outputs);
   Int group_, part_, tiles_;
   Span cells_;
   float *strip_, *products_, *transformed_;

@@ -21,6 +21,8 @@ JUDGED = (
     ("convserve_half_tiles_other_8x2x4", "neoverse-n1", 0.95),
     ("convserve_float_tiles_a55", "cortex-a55", 0.85),
     ("convserve_half_tiles_a55_8x2x4", "cortex-a55", 0.85),
+    ("Gemm<Sdot>::multiply", "neoverse-n1", 0.95),
+    ("convserve_sdot_narrow_tile", "cortex-a55", 0.85),
     ("convserve_float_tiles_a53_bursts", "cortex-a53", 0.75),
     ("convserve_float_tiles_a53_rhythm", ISSUE_RULES, 0.74),
 )
@@ -31,7 +33,7 @@ WITH_ARRAYS = ("image_stage::antialias",)
 
 FUNCTION = re.compile(r"^[0-9a-f]+ <(.*)>:\n((?: .*\n)+)", re.MULTILINE)
 BRANCH = re.compile(r"(?:b|b\.\w+|[ct]bn?z)\s.*?0x([0-9a-f]+) <")
-MULTIPLY = re.compile(r"f(?:mla|mls|mul)\s+v")
+MULTIPLY = re.compile(r"(?:fmla|fmls|fmul|sdot)\s+v")
 VECTOR_LOAD = re.compile(r"ldr\s+([dq])")
 VECTOR_ON_STACK = re.compile(r"(?:ld|st)\w*\s+[{ ]*[qv]\d.*\[sp")
 

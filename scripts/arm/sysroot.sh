@@ -38,3 +38,5 @@ platforms=(--platform=manylinux2014_aarch64 --platform=manylinux_2_{17..36}_aarc
 "$project/.venv/bin/pip" install --quiet --no-warn-conflicts --only-binary :all: --upgrade \
   --python-version "$version" "${platforms[@]}" --target "$root/usr/lib/python3/dist-packages" \
   "${dependencies[@]}" hypothesis onnx opencv-python-headless pytest pytest-timeout scikit-image
+# Compiling the standard library under emulation would take many times longer.
+"$project/.venv/bin/python" -m compileall -q -x /test/ "$root/usr/lib/python$version"

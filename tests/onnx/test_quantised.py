@@ -1,4 +1,6 @@
-"""Files as ONNX Runtime's quantiser writes them, and as other tools spell the same."""
+"""Files as ONNX Runtime's quantiser writes them, and as PyTorch and NNCF do."""
+
+from collections import Counter
 
 import numpy as np
 import onnx
@@ -6,9 +8,9 @@ import pytest
 from onnxruntime import quantization
 
 import convserve as cs
-from convserve.ir.problems import Convolve
-from convserve.ir.problems.quantised import QuantisedConvolve
-from tests.support.onnx_models import by_onnxruntime, normal, parse
+from convserve.ir.problems import Convolve, MatMul
+from convserve.ir.problems.quantised import QuantisedConvolve, QuantisedMatMul
+from tests.support.onnx_models import FIXTURES, by_onnxruntime, normal, parse
 
 X = normal(1, 3, 12, 12)
 NETWORK = """
@@ -103,6 +105,31 @@ def test_the_sums_of_a_dynamic_layer_are_exact(window, x):
     assert_runs_in_int8(parse("float[1,3,12,12] x", body, **GRIDS), 1, x, share=0)
 
 
+@pytest.mark.parametrize("zero", ["z", "zero"], ids=["fixed", "dynamic"])
+@pytest.mark.parametrize(
+    ("shape", "layer", "weight"),
+    [
+        ((1, 250, 4, 4), "ConvInteger<pads=[1,1,1,1]>(i, q, {})", (3, 250, 3, 3)),
+        ((1, 2, 1300), "ConvInteger<group=2>(i, q, {})", (4, 1, 1290)),
+        ((2, 3, 2001), "MatMulInteger(i, q, {})", (2001, 5)),
+        ((2, 2, 601), "MatMulInteger(i, t, {}, z)", (1,)),
+    ],
+)
+def test_sums_past_the_whole_numbers_of_a_float_are_exact(shape, layer, weight, zero):
+    body = f"""
+        i, scale, zero = DynamicQuantizeLinear(x) t = Transpose<perm=[0,2,1]>(i)
+        y = {layer.format(zero)}
+    """.replace("[0,2,1]", str([0, *range(len(shape) - 1, 0, -1)]))
+    numbers = np.random.default_rng(0)
+    q = numbers.integers(200, 256, weight, np.uint8)
+    x = numbers.integers(200, 253, shape).astype(np.float32)
+    x.flat[:2] = -3, 252
+    model = parse(f"float{list(shape)} x", body, q=q, z=np.uint8(5))
+    expected, y = by_onnxruntime(model, {"x": x})["y"], cs.prepare(cs.from_onnx(model))(x)
+    assert (expected != expected.astype(np.float32)).any()
+    assert y.dtype == np.int32 and np.array_equal(y, expected)
+
+
 @pytest.mark.parametrize(
     ("shape", "layer", "weight", "axis"),
     [
@@ -133,16 +160,53 @@ GRIDS = {
 }
 
 
-def test_a_file_with_casts_and_a_computed_bias_as_pytorch_writes_it():
+FAKE_QUANTIZE = """
+    <domain: "org.openvinotoolkit", opset_import: ["": 17]>
+    FakeQuantize<levels>(x, low, high, first, last) => (y) {
+        n = Constant<value_int: int = @levels>() count = Cast<to=1>(n)
+        one = Constant<value_float=1.0>() steps = Sub(count, one)
+        a = Max(x, low) b = Min(a, high) c = Sub(b, low) span = Sub(high, low)
+        d = Div(c, span) e = Mul(d, steps) f = Round(e) g = Div(f, steps)
+        reach = Sub(last, first) h = Mul(g, reach) y = Add(h, first)
+    }
+"""
+# The layers that run in int8, those in floats, and the matrix products in int8. NNCF leaves the
+# two layers of a gate unquantised, and for transformers gives a depthwise one many zero points.
+EXPORTS = {
+    "torch-fx-x86": (11, 0, 0),
+    "torch-fx-qnnpack": (11, 0, 0),
+    "torch-pt2e": (12, 0, 0),
+    "nncf-onnx": (10, 2, 2),
+    "nncf-onnx-transformer": (9, 3, 2),
+    "nncf-torch": (10, 2, 2),
+    "nncf-torch-stripped": (10, 2, 2),
+}
+
+
+@pytest.mark.parametrize("name", EXPORTS)
+def test_files_from_pytorch_and_nncf(name):
+    """fixtures/export_quantised.py made them."""
+    path = FIXTURES / "quantised" / f"{name}.onnx"
+    model, prepared = onnx.load(path), cs.prepare(cs.from_onnx(path), tune="off")
+    model.functions.append(onnx.parser.parse_function(FAKE_QUANTIZE))
+    inputs = [normal(1, 3, 24, 24, seed=seed) for seed in range(3)]
+    expected = np.array([by_onnxruntime(model, {"x": x})["y"] for x in inputs])
+    error = np.abs([prepared(x).copy() for x in inputs] - expected).max()
+    assert error <= 0.02 * np.ptp(expected) < np.ptp(expected, axis=0).max() / 5
+    kinds = Counter(type(step.problem) for step in prepared.plan.steps)
+    assert (kinds[QuantisedConvolve], kinds[Convolve], kinds[QuantisedMatMul]) == EXPORTS[name]
+
+
+def test_a_product_of_two_tensors_stays_in_8_bits():
     body = """
-        i = QuantizeLinear(x, s, z) j = Cast<to=2>(i) f = DequantizeLinear(j, s, z)
-        k = Cast<to=3>(q) w = DequantizeLinear<axis=0>(k, ws, wz)
-        bs = Mul(ws, s) bd = Div(b, bs) bi = Cast<to=6>(bd) n = Shape(bs)
-        bz = ConstantOfShape<value=int32[1]{0}>(n) bf = DequantizeLinear<axis=0>(bi, bs, bz)
-        c = Conv(f, w, bf) r = Relu(c) o = QuantizeLinear(r, t) u = Cast<to=2>(o)
-        y = DequantizeLinear(u, t)
+        i = QuantizeLinear(x, s, z) j = Transpose<perm=[0,1,3,2]>(i)
+        y = QLinearMatMul(i, s, z, j, s, z, t, z)
     """
-    assert_runs_in_int8(parse("float[1,3,12,12] x", body, **GRIDS), 1, share=0.02)
+    model = parse("float[1,3,12,12] x", body, **GRIDS)
+    prepared = cs.prepare(cs.from_onnx(model), tune="off")
+    assert np.array_equal(prepared(X), by_onnxruntime(model, {"x": X})["y"])
+    (product,) = (it.problem for it in prepared.plan.steps if isinstance(it.problem, MatMul))
+    assert all(it.quantisation for it in (*product.reads, product.writes))
 
 
 def test_a_file_whose_input_and_output_are_integers():

@@ -5,6 +5,7 @@ import math
 import os
 import random
 from dataclasses import replace
+from functools import cache
 from itertools import product
 from pathlib import Path
 
@@ -97,6 +98,7 @@ def random_structure(kernel, pick):
     return Structure(rank, False, mirror, pick.random() < 0.5)
 
 
+@cache  # lowering is most of a test's time under an emulator
 def random_problem(window, grouping, seed, precision="fp32", plain=False):
     """With `plain`: zero padding, no residual and no activation."""
     pick = random.Random(f"{window} {grouping} {seed}")

@@ -44,13 +44,6 @@ class Copier {
     }
   }
 
-  static void narrow_run(const float* from, Int count, Half* to) {
-    each_half_vector(count, [&](Int at, int left = kHalfLanes) CONVSERVE_LAMBDA {
-      const Vec high = left > kLanes ? load(from + at + kLanes, left - kLanes) : zero();
-      store_halves(to + at, narrow(load(from + at, lanes_of(left)), high), left);
-    });
-  }
-
   // The colour planes at the start of a network.
   void join_planes(const float* from, Int pixels, Half* to) const {
     const Int plane = src_.channel;
@@ -92,6 +85,13 @@ class Copier {
 };
 
 }  // namespace
+
+void narrow_run(const float* from, Int count, Half* to) {
+  each_half_vector(count, [&](Int at, int left = kHalfLanes) CONVSERVE_LAMBDA {
+    const Vec high = left > kLanes ? load(from + at + kLanes, left - kLanes) : zero();
+    store_halves(to + at, narrow(load(from + at, lanes_of(left)), high), left);
+  });
+}
 
 void stage_halves(const View& src, const Geometry& g, const Patch& patch, StagedHalves to) {
   CONVSERVE_EXPECT(to.pixel >= patch.channels.count &&

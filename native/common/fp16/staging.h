@@ -12,6 +12,9 @@ struct StagedHalves {
   Int row, pixel;
 };
 
+// Touches no item beyond the last.
+void narrow_run(const float* from, Int count, Half* to);
+
 // The patch may reach into the padding, however far. Each pixel is filled up with zeros, of
 // which it has room for fewer than eight.
 void stage_halves(const View& src, const Geometry& geometry, const Patch& patch, StagedHalves to);

@@ -11,25 +11,37 @@
 namespace convserve::CONVSERVE_ISA {
 namespace {
 
+// ir/half_sums.py explains runs and spans. The weights decide these, so they are packed with them.
+struct Summing {
+  std::int32_t run_chunks, span_chunks;
+  std::int32_t boost;  // a power of two that the weights have been multiplied by
+};
+
 struct Arguments {
   View src;
   Geometry geometry;
   const Half* weight;
   const Half* bias;
   const float* float_bias;
+  const Summing* summing;
   Epilogue epilogue;
   HalfFunction function;
   Int rows, columns;  // of a box
   Int parts;
-  Int chunk, run_chunks;
+  Int chunk;
   Int stages;  // 0 to read the input in place
-  Int widens;  // 1 to add the runs' sums in floats
-  CONVSERVE_FIELDS(src, geometry, weight, bias, float_bias, epilogue, function, rows, columns,
-                   parts, chunk, run_chunks, stages, widens)
+  Int widens;  // 1 to add the spans' sums in floats
+  CONVSERVE_FIELDS(src, geometry, weight, bias, float_bias, summing, epilogue, function, rows,
+                   columns, parts, chunk, stages, widens)
 
   Int pixel() const { return round_up(geometry.channels, chunk); }
   Int chunks() const { return geometry.y.taps * geometry.x.taps * pixel() / chunk; }
-  bool ends_in_half() const { return !widens && is_nhwc_halves(epilogue.dst); }
+  bool may_need_floats() const { return widens || !is_nhwc_halves(epilogue.dst); }
+  bool ends_in_half() const {
+    const bool is_plain = summing->boost == 1 && !epilogue.activation.function;
+    return is_nhwc_halves(epilogue.dst) &&
+           (!widens || (is_plain && chunks() <= summing->span_chunks));
+  }
 };
 
 // One axis of the staged input. Where windows skip most of it, each tap has a piece of its own.
@@ -65,7 +77,7 @@ struct Buffers {
     dst_rows = take_offsets(scratch, pixels);
     sum_rows = take_offsets(scratch, pixels);
     sums = scratch.take<Half>(pixels * kHalfColumns);
-    totals = scratch.take<float>(a.ends_in_half() ? 0 : pixels * kHalfColumns);
+    totals = scratch.take<float>(a.may_need_floats() ? pixels * kHalfColumns : 0);
   }
 
   Half *staged, *sums;
@@ -157,23 +169,29 @@ class Part {
                  {x.output_step * pixel, x.tap_step * pixel});
   }
 
-  // Calls body(product, whether it is the last) for each run of a panel's terms.
+  // Calls body(product, whether it is the last) for each span of a panel's terms.
   template <class Body>
-  CONVSERVE_INLINE void each_run(Int column, Half* c, Body body) const {
-    const Int chunks = a_.chunks();
+  CONVSERVE_INLINE void each_span(Int column, Half* c, Body body) const {
+    const Int chunks = a_.chunks(), span = a_.summing->span_chunks;
     const Offset* const end = b_.chunks + chunks;
     HalfProduct p{input_, b_.chunks, end, a_.weight + packed_column(column) * chunks * a_.chunk, c};
+    p.run_chunks = a_.summing->run_chunks;
     for (; p.chunks != end; p.chunks = p.chunks_end) {
-      p.chunks_end = p.chunks + min(a_.run_chunks, end - p.chunks);
+      p.chunks_end = p.chunks + min(span, end - p.chunks);
       body(p, p.chunks_end == end);
-      p.b += a_.run_chunks * a_.chunk * kHalfColumns;
+      p.b += span * a_.chunk * kHalfColumns;
       p.earlier = a_.widens ? nullptr : c;
     }
   }
 
+  HalfTiles tiles_into(const Offset* c_rows, Span outputs) const {
+    const Int height = a_.widens ? kNestedTileRows : kHalfTileRows;
+    return {b_.a_rows, c_rows, pixels_, outputs.count, a_.chunk, height};
+  }
+
   HalfTiles tiles_into_sums(Span outputs) const {
     write_offsets(b_.sum_rows, pixels_, 0, kHalfColumns);
-    return {b_.a_rows, b_.sum_rows, pixels_, outputs.count, a_.chunk};
+    return tiles_into(b_.sum_rows, outputs);
   }
 
   void finish_in_half(Span outputs) const {
@@ -182,10 +200,8 @@ class Part {
     const Half* residual = residual_at(a_.epilogue, at);
     const HalfClip clip(a_.epilogue.activation);
     const bool is_ragged = outputs.count % kHalfLanes;
-    const HalfTiles tiles =
-        is_ragged ? tiles_into_sums(outputs)
-                  : HalfTiles(b_.a_rows, b_.dst_rows, pixels_, outputs.count, a_.chunk);
-    each_run(outputs.first, is_ragged ? b_.sums : to, [&](HalfProduct& p, bool is_last) {
+    const HalfTiles tiles = is_ragged ? tiles_into_sums(outputs) : tiles_into(b_.dst_rows, outputs);
+    each_span(outputs.first, is_ragged ? b_.sums : to, [&](HalfProduct& p, bool is_last) {
       if (is_last) p.bias = a_.bias + packed_column(outputs.first);
       if (is_last && !is_ragged) {
         p.residual = residual;
@@ -208,17 +224,12 @@ class Part {
 
   void finish_in_floats(Span outputs) const {
     const HalfTiles tiles = tiles_into_sums(outputs);
-    const Int step = outputs.count > kHalfLanes ? kHalfLanes : kHalfColumns;
     bool adds = false;
-    each_run(outputs.first, b_.sums, [&](const HalfProduct& p, bool is_last) {
+    each_span(outputs.first, b_.sums, [&](const HalfProduct& p, bool is_last) {
       tiles.multiply(p);
       if (!is_last && !a_.widens) return;
-      for (Int i = 0; i < pixels_ * kHalfColumns; i += step) {
-        const HalfVec sum = load_halves(b_.sums + i);
-        float* total = b_.totals + i;
-        store(total, adds ? load(total) + widen_low(sum) : widen_low(sum));
-        store(total + kLanes, adds ? load(total + kLanes) + widen_high(sum) : widen_high(sum));
-      }
+      widen_sums(b_.sums, pixels_, outputs.count, 1.f / a_.summing->boost,
+                 {b_.totals, kHalfColumns}, adds);
       adds = true;
     });
     const Span channels{group_ * g_.out_channels + outputs.first, outputs.count};

@@ -1,4 +1,4 @@
-// The matrix product in half arithmetic, for one panel of columns and one run of terms.
+// The matrix product in half arithmetic, for one panel of columns and one span of terms.
 //
 // A is read where it lies, through two tables of byte offsets: one for its rows, and one for the
 // chunks of a row, which are four neighbouring terms (or three, for a picture's colours).
@@ -9,6 +9,7 @@
 namespace convserve::CONVSERVE_ISA {
 
 inline constexpr int kHalfTileRows = 8, kHalfColumns = 2 * kHalfLanes, kChunk = 4;
+inline constexpr int kNestedTileRows = 4;  // these have registers for a run and for its span
 
 using Offset = std::int32_t;
 
@@ -24,13 +25,15 @@ struct HalfProduct {
   const Half* residual = nullptr;  // laid out as C
   HalfClip::Sides sides = HalfClip::kNone;
   float16_t low = 0, high = 0;
+  std::int32_t run_chunks = 1 << 20;  // only nested tiles cut a span into runs
 };
 
 // The register tiles that cover `rows`, with the inner loop that suits this thread's core.
 class HalfTiles {
  public:
   // Both tables must be readable up to a multiple of kHalfTileRows past `rows`.
-  HalfTiles(const Offset* a_rows, const Offset* c_rows, Int rows, Int columns, Int chunk);
+  HalfTiles(const Offset* a_rows, const Offset* c_rows, Int rows, Int columns, Int chunk,
+            Int height = kHalfTileRows);
 
   // Writes one vector of columns if that covers `columns`, else two.
   CONVSERVE_INLINE void multiply(const HalfProduct& product) const {
@@ -50,6 +53,9 @@ class HalfTiles {
   const Offset *a_rows_, *c_rows_;
   Part parts_[3], *end_ = parts_;
 };
+
+// From rows of kHalfColumns sums to floats, times `scale`. Columns go in whole vectors of halves.
+void widen_sums(const Half* sums, Int rows, Int columns, float scale, Rows<float> to, bool adds);
 
 inline Offset* take_offsets(Scratch& scratch, Int count) {
   return scratch.take<Offset>(count + kHalfTileRows);

@@ -7,8 +7,12 @@
 // v16-v31  the sums                     x13, x15 the next entry of `chunks`, and the end
 //                                       x14      the next chunk's offset
 //
+// A tile of up to four rows is nested: it sums each run but the first in v24-v31, and adds that to
+// the sums. x15 is then the run's end, x8 a run's length, and x9 the span's end.
+//
 // Every load comes two terms before its use. A Cortex-A55 stops multiplying during a 128-bit
 // load, so there a vector comes as two 64-bit loads and an insert, each paired with a multiply.
+#include "common/arm_function.inc"
 
 .macro each_row action, arguments:vararg
   \action 0, 16, 17, 4, \arguments
@@ -19,6 +23,16 @@
   \action 5, 26, 27, 9, \arguments
   \action 6, 28, 29, 10, \arguments
   \action 7, 30, 31, 11, \arguments
+.endm
+
+.macro each_row_of_run action, arguments:vararg
+  \action 0, 24, 25, 4, \arguments
+  \action 1, 26, 27, 5, \arguments
+  \action 2, 28, 29, 6, \arguments
+  \action 3, 30, 31, 7, \arguments
+  .irp row, 4, 5, 6, 7
+    \action \row, 0, 0, 0, \arguments
+  .endr
 .endm
 
 // Makes the row registers `base` plus the table's next offsets.
@@ -102,17 +116,45 @@
   .endif
 .endm
 
-.macro multiply_chunk first_op
-  each_row multiply_row, \first_op, 0, 8, 9, 12, 13
+.macro multiply_chunk each, first_op
+  \each multiply_row, \first_op, 0, 8, 9, 12, 13
   .if TERMS == 4
-    each_row multiply_row, fmla, 1, 10, 11, 14, 15
-    each_row multiply_row, fmla, 2, 12, 13, 8, 9
-    each_row multiply_row, fmla, 3, 14, 15, 10, 11
+    \each multiply_row, fmla, 1, 10, 11, 14, 15
+    \each multiply_row, fmla, 2, 12, 13, 8, 9
+    \each multiply_row, fmla, 3, 14, 15, 10, 11
   .else
-    each_row multiply_row, fmla, 1, 10, 11, 8, 9
-    each_row multiply_row, fmla, 2, 12, 13, 10, 11
+    \each multiply_row, fmla, 1, 10, 11, 8, 9
+    \each multiply_row, fmla, 2, 12, 13, 10, 11
   .endif
   cmp x13, x15
+.endm
+
+.macro multiply_run each
+  .if ROWS <= 4
+    add x15, x13, w8, uxtw #2
+    cmp x15, x9
+    csel x15, x15, x9, lo
+  .endif
+  multiply_chunk \each, fmul
+  b.eq 2f
+1:
+  multiply_chunk \each, fmla
+  b.ne 1b
+2:
+.endm
+
+.macro add_later_runs
+  cmp x13, x9
+  b.eq 6f
+5:
+  multiply_run each_row_of_run
+  cmp x13, x9
+  combine 0, 16, 17, 4, fadd, 24, 25
+  combine 1, 18, 19, 5, fadd, 26, 27
+  combine 2, 20, 21, 6, fadd, 28, 29
+  combine 3, 22, 23, 7, fadd, 30, 31
+  b.ne 5b
+6:
 .endm
 
 .macro combine row, left, right, at, op, with0, with1
@@ -168,37 +210,32 @@
 .endm
 
 .macro define_tiles name
-  .text
-  .p2align 4
-  .type \name, %function
-\name:
-  hint #34  // a landing place for indirect calls
-  stp d8, d9, [sp, #-64]!
-  stp d10, d11, [sp, #16]
-  stp d12, d13, [sp, #32]
-  stp d14, d15, [sp, #48]
+  begin_function \name
 0:
   ldp x16, x13, [x0]  // a, chunks
   ldp x15, x12, [x0, #16]  // chunks_end, b
   locate_rows x1, x16
   ldr w14, [x13], #4
-  add x15, x15, #4
+  .if ROWS <= 4
+    add x9, x15, #4
+    ldr w8, [x0, #76]  // run_chunks
+  .else
+    add x15, x15, #4
+  .endif
   ldr q8, [x12]
   ldr q9, [x12, #16]
   each_row load_chunk
   ldr q10, [x12, #32]
   ldr q11, [x12, #48]
-  multiply_chunk fmul
-  b.eq 2f
-1:
-  multiply_chunk fmla
-  b.ne 1b
-2:
+  multiply_run each_row
+  .if ROWS <= 4
+    add_later_runs
+  .endif
   ldp x12, x13, [x0, #32]  // c, earlier
   ldp x16, x17, [x0, #48]  // bias, residual
   locate_rows x2, x12
   add_matrix x13
-  cbz x16, 4f  // only the last run has a bias, and so a residual or a clip
+  cbz x16, 4f  // only the last span has a bias, and so a residual or a clip
   ldr q0, [x16]
   ldr q1, [x16, #16]
   ldr x13, [x0, #64]  // sides
@@ -214,12 +251,7 @@
   each_row store_row
   subs x3, x3, #1
   b.ne 0b
-  ldp d10, d11, [sp, #16]
-  ldp d12, d13, [sp, #32]
-  ldp d14, d15, [sp, #48]
-  ldp d8, d9, [sp], #64
-  ret
-  .size \name, . - \name
+  end_function \name
   .section .data.rel.ro
   .quad \name
 .endm
@@ -249,5 +281,3 @@
 convserve_half_tiles:
   define_core other, 0
   define_core a55, 1
-
-  .section .note.GNU-stack, "", %progbits

@@ -27,7 +27,6 @@ extern "C" InOrderTiles convserve_float_tiles_a55, convserve_float_tiles_a53_rhy
 namespace {
 
 constexpr Int kRows = 4, kRound = 8, kBytes = sizeof(float);
-constexpr float kNoBias[kPanel] = {};
 
 // The A53's published issue rules favour one loop by half, and LLVM's model of it the other by
 // more. So the processor is asked, once: the rhythm must prove itself on a product in L1.

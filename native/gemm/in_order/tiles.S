@@ -9,6 +9,7 @@
 //
 // Neither core multiplies during a 128-bit load. So a vector comes as two 64-bit loads, the upper
 // one to an integer register, and an insert joins them. B is loaded a term ahead, and A four.
+#include "common/arm_function.inc"
 
 .macro fmla_numbered sum_, vector_, scalars_, lane_
   fmla v\sum_\().4s, v\vector_\().4s, v\scalars_\().s[\lane_]
@@ -276,17 +277,7 @@
 .endm
 
 .macro begin_tiles name
-  .text
-  .p2align 4
-  .globl \name
-  .hidden \name
-  .type \name, %function
-\name:
-  hint #34  // a landing place for indirect calls
-  stp d8, d9, [sp, #-64]!
-  stp d10, d11, [sp, #16]
-  stp d12, d13, [sp, #32]
-  stp d14, d15, [sp, #48]
+  begin_function \name
   ldp x1, x2, [x0]  // a, c
   ldr x3, [x0, #16]  // tiles
 0:
@@ -335,12 +326,7 @@
   st1 {v24.4s-v27.4s}, [x6]
   st1 {v28.4s-v31.4s}, [x7]
   b.ne 0b
-  ldp d10, d11, [sp, #16]
-  ldp d12, d13, [sp, #32]
-  ldp d14, d15, [sp, #48]
-  ldp d8, d9, [sp], #64
-  ret
-  .size \name, . - \name
+  end_function \name
 .endm
 
 .macro define_tiles schedule
@@ -354,5 +340,3 @@
   define_tiles a55
   define_tiles a53_rhythm
   define_tiles a53_bursts
-
-  .section .note.GNU-stack, "", %progbits

@@ -1,5 +1,5 @@
 // smmla: two pixels by two channels, eight deep.
-#include "int8/gemm.h"
+#include "int8/matmul.h"
 
 namespace convserve::CONVSERVE_ISA {
 namespace {
@@ -21,7 +21,7 @@ struct I8mm {
       blocks[i / (kPanel / 2)][pair] =
           int32x4_t(vdupq_n_u64(load_as<std::uint64_t>(starts + 2 * pair)));
     });
-    for (Int run = 0; run < runs.count; ++run) {
+    for (Int run = 0; run < runs.count; ++run, weights += runs.gap) {
       Int at = runs.offsets[run];
       const Int end = at + runs.length;
       do {
@@ -50,6 +50,7 @@ struct I8mm {
   }
 };
 
+CONVSERVE_INT8_MATMUL("i8mm", I8mm);
 CONVSERVE_INT8_GEMM("i8mm", I8mm, Gemm<I8mm>::run);
 
 }  // namespace

@@ -1,12 +1,11 @@
 // sdot: four products of signed bytes, added to each lane.
 #include "int8/dot_depthwise.h"
-#include "int8/gemm.h"
+#include "int8/matmul.h"
 #include "runtime/core.h"
 
 namespace convserve::CONVSERVE_ISA {
 namespace {
 
-template <bool InOrder>
 struct Sdot {
   using Item = std::int8_t;
   using Weight = std::int8_t;
@@ -17,10 +16,12 @@ struct Sdot {
     return Sums(vdotq_s32(int32x4_t(sum), int8x16_t(x), int8x16_t(w)));
   }
 
-  // Adds the first `Words` words of each of `x`.
+  // Adds `Words` words of each pixel, from `at` on.
   template <int Words, int Rows>
-  static CONVSERVE_INLINE void add(Tile<Rows>& sums, const int8x16_t (&x)[Rows],
+  static CONVSERVE_INLINE void add(Tile<Rows>& sums, const Item* const (&pixels)[Rows], Int& at,
                                    const Weight*& weights) {
+    int8x16_t x[Rows];
+    unroll<Rows>([&](auto r) CONVSERVE_LAMBDA { x[r] = vld1q_s8(pixels[r] + at); });
     unroll<Words * kPanelVectors>([&](auto i) CONVSERVE_LAMBDA {
       constexpr int word = i / kPanelVectors, v = i % kPanelVectors;
       const int8x16_t w = vld1q_s8(weights + 16 * i);
@@ -29,92 +30,74 @@ struct Sdot {
       });
     });
     weights += 4 * Words * kPanel;
-  }
-
-  // The Cortex-A55's loop, 16 deep a turn. A load of 128 bits would hold up its multiplier, so
-  // weights come as two halves and are joined, and each of those three pairs with an sdot.
-  // It reads 48 bytes of weights and 8 of each pixel too many.
-  static CONVSERVE_INLINE void add_in_order(Tile<kRows>& sums, const Item* const (&pixels)[kRows],
-                                            Int& at, Int end, const Weight*& weights,
-                                            Prefetcher& ahead) {
-    int8x16_t w[4] = {vld1q_s8(weights), vld1q_s8(weights + 16), vld1q_s8(weights + 32)};
-    std::uint64_t high[2] = {load_as<std::uint64_t>(weights + 24),
-                             load_as<std::uint64_t>(weights + 40)};
-    int8x8_t x[2][kRows];
-    unroll<kRows>([&](auto r) CONVSERVE_LAMBDA { x[0][r] = vld1_s8(pixels[r] + at); });
-    const Weight *lows = weights + 48, *highs = weights + 56;
-    Int offsets[8];
-    unroll<8>([&](auto i) CONVSERVE_LAMBDA { asm("" : "=r"(offsets[i]) : "0"(Int{16 * i})); });
-    do {
-      unroll<16>([&](auto i) CONVSERVE_LAMBDA {
-        constexpr int half = i / 8, turn = i % 8;
-        const auto multiply = [&](int r) CONVSERVE_LAMBDA {
-          asm volatile("sdot %0.4s, %1.16b, %2.4b[%3]"
-                       : "+w"(sums[r][i % 4])
-                       : "w"(w[i % 4]), "w"(x[half][r]), "i"(turn / 4));
-        };
-        multiply(0);
-        asm volatile("ins %0.d[1], %1" : "+w"(w[(i + 1) % 4]) : "r"(high[i % 2]));
-        multiply(1);
-        asm volatile("ldr %0, [%1, %2]" : "=r"(high[i % 2]) : "r"(highs), "r"(offsets[turn]));
-        multiply(2);
-        asm volatile("ldr %d0, [%1, %2]" : "=w"(w[(i + 3) % 4]) : "r"(lows), "r"(offsets[turn]));
-        multiply(3);
-        if constexpr (turn >= 1 && turn <= kRows) {
-          asm volatile("ldr %d0, [%1, %2]"
-                       : "=w"(x[1 - half][turn - 1])
-                       : "r"(pixels[turn - 1]), "r"(at));
-        } else if constexpr (turn == 7) {
-          asm volatile("add %0, %0, 128\n add %1, %1, 128" : "+r"(lows), "+r"(highs));
-        } else if constexpr (turn == 0) {
-          asm volatile("add %0, %0, 8" : "+r"(at));
-        } else if constexpr (i == 6) {
-          asm volatile("prfm pldl2keep, [%0]\n add %0, %0, %1"
-                       : "+r"(ahead.address)
-                       : "r"(ahead.step));
-        }
-      });
-    } while (at + 16 <= end);
-    weights = lows - 48;
+    at += 4 * Words;
+    asm("" : "+r"(at));  // one index for all rows, not a pointer to advance for each
   }
 
   template <int Rows>
   CONVSERVE_INLINE void multiply(Tile<Rows>& sums, const std::uint32_t* starts,
                                  const Item* const (&pixels)[Rows], const Runs& runs,
                                  const Weight* weights, Prefetcher& ahead) const {
-    start_sums(sums, starts);
-    for (Int run = 0; run < runs.count; ++run) {
-      Int at = runs.offsets[run];
-      const Int end = at + runs.length;
-      int8x16_t x[Rows];
-      const auto load_pixels = [&]() CONVSERVE_LAMBDA {
-        unroll<Rows>([&](auto r) CONVSERVE_LAMBDA { x[r] = vld1q_s8(pixels[r] + at); });
-      };
-      if constexpr (InOrder && Rows == kRows) {
-        if (at + 16 <= end) add_in_order(sums, pixels, at, end, weights, ahead);
-      }
-      while (!(InOrder && Rows == kRows) && at + 16 <= end) {
-        load_pixels();
-        add<4>(sums, x, weights);
-        ahead.advance();
-        at += 16;
-        asm("" : "+r"(at));  // one index for all rows, not a pointer to advance for each
-      }
-      for (; at != end; at += 4) {
-        load_pixels();
-        add<1>(sums, x, weights);
-      }
-    }
+    const auto each_run = [&](auto has_turns) CONVSERVE_LAMBDA {
+      start_sums(sums, starts);
+      const Int* offset = runs.offsets;
+      do {
+        Int at = *offset;
+        const Int end = at + runs.length;
+        if constexpr (has_turns) {
+          do {
+            add<4>(sums, pixels, at, weights);
+            ahead.advance();
+          } while (at <= end - kTurn);
+        }
+        while (at != end) add<1>(sums, pixels, at, weights);
+        weights += runs.gap;
+      } while (++offset != runs.offsets + runs.count);
+    };
+    runs.length >= kTurn ? each_run(std::true_type{}) : each_run(std::false_type{});
+  }
+};
+
+struct SdotInOrder : Sdot {
+  // By narrow_tile.S.
+  CONVSERVE_INLINE void multiply_narrow(NarrowTile& sums, const std::uint32_t* starts,
+                                        const Item* origin, const Int* sources, const Runs& runs,
+                                        const Weight* weights, Prefetcher& ahead) const {
+    static_assert(__builtin_offsetof(Runs, gap) == 24);
+#define IN(name, value) register auto name asm(#name) = value
+    IN(x0, starts);
+    IN(x1, sources);
+    IN(x2, &runs);
+    IN(x3, weights);
+    IN(x12, origin);
+    IN(x13, ahead.address);
+    IN(x14, ahead.step);
+#define EACH_ROW(row)                                                                  \
+  row(0, v16, v17) row(1, v18, v19) row(2, v20, v21) row(3, v22, v23) row(4, v24, v25) \
+      row(5, v26, v27) row(6, v28, v29) row(7, v30, v31)
+#define DECLARE(row, left, right) register Sums left asm(#left), right asm(#right);
+#define OUTPUT(row, left, right) "=w"(left), "=w"(right),
+#define TAKE(row, left, right) sums[row][0] = left, sums[row][1] = right;
+    EACH_ROW(DECLARE)
+    asm volatile("bl convserve_sdot_narrow_tile"
+                 : EACH_ROW(OUTPUT) "+r"(x0), "+r"(x1), "+r"(x3), "+r"(x13)
+                 : "r"(x2), "r"(x12), "r"(x14)
+                 : "x4", "x5", "x6", "x7", "x8", "x9", "x10", "x11", "x15", "x16", "x17", "x19",
+                   "x20", "x21", "x22", "x23", "x24", "x25", "x26", "x30", "v0", "v1", "v2", "v3",
+                   "v4", "v5", "v6", "v7", "v8", "v9", "v10", "v11", "cc", "memory");
+    EACH_ROW(TAKE)
+    ahead.address = x13;
   }
 };
 
 void gemm(const Layer& layer, Task task) {
-  (this_core() == Core::cortex_a55 ? Gemm<Sdot<true>>::run : Gemm<Sdot<false>>::run)(layer, task);
+  (this_core() == Core::cortex_a55 ? Gemm<SdotInOrder>::run : Gemm<Sdot>::run)(layer, task);
 }
 
-using Depthwise = DotDepthwise<Sdot<false>>;
+using Depthwise = DotDepthwise<Sdot>;
 
-CONVSERVE_INT8_GEMM("sdot", Sdot<false>, gemm);
+CONVSERVE_INT8_MATMUL("sdot", Sdot);
+CONVSERVE_INT8_GEMM("sdot", Sdot, gemm);
 CONVSERVE_KERNEL("int8_depthwise_sdot", Depthwise::run, scratch_of<Depthwise, Layer>);
 
 }  // namespace

@@ -1,26 +1,54 @@
-// One function of two tensors of halves, or a copy of one, followed by an activation.
+// A chain of elementwise functions in half arithmetic, into a tensor of halves. It also copies.
 //
-// piece  a rectangle of the two innermost loops, along the last of which all items are neighbours
-#include "common/fp16/epilogue.h"
-#include "ops/loops.h"
+// piece  a rectangle of the two innermost loops, along the last of which outputs are neighbours
+#include "common/fp16/staging.h"
+#include "ops/chain.h"
 
 namespace convserve::CONVSERVE_ISA {
+
+template <>
+void read_rectangle(const Walk& walk, Rectangle at, Rows<Half> to) {
+  constexpr Int kPart = 256;
+  float wide[kPart];
+  for (Int row = 0; row < at.rows; ++row) {
+    for (Int first = 0; first < at.columns; first += kPart) {
+      const Int offset =
+          at.offset + row * walk.strides[kLoops - 2] + first * walk.strides[kLoops - 1];
+      const Int count = min(kPart, at.columns - first);
+      read_rectangle<float>(walk, {offset, 1, count}, {wide, 0});
+      narrow_run(wide, count, to.items + row * to.stride + first);
+    }
+  }
+}
+
 namespace {
 
 CONVSERVE_ENUM(Pairing, first, add, subtract, multiply, divide, min, max, prelu)
 
-struct Arguments {
-  Loops loops;
-  Walk dst, operands[2];
+// What an instruction computes: a function of two operands, or else an activation of one.
+struct Step {
   Pairing pairing;
   Activation activation;
   HalfFunction function;
-  CONVSERVE_FIELDS(loops, dst, operands, pairing, activation, function)
+  CONVSERVE_FIELDS(pairing, activation, function)
+};
+
+struct Arguments {
+  Loops loops;
+  Walk dst;
+  Chain chain;
+  Step steps[kMostInstructions];
+  CONVSERVE_FIELDS(loops, dst, chain, steps)
+};
+
+struct Runner : ChainRunner<Half> {
+  Runner(const Arguments& a, Scratch& scratch)
+      : ChainRunner(a.chain, a.loops.piece[kLoops - 2], a.loops.piece[kLoops - 1], scratch) {}
 };
 
 template <class Compute>
-__attribute__((noinline)) void pair_rows(Rows<Half> to, Rows<Half> x, Rows<Half> y, Int rows,
-                                         Int columns, HalfClip clip, Compute compute) {
+__attribute__((noinline)) void pair_rows(Rows<Half> to, Rows<const Half> x, Rows<const Half> y,
+                                         Int rows, Int columns, HalfClip clip, Compute compute) {
   for (; rows; --rows, to.items += to.stride, x.items += x.stride, y.items += y.stride) {
     const auto some = [&](auto count, Int first, auto... lanes) CONVSERVE_LAMBDA {
       HalfVec results[count];
@@ -42,36 +70,40 @@ __attribute__((noinline)) void pair_rows(Rows<Half> to, Rows<Half> x, Rows<Half>
   }
 }
 
-void elementwise(const Arguments& a, Task task) {
-  const HalfClip clip(a.activation);
-  a.loops.for_each_piece(task.index, [&](const Int(&index)[kLoops]) {
-    const auto rows_of = [&](const Walk& walk) {
-      return Rows<Half>{static_cast<Half*>(walk.data) + walk.offset(index),
-                        walk.strides[kLoops - 2]};
-    };
-    const Int rows = a.loops.extent(index, kLoops - 2), columns = a.loops.extent(index, kLoops - 1);
-    const Rows<Half> to = rows_of(a.dst), one = rows_of(a.operands[0]);
-    const Rows<Half> other = rows_of(a.operands[a.pairing != Pairing::first]);
+void apply(const Step& step, const Block<Half>& b) {
+  const HalfClip clip(step.activation);
+  const Rows<const Half> other = b.from[step.pairing != Pairing::first];
 #define PAIRING(name, result)                                                                 \
   case Pairing::name:                                                                         \
-    pair_rows(to, one, other, rows, columns, clip,                                            \
+    pair_rows(b.to, b.from[0], other, b.rows, b.columns, clip,                                \
               [](HalfVec x, [[maybe_unused]] HalfVec y) CONVSERVE_LAMBDA { return result; }); \
     break
-    switch (a.pairing) {
-      PAIRING(first, x);
-      PAIRING(add, x + y);
-      PAIRING(subtract, x - y);
-      PAIRING(multiply, y * x);
-      PAIRING(divide, x / y);
-      PAIRING(min, min(x, y));
-      PAIRING(max, max(x, y));
-      PAIRING(prelu, vbslq_f16(vcltzq_f16(x), x * y, x));
-    }
-    map_halves(a.activation, a.function, to, rows, columns);
+  switch (step.pairing) {
+    PAIRING(first, x);
+    PAIRING(add, x + y);
+    PAIRING(subtract, x - y);
+    PAIRING(multiply, y * x);
+    PAIRING(divide, x / y);
+    PAIRING(min, min(x, y));
+    PAIRING(max, max(x, y));
+    PAIRING(prelu, vbslq_f16(vcltzq_f16(x), x * y, x));
+  }
+  map_halves(step.activation, step.function, b.to, b.rows, b.columns);
+}
+
+void elementwise(const Arguments& a, Task task) {
+  Scratch scratch(task);
+  const Runner runner(a, scratch);
+  runner.start();
+  a.loops.for_each_piece(task.index, [&](const Int(&index)[kLoops]) {
+    const Rows<Half> to{static_cast<Half*>(a.dst.data) + a.dst.offset(index),
+                        a.dst.strides[kLoops - 2]};
+    runner.run(index, a.loops.extent(index, kLoops - 2), a.loops.extent(index, kLoops - 1), to,
+               [&](Int step, const Block<Half>& block) { apply(a.steps[step], block); });
   });
 }
 
-CONVSERVE_KERNEL("elementwise_fp16", elementwise);
+CONVSERVE_KERNEL("elementwise_fp16", elementwise, scratch_of<Runner, Arguments>);
 
 }  // namespace
 }  // namespace convserve::CONVSERVE_ISA

@@ -12,9 +12,10 @@ from convserve import ops
 from convserve.engine.backend.candidates import candidates
 from convserve.engine.check.bench import CandidateBench
 from convserve.engine.cpu.device import CpuDevice
+from convserve.ir.access import Access
 from convserve.ir.functions import Activation
-from convserve.ir.problems import Elementwise
-from convserve.ir.problems.elementwise import Instruction
+from convserve.ir.problems import Attention, Elementwise, MatMul
+from convserve.ir.problems.elementwise import Instruction, Literal
 from convserve.ir.tensors import Form, Tensor
 from convserve.model.precision import TOLERANCES
 from tests.engine.test_ops import problem_of
@@ -68,11 +69,12 @@ def test_gemm(window):
         assert_right("gemm_fp16", replace(problem, in_half=pick.random() < 0.8), pick.randint(1, 3))
 
 
+@pytest.mark.parametrize("long_runs", [True, False])
 @pytest.mark.parametrize(("channels", "outputs"), list(product([3, 12], [8, 16])))
-def test_every_height_of_the_register_tile(channels, outputs):
-    for pixels in (*range(1, 10), 19):
-        problem = conv_problem((1, channels, 2, pixels), outputs, (2, 1), "fp16")
-        problem = replace(problem, activation=ACTIVATIONS[2], in_half=True).with_residual()
+def test_every_height_of_the_register_tile(channels, outputs, long_runs):
+    for pixels in (*range(1, 10), 19) if long_runs else (1, 2, 7):
+        problem = conv_problem((1, channels, 5, pixels), outputs, (5, 1), "fp16")
+        problem = replace(problem, activation=ACTIVATIONS[2], in_half=long_runs).with_residual()
         assert_right("gemm_fp16", problem.in_forms(HALVES, HALVES))
 
 
@@ -169,3 +171,31 @@ def test_an_activation_of_every_half(activation):
 )
 def test_other_ops(name, op, shapes):
     assert_right(name, in_halves(problem_of(op, *shapes)), threads=2)
+
+
+def test_a_chain_with_numbers_and_a_scale_for_each_channel():
+    steps = (
+        Instruction("multiply", (0, 2)),
+        Instruction("add", (Literal(0.25), 3)),
+        Instruction("silu", (4,)),
+        Instruction("subtract", (5, 1)),
+        Instruction("clip", (6,), -1, 2),
+        Instruction("multiply", (7, 4)),
+    )
+    shapes = IMAGE, (2, 1, 5, 6), (1, 77, 1, 1)
+    reads = tuple(map(Tensor, shapes, (HALVES, HALVES, Form("nhwc"))))
+    problem = Elementwise(reads=reads, writes=reads[0], chain=steps, in_half=True)
+    assert_right("elementwise_fp16", problem, threads=2)
+
+
+@pytest.mark.parametrize("form", [Form(), HALVES])
+@pytest.mark.parametrize(("rows", "depth", "keys"), [(37, 8, 21), (5, 70, 135), (1, 3, 1)])
+def test_products_and_attention(rows, depth, keys, form):
+    shapes = (1, 2, rows, depth), (1, 2, depth, keys), (1, 2, keys, 19), (1, 2, rows, keys)
+    reads, views = tuple(Tensor(it, form) for it in shapes), tuple(map(Access.whole, shapes))
+    options = {"scale": depth**-0.5, "in_half": True}
+    scores, result = Tensor(shapes[3]), Tensor((1, 2, rows, 19))
+    assert_right("matmul_fp16", MatMul(reads=reads[:2], views=views[:2], writes=scores, **options))
+    for count in (3, 4):
+        problem = Attention(reads=reads[:count], views=views[:count], writes=result, **options)
+        assert_right("attention_fp16", problem, threads=count - 2)

@@ -14,7 +14,7 @@ from convserve.ir.constants import Constants
 from convserve.ir.problems.quantised import SHORT_GAIN, Coding, QuantisedConvolve, Scaling
 from convserve.ir.problems.window import PADDING_MODES
 from convserve.ir.quantisation import coded
-from convserve.ir.tensors import Form
+from convserve.ir.tensors import Form, Tensor
 from tests.support.cases import SMALL
 from tests.support.devices import open_test_device
 
@@ -94,6 +94,16 @@ def test_random_layers(device_name, window):
         assert_right(device, random_layer(pick, window, channels), select=one_of_each(pick))
 
 
+@pytest.mark.parametrize("window", ["3x3", "3x3 stride 2", "1x7"])
+def test_layers_that_skip_the_padding_at_their_edges(device_name, window):
+    pick = random.Random(window)
+    if not is_cpu(device := open_test_device(device_name, threads=pick.randint(1, 3))):
+        pytest.skip("only the CPU's kernels do")
+    for channels, size in (64, (9, 17)), (66, (7, 7)), (64, (1, 2)):
+        problem = int8_layer((1, channels, *size), 21, **WINDOWS[window]).in_forms(NHWC, NHWC)
+        assert_right(device, problem, select=one_of_each(pick))
+
+
 def test_every_algorithm_is_reached_with_every_variant(device):
     size = (1, 32, 18, 27) if SMALL or not is_cpu(device) else (1, 32, 61, 70)
     names = set()
@@ -148,8 +158,25 @@ def test_a_layer_reads_and_writes_channels_of_wider_tensors(device):
 def test_other_problems(device, channels):
     if not is_cpu(device) and channels != 12:
         pytest.skip("each shape costs a build")
-    for problem in int8_operations((2, channels, 9, 11)).values():
-        assert_right(device, problem.in_forms(NHWC, NHWC))
+    for name, problem in int8_operations((2, channels, 9, 11)).items():
+        assert_right(device, problem.in_forms(NHWC, NCHW if "matmul" in name else NHWC))
+
+
+@pytest.mark.parametrize("shape", [(1, 2, 37, 21), (1, 1, 700, 3), (1, 1, 4, 270)])
+def test_matrix_products(device, shape):
+    if not is_cpu(device) and shape[2] != 700:
+        pytest.skip("each kind costs a build")
+    problem = int8_operations(shape)["int8 matmul"]
+    assert_right(device, replace(problem, mapped=True))
+    assert_right(device, replace(problem, writes=Tensor(problem.output_shape)))
+
+
+def test_steps_past_16_bits_saturate(device):
+    problem = int8_layer((1, 16, 3, 3), 16, (1, 1)).in_forms(NHWC, NHWC)
+    scaling, coding = Scaling(*problem.sample_constants()[:5]), Coding.of((93, 0, 117))
+    steep = scaling._replace(multiplier=np.float32(2.0) ** np.arange(-5, 11, dtype=np.float32))
+    constants = Constants.of(object(), *steep, *coding)
+    assert_right(device, problem, constants, select=one_of_each(random.Random(0)))
 
 
 def test_a_table_for_any_rank_and_length(device):

@@ -27,5 +27,18 @@ def pack_scaling(
     # A start may wrap, as the sums then do.
     starts = (scaling.bias - (0 if centre is None else zero - centre) * totals).astype(np.int32)
     each = starts, scaling.multiplier, scaling.offset, scaling.weight_zero.astype(np.int32)
-    spare = [(0, 0), (0, -len(filters) // groups % block)]
-    return [*(np.pad(it.reshape(groups, -1), spare) for it in each), pack_coding(constants)]
+    return [*(_in_blocks(it, groups, block) for it in each), pack_coding(constants)]
+
+
+def edge_terms(constants: Sequence[Array], centre: int, groups: int, block: int) -> Array:
+    """What the padding adds to the starts: inside the image, then along each edge from the top
+    clockwise, where one row or column of the taps lies over it.
+    """
+    weight = Scaling(*constants[:5]).centred_weight.sum(1, np.int64)
+    lines = weight[:, :0, 0], weight[:, 0], weight[:, :, -1], weight[:, -1], weight[:, :, 0]
+    padding = int(Coding(*constants[5:]).zeros[0]) - centre
+    return np.array([_in_blocks(padding * it.sum(1), groups, block) for it in lines], np.int32)
+
+
+def _in_blocks(values: Array, groups: int, block: int) -> Array:
+    return np.pad(values.reshape(groups, -1), [(0, 0), (0, -len(values) // groups % block)])

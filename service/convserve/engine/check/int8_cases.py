@@ -10,6 +10,7 @@ from convserve.ir.problems.quantised import (
     Combine,
     Lookup,
     QuantisedConvolve,
+    QuantisedMatMul,
     QuantisedPool,
     QuantisedResize,
 )
@@ -49,7 +50,13 @@ def int8_operations(shape: Shape) -> dict[str, Problem]:
     window: dict[str, Any] = {"kernel": (3, 3), "stride": (2, 2), "pads": (1, 1, 1, 1)}
     places = (Access.box(joined.shape, (0, first, 0, 0), shape) for first in (0, channels))
     pieces = tuple(Piece(Access.whole(shape), it) for it in places)
+    swapped = Access.whole(shape).transposed((0, 1, 3, 2))
     return {
+        "int8 matmul": QuantisedMatMul(
+            reads=(x, x),
+            writes=coded((images, channels, width, width)),
+            views=(swapped, Access.whole(shape)),
+        ),
         "int8 lookup": Lookup(reads=(x,), writes=x),
         "int8 add": Combine(reads=(x, x), writes=x),
         "int8 gate": Combine(reads=(x, gate), writes=x, multiply=True, mapped=True),

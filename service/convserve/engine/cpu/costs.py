@@ -98,6 +98,7 @@ class Costs(NamedTuple):
     half_fma: float
     half_term: float  # the least for one term of a tile, however few its rows
     half_sum: float  # to add to and store a run's sum
+    half_short_run: float  # to add it to its span's, in registers
     half_step: float  # of an activation
     half_call: float
     half_task: float

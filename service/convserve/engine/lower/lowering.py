@@ -70,7 +70,7 @@ def lower(pipeline: Pipeline, signature: Signature, precision: str = "fp32") -> 
     results, tasks = {port.value for port in outputs}, graph.tasks
     for rewrite in _REWRITES:
         tasks = rewrite(tasks, results)
-    tasks = mark_half_work(tasks, precision)
+    tasks = mark_half_work(tasks, precision, graph.constants)
 
     order: dict[Value, int] = {name: position for position, name in enumerate(names)}
     extra = sorted(graph.extra_inputs.items(), key=lambda it: order.get(it[0][0], 0))

@@ -6,15 +6,17 @@ from contextlib import contextmanager
 import numpy as np
 
 from convserve.checks import Array
+from convserve.ir.half_sums import FAINT
 from convserve.model.precision import TOLERANCES
 
-# Sums of products of smaller values are subnormal halves, with too few digits for the contract.
-_FAINT = 2.0**-9
 _SAMPLES = 61  # of an image; nearly always enough to find a value that is not faint
 
 
 def has_faint_image(inputs: Iterable[Array]) -> bool:
-    """Whether one image of a batch has only tiny values, and not just zeros."""
+    """Whether one image of a batch has only tiny values, and not just zeros.
+
+    Their products are subnormal halves, with too few digits for the contract.
+    """
     for array in inputs:
         if array.dtype.kind != "f" or array.ndim < 3 or not array.size:
             continue
@@ -26,9 +28,9 @@ def has_faint_image(inputs: Iterable[Array]) -> bool:
 def _is_faint(image: Array) -> bool:
     # One value at a time: NumPy takes as long over the whole sample as several launches do.
     sample = range(0, len(image), len(image) // _SAMPLES + 1)
-    if any(abs(image.item(at)) >= _FAINT for at in sample):
+    if any(abs(image.item(at)) >= FAINT for at in sample):
         return False
-    return bool(0 < max(image.max(), -image.min()) < _FAINT)
+    return bool(0 < max(image.max(), -image.min()) < FAINT)
 
 
 @contextmanager

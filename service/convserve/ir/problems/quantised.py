@@ -9,6 +9,7 @@ import numpy as np
 
 from convserve.checks import Array
 from convserve.ir.problems.base import Problem
+from convserve.ir.problems.matmul import MatMul
 from convserve.ir.problems.pool import Pool
 from convserve.ir.problems.resize import Resize
 from convserve.ir.problems.window import Windowed
@@ -132,6 +133,20 @@ class QuantisedResize(Coded, Resize):
         return [*Resize.sample_constants(self), *super().sample_constants()]
 
 
+@dataclass(frozen=True, kw_only=True)
+class QuantisedMatMul(Coded, MatMul):
+    """The exact sums times the first factor, as real numbers or as steps of a grid."""
+
+    def reference(self, reads: Sequence[Array], constants: Sequence[Array]) -> Array:
+        coding = Coding(*constants)
+        a, b = self.matrices([coding.centred(it, at).astype(float) for at, it in enumerate(reads)])
+        scaled: Array = (a @ b).astype(np.float32) * coding.factors[0]
+        return coding.result(scaled) if self.writes.quantisation else scaled
+
+    def _sample_factors(self) -> tuple[float, float]:
+        return 1 / 200 / math.sqrt(self.sizes[1]), 1
+
+
 class Scaling(NamedTuple):
     """A quantised convolution's constants, before its Coding."""
 
@@ -148,7 +163,8 @@ class Scaling(NamedTuple):
 
 SHORT_GAIN = 2**18 - 1  # then sums stay under 2^25 for inputs within 128 of zero
 SMALL_SUM = 2**22
-MOST_STEPS = 32000  # of a scaled sum, which with a zero point then fits 16 bits
+FEW_STEPS = 32000  # of a scaled sum, which with a zero point then fits 16 bits
+MOST_STEPS = 2**30
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -163,7 +179,7 @@ class QuantisedConvolve(Coded, Windowed):
     asymmetric: bool = False  # whether a weight's zero point is not 0
     plain: bool = True  # whether it writes codes, with no offsets and under MOST_STEPS
     short_sums: bool = False  # whether no filter's magnitudes add up to more than SHORT_GAIN
-    small_sums: bool = False  # whether each sum with its bias stays under SMALL_SUM
+    small_sums: bool = False  # whether sums and bias stay under SMALL_SUM, and FEW_STEPS
     cold_weights: bool = False
 
     @property

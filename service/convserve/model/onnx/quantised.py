@@ -118,6 +118,32 @@ def _quantize_linear(op: Operator) -> Value:
     return quantised(op, op.tensor(), given, op.attributes.get("axis", 1))
 
 
+def _fake_quantize(op: Operator) -> Value:
+    """NNCF's own node. It rounds to evenly spaced levels between two limits, one of them zero."""
+    x, levels = op.operand(0), op.attributes["levels"]
+    low, high, *results = np.broadcast_arrays(*(op.constant(at, "limits") for at in range(1, 5)))
+    scale = (high.astype(float) - low) / max(levels - 1, 1)
+    zero = np.rint(-low / scale) if scale.min() > 0 else np.array(np.nan)
+    has_zero = np.allclose(zero * scale, -low, 1e-4, 0) and 0 <= zero.min() <= zero.max() < levels
+    if not (has_zero and levels <= 256 and np.array_equal((low, high), results)):
+        raise Unsupported("that is not a rounding to 8 bits")
+    if not isinstance(x, Tensor):
+        codes, middle = np.rint((x.clip(low, high) - low) / scale), levels // 2
+        lifted = (it.reshape(*[1] * (x.ndim - it.ndim), *it.shape) for it in (scale, zero - middle))
+        return Quantised(
+            (codes - middle).astype(np.int8),
+            next(lifted).astype(np.float32),
+            next(lifted).astype(int),
+        )
+    if scale.size not in (1, *scale.shape) or (levels < 256 and scale.size > 1):
+        raise Unsupported("with limits that vary so")
+    if levels < 256:
+        x = op.graph.apply(op.name, Activation("clip", low.item(), high.item()), x)
+    given = Parameters(scale.astype(np.float32).ravel(), zero.astype(int).ravel(), "uint8")
+    axis = int(np.argmax(scale.shape or [1])) - scale.ndim
+    return op.graph.apply(op.name, given.node(x, axis), x)
+
+
 def on_codes(op: Operator, rule: Rule) -> Tensor:
     """One of ON_CODES."""
     y = rule(op)
@@ -200,5 +226,6 @@ def rules(standard: Mapping[str, Rule]) -> dict[str, Rule]:
         "QLinearConv": forms.conv,
         "QLinearMatMul": partial(forms.binary, "MatMul"),
         "QuantizeLinear": _quantize_linear,
+        "org.openvinotoolkit.FakeQuantize": _fake_quantize,
         **{_MICROSOFT + kind: rule for kind, rule in microsoft.items()},
     }

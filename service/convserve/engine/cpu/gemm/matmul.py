@@ -58,7 +58,7 @@ def _copy_cycles(device: Target, place: Matrices, values: int) -> float:
     )
 
 
-class _Products(Algorithm[P, None, Target]):
+class ProductAlgorithm(Algorithm[P, None, Target]):
     takes_pitched = True
 
     def usable(self, problem: P, device: Target) -> bool:
@@ -68,41 +68,48 @@ class _Products(Algorithm[P, None, Target]):
     def variants(self, problem: P, device: Target) -> Sequence[None]:
         return (None,)
 
+    def _product_cycles(self, device: Target, rows: int, columns: int, depth: int) -> float:
+        return product_cycles(device, rows, columns, depth)
 
-class MatMul(_Products[problems.MatMul]):
+
+class MatMul(ProductAlgorithm[problems.MatMul]):
     name = "matmul"
     solves = problems.MatMul
 
     def _split(self, problem: problems.MatMul, device: Target) -> tuple[int, int]:
-        chunks = ceil_div(problem.sizes[2], _MOST_COLUMNS)
-        return _row_blocks(problem, device, problem.batch * chunks, _MOST_ROWS), chunks
+        """Blocks of rows and chunks of panels, none of them empty."""
+        rows, _, columns = problem.sizes
+        chunks = ceil_div(columns, _MOST_COLUMNS)
+        blocks = _row_blocks(problem, device, problem.batch * chunks, _MOST_ROWS)
+        return ceil_div(rows, ceil_div(rows, blocks)), chunks
 
     def cost(self, problem: problems.MatMul, variant: None, device: Target) -> float:
         (rows, depth, columns), (blocks, chunks) = problem.sizes, self._split(problem, device)
         a, b, c = problem.operands or []
-        cycles = product_cycles(device, rows, columns, depth) + _copy_cycles(
-            device, c, rows * columns
-        )
+        cycles = self._product_cycles(device, rows, columns, depth)
+        cycles += _copy_cycles(device, c, rows * columns)
         cycles += blocks * _copy_cycles(device, b, depth * columns)
         cycles += chunks * (a.column != 1) * _copy_cycles(device, a, rows * depth)
         return timing.seconds(device, cycles * problem.batch, problem.batch * blocks * chunks)
 
+    def _kernel(self, problem: problems.MatMul) -> tuple[str, Fields]:
+        """With its arguments besides the matrices."""
+        return self.name, {"deepest_block": DEPTH_BLOCK, "scale": problem.scale}
+
     def plan(self, problem: problems.MatMul, variant: None, device: Target) -> Recipe:
-        blocks, chunks = self._split(problem, device)
-        arguments = {
+        (blocks, chunks), (kernel, more) = self._split(problem, device), self._kernel(problem)
+        products = {
             **dict(zip("abc", _operands(problem), strict=True)),
             **dict(zip(("rows", "depth", "columns"), problem.sizes, strict=True)),
             "blocks": blocks,
             "chunks": chunks,
-            "deepest_block": DEPTH_BLOCK,
-            "scale": problem.scale,
         }
-        tasks = problem.batch * blocks * chunks
-        launch = device.library.launch("matmul", arguments, tasks, problem.operations, "gemm")
+        arguments, tasks = {"products": products, **more}, problem.batch * blocks * chunks
+        launch = device.library.launch(kernel, arguments, tasks, problem.operations, "gemm")
         return recipe(device.threads, [launch])
 
 
-class Attention(_Products[problems.Attention]):
+class Attention(ProductAlgorithm[problems.Attention]):
     name = "attention"
     solves = problems.Attention
 
@@ -112,9 +119,8 @@ class Attention(_Products[problems.Attention]):
     def cost(self, problem: problems.Attention, variant: None, device: Target) -> float:
         (rows, depth, keys), columns = problem.sizes, problem.output_shape[-1]
         blocks = self._blocks(problem, device)
-        cycles = product_cycles(device, rows, keys, depth) + product_cycles(
-            device, rows, columns, keys
-        )
+        cycles = self._product_cycles(device, rows, keys, depth)
+        cycles += self._product_cycles(device, rows, columns, keys)
         cycles += (
             rows * keys / device.lanes * FUNCTIONS["sigmoid"].cost * device.costs.function_step
         )
@@ -139,5 +145,5 @@ class Attention(_Products[problems.Attention]):
             "scale": problem.scale,
         }
         tasks = problem.batch * blocks
-        launch = device.library.launch("attention", arguments, tasks, problem.operations, "gemm")
+        launch = device.library.launch(self.name, arguments, tasks, problem.operations, "gemm")
         return recipe(device.threads, [launch])

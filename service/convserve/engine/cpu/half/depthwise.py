@@ -13,7 +13,7 @@ from convserve.engine.cpu.half import shared
 from convserve.engine.cpu.half.shared import LANES, is_halves
 from convserve.engine.cpu.runtime.launch import recipe
 from convserve.engine.cpu.target import Target
-from convserve.ir.half_sums import LONGEST_SINGLE_RUN, SHORT_RUN
+from convserve.ir.half_sums import LONGEST_SINGLE_RUN
 from convserve.ir.problems import Convolve
 from convserve.ir.tensors import ceil_div, round_up
 
@@ -37,9 +37,7 @@ class HalfDepthwise(shared.HalfConvolution[int]):
 
     def usable(self, problem: Convolve, device: Target) -> bool:
         own = problem.groups == problem.in_channels == problem.out_channels >= LANES
-        # Filters as short as 3x3 keep the contract however their roundings fall.
-        short = problem.fan_in <= SHORT_RUN or problem.kernel == (3, 3)
-        accurate = short or (problem.in_half and problem.fan_in <= LONGEST_SINGLE_RUN)
+        accurate = problem.in_half and problem.fan_in <= LONGEST_SINGLE_RUN
         halves = is_halves(problem.src) and is_halves(problem.dst)
         return own and accurate and halves and super().usable(problem, device)
 

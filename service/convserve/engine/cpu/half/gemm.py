@@ -16,12 +16,17 @@ from convserve.engine.cpu.half import shared
 from convserve.engine.cpu.half.shared import CHUNK, HALF, LANES, PANEL, TILE_ROWS, is_halves
 from convserve.engine.cpu.runtime.launch import packed, recipe
 from convserve.engine.cpu.target import Target
-from convserve.ir.half_sums import SHORT_RUN, run_length
+from convserve.ir.half_sums import Order, in_term_order, run_length, worst_errors
 from convserve.ir.problems import Convolve
 from convserve.ir.tensors import ceil_div, round_up
+from convserve.model.precision import TOLERANCES
 
 _MOST_FAN_IN = 8192  # beyond it, the sum of the runs' sums would need floats
 _FEWEST_PIXELS = 64  # that a task should have, to pay for fetching the weights
+# Chunks in a run and runs in a span, fastest first. The last keeps the contract with any weights.
+_SHORT_ORDERS = (3, 3), (2, 6), (2, 5), (2, 4), (2, 3), (1, 6), (2, 2), (1, 4), (1, 3)
+_USUAL_ORDER = 2, 4
+_LEAST_MEAN_WEIGHT = 2.0**-5  # smaller ones are scaled up, or too many products are subnormal
 
 
 class Blocking(NamedTuple):
@@ -39,8 +44,23 @@ def _depth(problem: Convolve) -> int:
     return math.prod(problem.kernel) * round_up(problem.weight_shape[1], _chunk(problem))
 
 
-def _run_chunks(problem: Convolve) -> int:
-    return (run_length(_depth(problem)) if problem.in_half else SHORT_RUN) // _chunk(problem)
+def _short_order(problem: Convolve, chunks: int, runs: int) -> Order:
+    return Order(chunks * _chunk(problem), runs * chunks * _chunk(problem))
+
+
+def _long_order(problem: Convolve) -> Order:
+    """Each run is a span of its own, and those too are added in half."""
+    run = run_length(_depth(problem)) // _chunk(problem) * _chunk(problem)
+    return Order(run, run)
+
+
+def _sound_order(problem: Convolve, filters: Array) -> tuple[Order, float]:
+    """The fastest that keeps the contract on any data, and the power of two to scale weights by."""
+    mean = float(np.abs(filters).mean(axis=1).max()) or 1.0
+    boost = 2.0 ** max(0, math.ceil(math.log2(_LEAST_MEAN_WEIGHT / mean)))
+    orders = [_short_order(problem, *it) for it in _SHORT_ORDERS]
+    kept = worst_errors(filters * boost, orders[:-1]) <= TOLERANCES["fp16"].share_of_scale
+    return orders[[*kept, True].index(True)], boost
 
 
 def _as_run(problem: Convolve) -> Convolve:
@@ -92,21 +112,27 @@ class HalfGemm(shared.HalfConvolution[Blocking]):
     def cost(self, problem: Convolve, variant: Blocking, device: Target) -> float:
         problem, costs = _as_run(problem), device.costs
         box, parts, outputs, tasks, stages = _Split.of(problem, variant, device)
-        depth, run = _depth(problem), _run_chunks(problem) * _chunk(problem)
+        depth = _depth(problem)
+        run, span = (
+            _long_order(problem) if problem.in_half else _short_order(problem, *_USUAL_ORDER)
+        )
         boxes = tasks // (parts * problem.groups)
         pixels = ceil_div(math.prod(problem.output_shape) // problem.out_channels, boxes)
-        cycles = costs.half_task + shared.product_cycles(device, pixels, outputs, depth, run)
+        cycles = costs.half_task + shared.product_cycles(device, pixels, outputs, depth, span)
         if stages:
             axes = zip(box.under(problem), box, problem.kernel, strict=True)
             rows, columns = (min(reach, count * taps) for reach, count, taps in axes)
             channels = problem.weight_shape[1]
             cycles += shared.staging_cycles(device, problem.src, rows, columns, channels)
         vectors = pixels * ceil_div(outputs, LANES)
-        if problem.in_half and is_halves(problem.dst):
+        if not problem.in_half:
+            cycles += vectors * ceil_div(depth, run) * costs.half_short_run
+        is_clipped_span = depth <= span and problem.activation.bounds
+        if (problem.in_half or is_clipped_span) and is_halves(problem.dst):
             cycles += shared.function_cycles(device, problem.activation, pixels * outputs)
             cycles += bool(outputs % LANES) * pixels * costs.half_ragged
         else:
-            cycles += vectors * costs.half_widen * (1 if problem.in_half else ceil_div(depth, run))
+            cycles += vectors * costs.half_widen * (1 if problem.in_half else ceil_div(depth, span))
             cycles += box.rows * float_staging_cycles(device, problem.dst, box.columns, outputs)
             cycles += timing.activation_cycles(device, problem) / tasks
         busy = timing.seconds(device, cycles * tasks, tasks)
@@ -116,14 +142,19 @@ class HalfGemm(shared.HalfConvolution[Blocking]):
         self, constants: Sequence[Array], problem: Convolve, variant: Blocking, device: Target
     ) -> list[Array]:
         weight, bias = constants
-        filters = weight.reshape(problem.groups, -1, weight.shape[1], math.prod(problem.kernel))
-        filters = shared.padded(filters.astype(np.float16), 1, PANEL, _chunk(problem))
-        panels = filters.reshape(-1, PANEL, *filters.shape[2:]).transpose(0, 3, 2, 1)
+        filters = in_term_order(shared.padded(weight, 1, _chunk(problem)))
+        order, boost = (
+            (_long_order(problem), 1) if problem.in_half else _sound_order(problem, filters)
+        )
+        filters = (filters * boost).astype(np.float16).reshape(problem.groups, -1, filters.shape[1])
+        panels = shared.padded(filters, 1, PANEL).reshape(-1, PANEL, filters.shape[2])
         bias = shared.padded(bias.reshape(problem.groups, -1), 1, PANEL)
-        return [shared.as_halves(panels, spare=2 * PANEL), shared.as_halves(bias), bias]
+        summing = np.array([*(it // _chunk(problem) for it in order), boost], np.int32)
+        halves = shared.as_halves(panels.transpose(0, 2, 1), spare=2 * PANEL)
+        return [halves, shared.as_halves(bias), bias, summing]
 
     def packing(self, problem: Convolve, variant: Blocking, device: Target) -> Hashable:
-        return self.name
+        return self.name, problem.in_half
 
     def growth(self, problem: Convolve, variant: Blocking, device: Target) -> float:
         outputs = problem.out_channels // problem.groups
@@ -136,11 +167,11 @@ class HalfGemm(shared.HalfConvolution[Blocking]):
             **self._fields(problem),
             "bias": packed(1),
             "float_bias": packed(2),
+            "summing": packed(3),
             "rows": split.box.rows,
             "columns": split.box.columns,
             "parts": split.parts,
             "chunk": _chunk(problem),
-            "run_chunks": _run_chunks(problem),
             "stages": split.stages,
             "widens": not problem.in_half,
         }

@@ -1,5 +1,6 @@
-"""Pooling, resizing, copies and simple arithmetic on tensors of halves."""
+"""Pooling, resizing, copies and arithmetic on tensors of halves."""
 
+from collections.abc import Sequence
 from typing import Generic
 
 from convserve.engine.backend import strided
@@ -7,18 +8,21 @@ from convserve.engine.backend.algorithm import AnyAlgorithm, P, Recipe
 from convserve.engine.cpu.half import shared
 from convserve.engine.cpu.half.shared import LANES
 from convserve.engine.cpu.ops import spatial
-from convserve.engine.cpu.ops.base import TASK_VALUES, Op
-from convserve.engine.cpu.ops.loops import pieces, walk
+from convserve.engine.cpu.ops.base import Op
+from convserve.engine.cpu.ops.elementwise import chain_inputs
+from convserve.engine.cpu.ops.loops import PIECE_VALUES, chain, pieces, walk
 from convserve.engine.cpu.runtime import arguments
 from convserve.engine.cpu.runtime.launch import OUTPUT, Launch, read, recipe
 from convserve.engine.cpu.runtime.library import Fields
 from convserve.engine.cpu.target import Target
 from convserve.ir import problems
 from convserve.ir.functions import IDENTITY, Activation
+from convserve.ir.problems.elementwise import COPY, Instruction, Literal
 from convserve.ir.tensors import Form
 
 _HALVES = Form(dtype="float16")
-# Those of native/ops/fp16/elementwise.cpp. Each rounds as its float form and a store would.
+_PIECE_VALUES = 4 * PIECE_VALUES
+# Those of native/ops/fp16/elementwise.cpp.
 _PAIRINGS = ("add", "subtract", "multiply", "divide", "min", "max", "prelu")
 
 
@@ -32,20 +36,29 @@ def _runs_along(loops: strided.Loops) -> bool:
     return all(it.strides[-1] == 1 for it in (loops.dst, *loops.sources))
 
 
+def _activation(step: Instruction) -> Activation:
+    return IDENTITY if step.function in _PAIRINGS else Activation(step.function, *step[2:])
+
+
 def _launch(
-    device: Target, loops: strided.Loops, reads: list[int], pairing: str, activation: Activation
+    device: Target, loops: strided.Loops, inputs: Sequence[Fields], steps: Sequence[Instruction]
 ) -> Launch:
-    columns = min(loops.lengths[-1], TASK_VALUES)
-    cut, tasks = pieces(loops.lengths, TASK_VALUES // columns, columns)
+    columns = min(loops.lengths[-1], _PIECE_VALUES)
+    cut, tasks = pieces(loops.lengths, _PIECE_VALUES // columns, columns)
     fields = {
         "loops": cut,
         "dst": walk(OUTPUT, _HALVES, loops.dst),
-        "operands": [walk(read(at), _HALVES, loops.sources[i]) for i, at in enumerate(reads)],
-        "pairing": pairing,
-        "activation": arguments.activation(activation),
-        "function": shared.function_name(activation),
+        "chain": chain(inputs, steps),
+        "steps": [
+            {
+                "pairing": it.function if it.function in _PAIRINGS else "first",
+                "activation": arguments.activation(_activation(it)),
+                "function": shared.function_name(_activation(it)),
+            }
+            for it in steps
+        ],
     }
-    return device.library.launch("elementwise_fp16", fields, tasks, loops.steps)
+    return device.library.launch("elementwise_fp16", fields, tasks, loops.steps * len(steps))
 
 
 class HalfCopy(_OnHalves[problems.StridedCopy]):
@@ -59,45 +72,59 @@ class HalfCopy(_OnHalves[problems.StridedCopy]):
         return problem.operations / LANES * device.costs.half_step
 
     def plan(self, problem: problems.StridedCopy, variant: None, device: Target) -> Recipe:
-        copies = enumerate(strided.copies(problem))
-        launches = [_launch(device, it.loops, [at], "first", IDENTITY) for at, it in copies]
+        launches = [
+            _launch(device, it.loops, [walk(read(at), _HALVES, it.loops.sources[0])], [COPY])
+            for at, it in enumerate(strided.copies(problem))
+        ]
         return recipe(device.threads, launches)
 
 
-def _steps(problem: problems.Elementwise) -> tuple[list[int], str, Activation] | None:
-    """If it is a pairing of two inputs, an activation, or one after the other."""
-    chain, count = list(problem.chain), len(problem.reads)
-    reads, pairing, activation = [0], "first", IDENTITY
-    if chain[0].function in _PAIRINGS:
-        pairing, operands, *_ = chain.pop(0)
-        reads = [it for it in operands if isinstance(it, int)]
-    if chain and chain[0].operands == (0 if pairing == "first" else count,):
-        function, _, *parameters = chain.pop(0)
-        activation = Activation(function, *parameters)
-    is_whole = not chain and len(reads) == 1 + (pairing != "first")
-    is_exact = activation == IDENTITY
-    allowed = is_exact or (problem.in_half and shared.fits_half(activation))
-    return (reads, pairing, activation) if is_whole and allowed else None
+def _rounds_as_floats_would(problem: problems.Elementwise) -> bool:
+    """One pairing of halves gives the bits of its float form and a store."""
+    (function, operands, *_), *rest = problem.chain
+    given = all(it.form.dtype == "float16" for it in problem.reads)
+    plain = not rest and not any(isinstance(it, Literal) for it in operands)
+    return given and plain and function in (*_PAIRINGS, "identity")
 
 
-class HalfElementwise(_OnHalves[problems.Elementwise]):
+class HalfElementwise(Op[problems.Elementwise]):
+    """It also takes floats that are repeated, such as a scale for each channel."""
+
     name = "elementwise_fp16"
     solves = problems.Elementwise
+    requires = frozenset({"fp16"})
+    dtypes = ("float16", "float32")
+    takes_pitched = True
 
     def usable(self, problem: problems.Elementwise, device: Target) -> bool:
-        return _steps(problem) is not None and _runs_along(strided.elementwise(problem))
+        whole = [it for it in problem.reads if it.shape == problem.output_shape]
+        halves = all(it.form.dtype == "float16" for it in (*whole, problem.writes))
+        known = all(
+            it.function in _PAIRINGS
+            or (len(it.operands) == 1 and shared.fits_half(_activation(it)))
+            for it in problem.chain
+        )
+        allowed = _rounds_as_floats_would(problem) or (problem.in_half and known)
+        return halves and allowed and strided.elementwise(problem).dst.strides[-1] == 1
 
     def _cycles(self, problem: problems.Elementwise, device: Target) -> float:
-        *_, activation = _steps(problem) or (IDENTITY,)
-        values = strided.elementwise(problem).steps
-        pairing = values / LANES * device.costs.half_step
-        return pairing + shared.function_cycles(device, activation, values)
+        loops, costs = strided.elementwise(problem), device.costs
+        cycles = sum(
+            loops.steps / LANES * costs.half_step
+            + shared.function_cycles(device, _activation(it), loops.steps)
+            for it in problem.chain
+        )
+        for tensor, path in zip(problem.reads, loops.sources, strict=True):
+            if tensor.form.dtype != "float16" or path.strides[-1] != 1:
+                values = loops.steps if path.strides[-2] else loops.steps / loops.lengths[-2]
+                cycles += values * (costs.op_gathered_value if path.strides[-1] > 1 else 1)
+        return cycles
 
     def plan(self, problem: problems.Elementwise, variant: None, device: Target) -> Recipe:
-        steps, loops = _steps(problem), strided.elementwise(problem)
-        assert steps
-        loops = loops._replace(sources=tuple(loops.sources[at] for at in steps[0]))
-        return recipe(device.threads, [_launch(device, loops, *steps)])
+        loops = strided.elementwise(problem)
+        return recipe(
+            device.threads, [_launch(device, loops, chain_inputs(problem, loops), problem.chain)]
+        )
 
 
 class HalfPool(_OnHalves[problems.Pool], spatial.Pool):

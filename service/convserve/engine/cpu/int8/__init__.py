@@ -4,6 +4,7 @@ from convserve.engine.backend.algorithm import AnyAlgorithm
 from convserve.engine.cpu.int8 import ops
 from convserve.engine.cpu.int8.depthwise import Depthwise
 from convserve.engine.cpu.int8.gemm import Gemm
+from convserve.engine.cpu.int8.matmul import MatMul
 from convserve.engine.cpu.int8.winograd import Winograd
 
 _VNNI = "avx_vnni", "avx512_vnni", "stand_in"
@@ -19,6 +20,10 @@ ALGORITHMS: tuple[AnyAlgorithm, ...] = (
     Depthwise("widened"),
     *(Depthwise("vnni", feature) for feature in _VNNI),
     Depthwise("sdot", "sdot"),
+    MatMul("widened"),
+    *(MatMul("vnni", feature) for feature in _VNNI),
+    MatMul("sdot", "sdot"),
+    MatMul("i8mm", "i8mm"),
     ops.Move(),
     ops.Lookup(),
     ops.Combine(),

@@ -11,6 +11,8 @@ from convserve.engine.cpu.target import Target
 from convserve.ir.problems.quantised import QuantisedConvolve, Scaling
 from convserve.ir.tensors import round_up
 
+_LEAST_WEIGHTS_TO_SKIP = 8192  # of a group; with fewer, sorting the pixels costs what it saves
+
 
 class Gemm(Layer):
     _sizes = 32, 96, 256
@@ -21,6 +23,12 @@ class Gemm(Layer):
 
     def _leaves_zeros(self, problem: QuantisedConvolve, device: Target) -> bool:
         return problem.asymmetric and Dot.of(self._dot, device).itemsize == 1
+
+    def _skips_edges(self, problem: QuantisedConvolve, device: Target) -> bool:
+        padded = any(problem.pads) and problem.padding_mode == "zeros" and problem.kernel != (1, 1)
+        plain = problem.dilation[1] == 1 and not self._leaves_zeros(problem, device)
+        pays = problem.fan_in * problem.out_channels >= _LEAST_WEIGHTS_TO_SKIP * problem.groups
+        return padded and plain and pays and not Dot.of(self._dot, device).unfolds
 
     def _groups(self, problem: QuantisedConvolve, device: Target) -> int:
         """Narrow groups are joined to fill a panel, with weights of zero between them."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from convserve.checks import Array
 from convserve.engine.backend.algorithm import Algorithm, Recipe
-from convserve.engine.backend.int8 import pack_scaling
+from convserve.engine.backend.int8 import edge_terms, pack_scaling
 from convserve.engine.cpu import timing
 from convserve.engine.cpu.blocking import even_part
 from convserve.engine.cpu.runtime.arguments import view
@@ -155,7 +155,7 @@ class Layer(Algorithm[QuantisedConvolve, Blocking, Target]):
         return self._seconds(problem, self._split(problem, variant, device), device)
 
     def packing(self, problem: QuantisedConvolve, variant: Blocking, device: Target) -> Hashable:
-        return self.name, problem.dilation[1] == 1
+        return self.name, problem.dilation[1] == 1, self._skips_edges(problem, device)
 
     def growth(self, problem: QuantisedConvolve, variant: Blocking, device: Target) -> float:
         return self._weight_bytes(problem, device) / (problem.fan_in * problem.out_channels)
@@ -170,7 +170,14 @@ class Layer(Algorithm[QuantisedConvolve, Blocking, Target]):
         weights, centre = self._pack_weights(Scaling(*constants[:5]), problem, device)
         groups = self._groups(problem, device)
         starts, *rest = pack_scaling(constants, centre, groups, panel_of(device))
-        return [weights, starts + np.int32(self._bias(problem, device)), *rest]
+        starts += np.int32(self._bias(problem, device))
+        if self._skips_edges(problem, device):
+            starts = starts + edge_terms(constants, centre, groups, panel_of(device))
+        return [weights, starts, *rest]
+
+    def _skips_edges(self, problem: QuantisedConvolve, device: Target) -> bool:
+        """As native/int8/edges.h does."""
+        return False
 
     def _bias(self, problem: QuantisedConvolve, device: Target) -> int:
         """Added to each sum where that makes its conversion to float quicker."""
@@ -205,6 +212,7 @@ class Layer(Algorithm[QuantisedConvolve, Blocking, Target]):
             "mapped": problem.mapped,
             "plain": problem.plain,
             "biased": bool(self._bias(problem, device)),
+            "skips_edges": self._skips_edges(problem, device),
             **split._asdict(),
         }
         tasks = math.prod(self._tasks(problem, split, device))

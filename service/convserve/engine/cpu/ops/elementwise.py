@@ -5,9 +5,15 @@ from convserve.engine.backend.algorithm import Recipe
 from convserve.engine.cpu.ops.base import Op
 from convserve.engine.cpu.ops.loops import chain, elementwise_launch, walk
 from convserve.engine.cpu.runtime.launch import read, recipe
+from convserve.engine.cpu.runtime.library import Fields
 from convserve.engine.cpu.target import Target
 from convserve.ir import problems
 from convserve.ir.tensors import EXACT_DTYPES, REAL_DTYPES, round_up
+
+
+def chain_inputs(problem: problems.Elementwise, loops: strided.Loops) -> list[Fields]:
+    sources = enumerate(zip(problem.reads, loops.sources, strict=True))
+    return [walk(read(at), tensor.form, path) for at, (tensor, path) in sources]
 
 
 class Elementwise(Op[problems.Elementwise]):
@@ -31,9 +37,7 @@ class Elementwise(Op[problems.Elementwise]):
 
     def plan(self, problem: problems.Elementwise, variant: None, device: Target) -> Recipe:
         loops = strided.elementwise(problem)
-        sources = enumerate(zip(problem.reads, loops.sources, strict=True))
-        inputs = [walk(read(at), tensor.form, path) for at, (tensor, path) in sources]
-        steps = chain(inputs, problem.chain)
+        steps = chain(chain_inputs(problem, loops), problem.chain)
         return recipe(
             device.threads, [elementwise_launch(device, loops, problem.dst, steps, problem.integer)]
         )

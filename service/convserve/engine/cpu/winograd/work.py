@@ -116,7 +116,8 @@ class Work:
         (y, x), channels, costs = self.cuts, self.layer.channels, device.costs
         grids = self.layer.dilation[1]
         width = self.tiles / grids / self._runs * self._cell_width + self._overlap - grids
-        row = staging_cycles(device, form, width, min(channels, LINE))
+        in_place = self._is_in_place(form, channels)
+        row = 0 if in_place else staging_cycles(device, form, width, min(channels, LINE))
         strips = self._runs * ceil_div(channels, LINE) * (costs.winograd_strip + y.points * row)
         columns = self._runs * width * y.points if y.points > 1 else 0
         written = self.tiles * x.phases * self.cuts.points
@@ -130,12 +131,17 @@ class Work:
     def destination_cycles(self, device: Target, form: Form) -> float:
         (y, x), outputs, costs = self.cuts, self.layer.outputs, device.costs
         width = self.tiles / self._runs * x.outputs
-        row = staging_cycles(device, form, width, min(outputs, self.tile.panel))
+        in_place = self._is_in_place(form, outputs)
+        row = 0 if in_place else staging_cycles(device, form, width, min(outputs, self.tile.panel))
         strips = self._runs * self.panels * (costs.winograd_strip + y.outputs * row)
         columns = x.outputs * y.points if y.points > 1 else 0
         passes = (self.cuts.points + columns) * costs.winograd_destination
         spills = self.cuts.points * self._spill(device)
         return strips + self.tiles * ceil_div(outputs, device.lanes) * (passes + spills)
+
+    def _is_in_place(self, form: Form, channels: int) -> bool:
+        """Whether the transform down the columns reads or writes the tensor itself."""
+        return form[:2] == ("nhwc", "float32") and channels % self.tile.lanes == 0
 
     def _spill(self, device: Target) -> float:
         return device.costs.winograd_spill * max(0.0, math.log2(self.workspace / device.l2_bytes))

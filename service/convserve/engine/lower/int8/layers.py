@@ -8,6 +8,7 @@ from convserve.ir.constants import Constants
 from convserve.ir.graph import Task
 from convserve.ir.problems import Convolve
 from convserve.ir.problems.quantised import (
+    FEW_STEPS,
     MOST_STEPS,
     SHORT_GAIN,
     SMALL_SUM,
@@ -38,17 +39,14 @@ def integer_layer(
     with np.errstate(all="ignore"):
         unit, step = source.scale * filters.scale, target.scale if target else np.float32(1)
         multiplier, whole = unit / step, np.rint(filters.bias / unit.astype(float))
-        bias = np.where(np.abs(whole) <= room, whole, 0)
+        bias = np.nan_to_num(whole).clip(-room, room)
         offset = ((filters.bias - bias * unit) / step).astype(np.float32)
         finite = np.isfinite(multiplier * np.float32(_LARGEST_SUM) + offset).all()
     if room.min() < 0 or not finite:
         return None
     largest = max(source.zero, 255 - source.zero) * filters.gains + np.abs(bias)
-    plain = bool(
-        target
-        and np.abs(largest * multiplier).max() <= MOST_STEPS
-        and np.abs(offset).max() <= _BIAS_ERROR
-    )
+    steps = np.abs(largest * multiplier).max()
+    plain = bool(target and steps <= MOST_STEPS and np.abs(offset).max() <= _BIAS_ERROR)
     window = {it.name: getattr(layer, it.name) for it in fields(Windowed)}
     window["reads"] = (coded(layer.input_shape),)
     window["writes"] = (coded if target else Tensor)(layer.output_shape)
@@ -59,7 +57,7 @@ def integer_layer(
         groups=layer.groups,
         asymmetric=asymmetric,
         plain=plain,
-        small_sums=bool(largest.max() < SMALL_SUM),
+        small_sums=bool(largest.max() < SMALL_SUM and steps <= FEW_STEPS),
         short_sums=not asymmetric and bool(filters.gains.max() <= SHORT_GAIN),
     )
     scaling = Scaling(

@@ -19,12 +19,22 @@ from convserve.engine.lower.pruning import prune
 from convserve.ir.constants import Constants
 from convserve.ir.functions import IDENTITY
 from convserve.ir.graph import Task, Value
-from convserve.ir.problems import Convolve, Elementwise, Pool, Problem, Resize, StridedCopy, View
+from convserve.ir.problems import (
+    Convolve,
+    Elementwise,
+    MatMul,
+    Pool,
+    Problem,
+    Resize,
+    StridedCopy,
+    View,
+)
 from convserve.ir.problems.elementwise import Instruction, Literal
 from convserve.ir.problems.quantised import (
     Coding,
     Combine,
     Lookup,
+    QuantisedMatMul,
     QuantisedPool,
     QuantisedResize,
     Round,
@@ -35,6 +45,7 @@ from convserve.ir.tensors import Tensor
 _DEEPEST = 8  # tasks that a rounding moves back through, and tables that a function looks back on
 _LARGEST_FACTOR = 2.0**14  # then a product of two codes stays in int32 when it is scaled
 _LARGEST_WINDOW = 2**23  # pixels whose codes add up in int32
+_LONGEST_PRODUCT = 2**31 // 255**2  # and terms whose products do
 
 
 class _Codes(NamedTuple):
@@ -61,7 +72,11 @@ def _only_moves(problem: Problem) -> bool:
 
 
 def _on_codes(problem: Problem) -> Problem:
-    kinds: dict[type[Problem], type[Problem]] = {Pool: QuantisedPool, Resize: QuantisedResize}
+    kinds: dict[type[Problem], type[Problem]] = {
+        MatMul: QuantisedMatMul,
+        Pool: QuantisedPool,
+        Resize: QuantisedResize,
+    }
     given = {it.name: getattr(problem, it.name) for it in fields(problem)}
     given["reads"] = tuple(coded(it.shape) for it in problem.reads)
     given["writes"] = coded(problem.output_shape)
@@ -98,6 +113,8 @@ class _Rewriter:
             self._add_rounding(task, problem.grid)
         elif moved := self._moved_on_own_grid(task):
             self._note(task, moved, {})
+        elif product := self._product(task, None):
+            self.tasks.append(product)
         elif not self._add_real_layer(task):
             self.tasks.append(task)
             if isinstance(problem, Elementwise):
@@ -218,6 +235,8 @@ class _Rewriter:
             )
         if len(inputs) < len(given):
             return None
+        if product := self._product(task, grid):
+            return self._emit(task.node, product.problem, product.reads, product.constants)
         if isinstance(problem, Elementwise):
             return self._combined(task.node, problem, inputs, grid)
         small = (
@@ -276,6 +295,28 @@ class _Rewriter:
         )
         coding = Coding.of([*(given[at].grid.zero for at in order), grid.zero], factors)
         return self._emit(node, problem, [given[at].value for at in order], _with_coding(coding))
+
+    def _product(self, task: Task, target: Grid | None) -> Task | None:
+        """Of two matrices of codes. With no `target` it writes real numbers."""
+        problem, given = task.problem, (self._codes.get(value) for value in task.reads)
+        inputs = [it for it in given if it and it.grid.is_uniform]
+        if (
+            not isinstance(problem, MatMul)
+            or len(inputs) < 2
+            or problem.sizes[1] > _LONGEST_PRODUCT
+        ):
+            return None
+        factor = problem.scale * math.prod(it.grid.scales[0] for it in inputs)
+        factor /= target.scales[0] if target else 1
+        if not 1e-30 < abs(factor) < 1e28:
+            return None
+        zeros = *(it.grid.zero for it in inputs), target.zero if target else 0
+        on_codes = _on_codes(replace(problem, scale=1.0))
+        return task._replace(
+            problem=on_codes if target else replace(on_codes, writes=problem.writes),
+            reads=tuple(it.value for it in inputs),
+            constants=_with_coding(Coding.of(zeros, (factor, 0))),
+        )
 
     def _add_real_layer(self, task: Task) -> bool:
         """A convolution of codes whose result is not rounded, or not yet known to be."""

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from convserve.ir.constants import Constants
 from convserve.ir.graph import Task, Value
-from convserve.ir.problems.quantised import Combine, Lookup, QuantisedConvolve
+from convserve.ir.problems.quantised import Combine, Lookup, QuantisedConvolve, QuantisedMatMul
 
 
 def fuse_tables(tasks: Sequence[Task], results: Collection[Value]) -> list[Task]:
@@ -15,7 +15,7 @@ def fuse_tables(tasks: Sequence[Task], results: Collection[Value]) -> list[Task]
     for task in tasks:
         if isinstance(task.problem, Lookup) and readers[task.reads[0]] == 1:
             producer = done[task.reads[0]]
-            if isinstance(producer.problem, QuantisedConvolve | Combine | Lookup):
+            if isinstance(producer.problem, QuantisedConvolve | QuantisedMatMul | Combine | Lookup):
                 assert producer.constants is not None
                 assert task.constants is not None
                 *rest, first = producer.constants.load()

@@ -8,6 +8,7 @@ ALGORITHMS: tuple[AnyAlgorithm, ...] = (
     layers.Depthwise(),
     ops.Lookup(),
     ops.Combine(),
+    ops.MatMul(),
     ops.Pool(),
     ops.Resize(),
 )

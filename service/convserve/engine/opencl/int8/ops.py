@@ -1,17 +1,20 @@
 """The problems on codes other than convolution."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 from convserve.checks import Array
 from convserve.engine.backend import strided
 from convserve.engine.backend.algorithm import P, Recipe
 from convserve.engine.backend.int8 import pack_coding
 from convserve.engine.opencl.int8.layers import channel_first_group
+from convserve.engine.opencl.ops import matmul
 from convserve.engine.opencl.ops.base import Op
 from convserve.engine.opencl.ops.chain import loop_options
 from convserve.engine.opencl.runtime.launch import (
     INPUT,
     OUTPUT,
+    Argument,
     Arguments,
     Launch,
     Options,
@@ -19,12 +22,13 @@ from convserve.engine.opencl.runtime.launch import (
     read,
 )
 from convserve.engine.opencl.traits import Target
+from convserve.ir import problems
 from convserve.ir.problems import quantised
 from convserve.ir.tensors import ceil_div
 
 
 class _OnCodes(Op[P]):
-    dtypes = ("uint8",)
+    dtypes: ClassVar[tuple[str, ...]] = ("uint8",)
     takes_quantised = True
 
     def pack(
@@ -104,3 +108,17 @@ class Resize(_OnCodes[quantised.QuantisedResize]):
 
     def plan(self, problem: quantised.QuantisedResize, variant: None, device: Target) -> Recipe:
         return _spatial(problem, "resize", (*map(packed, range(1, 5)), int(problem.bilinear)))
+
+
+class MatMul(_OnCodes[problems.MatMul], matmul.MatMul):
+    name = "int8_matmul"
+    solves = quantised.QuantisedMatMul
+    dtypes = ("uint8", "float32")
+
+    def usable(self, problem: problems.MatMul, device: Target) -> bool:
+        typed = problem.writes.quantisation or problem.dst.dtype == "float32"
+        return bool(typed) and super().usable(problem, device)
+
+    def _scaling(self, problem: problems.MatMul) -> tuple[dict[str, int | str], Argument]:
+        assert isinstance(problem, quantised.QuantisedMatMul)
+        return {"CODED": 1 + bool(problem.writes.quantisation), "MAPPED": problem.mapped}, packed(0)

@@ -40,14 +40,18 @@ class MatMul(_Products[problems.MatMul]):
     name = "matmul"
     solves = problems.MatMul
 
+    def _scaling(self, problem: problems.MatMul) -> tuple[Options, Argument]:
+        return {"CODED": 0}, float(problem.scale)
+
     def plan(self, problem: problems.MatMul, variant: None, device: Target) -> Recipe:
         options, arguments = operands(problem, "A", "B", "C")
+        more, scaling = self._scaling(problem)
         rows, _, columns = problem.sizes
         across = min(16, 1 << (ceil_div(columns, 4) - 1).bit_length())
         launch = Launch(
             file="ops/matmul",
-            options=options,
-            arguments=(*arguments, *problem.sizes, problem.batch, float(problem.scale)),
+            options={**options, **more},
+            arguments=(*arguments, *problem.sizes, problem.batch, scaling),
             grid=(ceil_div(columns, 4), ceil_div(rows, 4), problem.batch),
             local=(across, GROUP // across),
             stage="gemm",
