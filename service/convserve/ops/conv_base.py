@@ -84,7 +84,7 @@ class Filters(PerImage):
         digest = hashlib.sha256()
         for array in self._arrays():
             digest.update(b"-" if array is None else f"{array.dtype}{array.shape}".encode())
-            digest.update(b"" if array is None else array.data)
+            digest.update(b"" if array is None else np.ascontiguousarray(array).data)
         return digest.hexdigest()
 
     def float_weight(self) -> FloatArray:

@@ -121,8 +121,8 @@ class Conv3d(PerImage):
         padding = _split_padding(self.padding)[not in_depth]
         groups = self.groups if len(weight) > 1 else 1
         int8 = weight.dtype == np.int8
-        return Conv2d(
-            weight,
+        layer = Conv2d(
+            weight[:, :1],
             bias,
             stride,
             dilation,
@@ -132,6 +132,8 @@ class Conv3d(PerImage):
             weight_zero_point=self.weight_zero_point if int8 else None,
             weight_order="oihw",
         )
+        layer._keep(weight=weight)  # checked and private already, so it needs no copy
+        return layer
 
     @cached_property
     def _outlines(self) -> tuple[Conv2d, Conv2d]:
@@ -150,7 +152,7 @@ class Conv3d(PerImage):
         if self._only_in_depth:
             return [self._layer(self.weight[..., 0], self.bias, in_depth=True)]
         taps = np.moveaxis(self.weight, 2, 0)
-        if self.groups == 1:
+        if self.groups == 1 and len(taps) > 1:
             return [self._layer(np.concatenate(taps, 1), self.bias)]
         return [self._layer(it, None if at else self.bias) for at, it in enumerate(taps)]
 

@@ -9,6 +9,14 @@ from convserve.ir.graph import Task
 
 # Seconds that a byte is worth, in each further try. The last counts nothing but bytes.
 BYTE_PRICES = (1e-10, 1e-9, 1e-8, 1.0)
+THRIFTY_PRICE = 2e-10
+_MOST_GROWTH = 128 << 20  # bytes that packing may add to a network's weights unquestioned
+
+
+def is_lavish(device: Device, selections: Sequence[Selection]) -> bool:
+    """Whether the last few per cent of speed would take much of an edge box's memory."""
+    plain = sum(task.constants.nbytes for task, _ in selections if task.constants)
+    return not device.info.is_gpu and packed_bytes(device, selections) - plain > _MOST_GROWTH
 
 
 def packed_bytes(device: Device, selections: Sequence[Selection]) -> int:

@@ -221,6 +221,8 @@ class Planner:
             return self._likeliest(graph, pins)
         if (selections := self._precedents.follow(graph)) is None:
             selections = self._likeliest(graph, pins)
+            if memory.is_lavish(self.device, selections):
+                selections = self._lean(graph, pins, memory.THRIFTY_PRICE)
             self._precedents.remember(graph, selections)
         return selections
 

@@ -85,7 +85,7 @@ class Problem(ABC):
         return []
 
 
-def sample(tensor: Tensor, random: np.random.Generator) -> Array:
+def sample(tensor: Tensor, random: "np.random.Generator") -> Array:
     shape, dtype = tensor.shape, tensor.form.dtype
     if dtype.startswith("float"):
         return np.asarray(random.standard_normal(shape, np.float32))

@@ -153,7 +153,8 @@ def longest_sum(weight: Array, cuts: Cuts) -> int:
 def _repeats_across_channels(weight: Array) -> bool:
     """Equal kernels can make equal terms, whose rounding errors add up in place of cancelling."""
     kernels = weight.reshape(*weight.shape[:2], -1)
-    mixer = 1 + np.random.default_rng(0).random(kernels.shape[2:], np.float32)
+    # As good as random numbers, whose module takes 2 MB.
+    mixer = (1 + np.sin(1 + np.arange(kernels.shape[2]) ** 2) ** 2).astype(np.float32)
     marks = np.sort(np.abs(np.einsum("oct,t->oc", kernels, mixer)))
     later = marks[:, _HARMLESS_REPEATS:]
     repeated = np.where(later == marks[:, :-_HARMLESS_REPEATS], later, 0)
