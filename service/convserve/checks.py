@@ -130,8 +130,17 @@ def typed(field: str, value: ArrayLike, dtype: str) -> Array:
     return result
 
 
+def _is_immutable(array: Array) -> bool:
+    """Whether it is all of a `bytes`, as the tensors of a file that has been read are."""
+    owner: Any = array.base if isinstance(array.base, np.ndarray) else array
+    whole = type(owner.base) is bytes and len(owner.base) == array.nbytes
+    return whole and not owner.flags.writeable
+
+
 def frozen(array: Array, dtype: type[np.generic]) -> Array:
-    """A private copy, so that the content cannot change under its version."""
+    """A private copy, if that is what keeps the content from changing under its version."""
+    if _is_immutable(array) and array.dtype == dtype and array.flags.c_contiguous:
+        return array.view()
     with np.errstate(over="ignore"):
         copy = np.array(array, dtype=dtype, order="C")
     copy.flags.writeable = False

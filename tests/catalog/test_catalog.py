@@ -187,7 +187,7 @@ async def test_cold_plans_make_room_and_are_rebuilt(tmp_path, no_collector):
         for i, weight in enumerate(weights):
             await box.register(f"layer{i}", cs.Conv2d(weight))
         for i in [*range(6), *range(6)]:
-            result = await box.run(f"layer{i}", np.ones((1, 256, 1, 1), np.float32))
+            result = await box.run(f"layer{i}", np.ones((1, 256, 3, 4), np.float32))
             assert (result.outputs["output"] == 256 * (i + 1)).all()
             assert box.core.host.used <= budget
         assert box.core.shapes.evictions > 6

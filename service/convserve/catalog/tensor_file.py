@@ -5,7 +5,6 @@ The library copies every tensor with the GIL held, which for a large layer stops
 
 import json
 import math
-import mmap
 from collections.abc import Mapping
 from typing import Any, BinaryIO
 
@@ -46,7 +45,6 @@ def read_tensors(file: BinaryIO, size: int) -> tuple[dict[str, Array], dict[str,
     """Of a file with `size` bytes. It is not mapped: one that `cp` overwrote would mean SIGBUS."""
     metadata, entries = _read_header(file)
     nbytes = max(size - file.tell(), 0)
-    data = memoryview(mmap.mmap(-1, nbytes + 1, mmap.MAP_PRIVATE))[:nbytes]
     arrays, at = {}, 0
     try:
         for name, entry in sorted(entries.items(), key=lambda item: item[1]["data_offsets"]):
@@ -56,10 +54,10 @@ def read_tensors(file: BinaryIO, size: int) -> tuple[dict[str, Array], dict[str,
             start, at = at, at + math.prod(shape) * dtype.itemsize
             if entry["data_offsets"] != [start, at]:
                 raise ValueError(f"{name} is out of place")
-            arrays[name] = np.ndarray(shape, dtype, data[start:at])
+            arrays[name] = np.ndarray(shape, dtype, file.read(min(at, nbytes) - start))
     except (LookupError, ValueError, TypeError, OverflowError) as error:
         raise DataLoss(f"it is not a whole safetensors file: {shown(str(error))}.") from None
-    if at != nbytes or file.readinto(data) != nbytes:  # type: ignore[attr-defined]
+    if at != nbytes:
         raise DataLoss(f"it is not a whole safetensors file: its tensors should have {at} bytes.")
     return arrays, metadata
 

@@ -36,6 +36,11 @@ class Borrowed(NamedTuple):
 Packed = Array | Borrowed
 
 
+def in_place(array: Array) -> Packed:
+    """Borrowed if it is a layer's own, frozen array, and not one that was made for packing."""
+    return array if array.flags.writeable else Borrowed(array)
+
+
 @dataclass(frozen=True, eq=False)
 class Resource:
     """Immutable, and freed with the last Plan that holds it."""

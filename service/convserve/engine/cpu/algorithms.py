@@ -3,6 +3,7 @@
 from convserve.engine.backend.algorithm import AnyAlgorithm
 from convserve.engine.cpu import filter, half, int8, ops
 from convserve.engine.cpu.direct.algorithms import Direct, DirectWinograd, Grouped
+from convserve.engine.cpu.gemm.gemv import Gemv
 from convserve.engine.cpu.gemm.implicit import Gemm
 from convserve.engine.cpu.gemm.matmul import Attention, MatMul
 from convserve.engine.cpu.gemm.planar import PlanarGemm
@@ -12,6 +13,7 @@ from convserve.engine.cpu.winograd.algorithms import WINOGRAD
 ALGORITHMS: tuple[AnyAlgorithm, ...] = (
     Gemm(),
     PlanarGemm(),
+    Gemv(),
     *WINOGRAD,
     Depthwise(),
     Separable(),

@@ -4,7 +4,9 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from convserve.checks import Array
 from convserve.engine.backend.algorithm import Algorithm, Recipe
+from convserve.engine.backend.resource import Packed, in_place
 from convserve.engine.cpu import timing
 from convserve.engine.cpu.gemm.implicit import Blocking, deepest_block, is_one_section
 from convserve.engine.cpu.gemm.tile import DEPTH_BLOCK, FLOAT, Tile, even_parts, product_cycles
@@ -76,6 +78,11 @@ class PlanarGemm(Algorithm[Convolve, Blocking, Target]):
         )
         # The weights are read by rows, which is not prefetched as well as panels are.
         return timing.with_weights(device, problem, busy, nbytes, 2 * passes)
+
+    def pack(
+        self, constants: Sequence[Array], problem: Convolve, variant: Blocking, device: Target
+    ) -> list[Packed]:
+        return list(map(in_place, constants))
 
     def plan(self, problem: Convolve, variant: Blocking, device: Target) -> Recipe:
         problem, split = problem.flattened(), _Split.of(problem, variant, device)
