@@ -2,7 +2,6 @@
 #pragma once
 
 #include "filter/strip.h"
-#include "int8/vectors.h"
 
 namespace convserve::CONVSERVE_ISA::filter {
 

@@ -8,6 +8,7 @@
 // too.
 //
 // weight, bias  of a sum: one for each channel, or with `alike` one for all
+// in_words      whether the pass down is `down_bytes`
 #include "filter/strip.h"
 
 namespace convserve::CONVSERVE_ISA::filter {
@@ -22,8 +23,8 @@ struct Arguments {
   Boxes boxes;
   Reduction reduction;
   const float *weight, *bias;
-  Int alike;
-  CONVSERVE_FIELDS(boxes, reduction, weight, bias, alike)
+  Int alike, in_words;
+  CONVSERVE_FIELDS(boxes, reduction, weight, bias, alike, in_words)
 };
 
 struct Sum {
@@ -47,7 +48,8 @@ struct Buffers {
         strip(a.boxes, box, 2 * kLanes, scratch),
         length(strip.length + a.boxes.geometry.x.taps * a.boxes.pixel),
         pitch(max(round_up(a.boxes.columns * a.boxes.pixel, kLanes), kBlock)),
-        totals(scratch.take<Vec>(strip.length / kLanes * (a.boxes.geometry.y.taps + 1))),
+        totals(scratch.take<Vec>(strip.length / kLanes *
+                                 (a.in_words ? 1 : a.boxes.geometry.y.taps + 1))),
         line(scratch.take<Vec>(length)),
         starts(scratch.take<Vec>(length)),
         sums(take_with_slack<float>(scratch, kLanes * pitch)) {}
@@ -59,6 +61,17 @@ struct Buffers {
   Vec *line, *starts;
   float* sums;
 };
+
+// Turns a band's rows of one block, which row(r, v) gives, into a vector for each item.
+template <class Row>
+CONVSERVE_INLINE void transpose_into(Vec* line, Row row) {
+  for (int v = 0; v < kVectors; ++v) {
+    Vec columns[kLanes];
+    unroll<kLanes>([&](auto r) CONVSERVE_LAMBDA { columns[r] = row(r, v); });
+    transpose(columns);
+    unroll<kLanes>([&](auto i) CONVSERVE_LAMBDA { line[v * kLanes + i] = columns[i]; });
+  }
+}
 
 // Returns the totals of the next run.
 template <class Op, class Item>
@@ -92,12 +105,36 @@ __attribute__((noinline)) Vec* down(const Run& run, Int top, Int taps, Vec facto
     }
     each([&](int v) CONVSERVE_LAMBDA { totals[v] = start[v]; });
     totals += kVectors * (taps + 1);
-    for (int v = 0; v < kVectors; ++v) {
-      Vec columns[kLanes];
-      unroll<kLanes>([&](auto r) CONVSERVE_LAMBDA { columns[r] = tile[v][r]; });
-      transpose(columns);
-      unroll<kLanes>([&](auto i) CONVSERVE_LAMBDA { line[at + v * kLanes + i] = columns[i]; });
+    transpose_into(line + at, [&](int r, int v) CONVSERVE_LAMBDA { return tile[v][r]; });
+  });
+  return totals;
+}
+
+// The same for sums of bytes that fit 16 bits. Those are exact, so a row can be taken out again.
+__attribute__((noinline)) Vec* down_bytes(const Run& run, Int top, Int taps, Vec, Vec* totals,
+                                          Vec* line) {
+  const void* const* rows = run.rows + top;
+  line += run.place;
+  each_block<Wholes, 2, std::uint8_t>(run, [&](Int at, auto read) CONVSERVE_LAMBDA {
+    Shorts sums[2] = {};
+    const auto each = [](auto body) CONVSERVE_LAMBDA { unroll<2>(body); };
+    if (top) each([&](int v) CONVSERVE_LAMBDA { sums[v] = Shorts(totals[v]); });
+    for (Int r = 0; !top && r < taps - 1; ++r) {
+      each([&](int v) CONVSERVE_LAMBDA { sums[v] += read(rows[r], v); });
     }
+    std::uint16_t tile[kLanes][kBlock];
+    unroll<kLanes>([&](auto r) CONVSERVE_LAMBDA {
+      prefetch_items(static_cast<const std::uint8_t*>(rows[r + taps - 1 + kLanes]), at, kBlock);
+      each([&, entering = rows[r + taps - 1], leaving = rows[r]](int v) CONVSERVE_LAMBDA {
+        sums[v] += read(entering, v);
+        store_as(tile[r] + v * Wholes::kCount, sums[v]);
+        sums[v] -= read(leaving, v);
+      });
+    });
+    each([&](int v) CONVSERVE_LAMBDA { *totals++ = Vec(sums[v]); });
+    asm("" : "+m"(tile));  // a load widens them more cheaply than shuffles do
+    transpose_into(line + at,
+                   [&](int r, int v) CONVSERVE_LAMBDA { return load(tile[r] + v * kLanes); });
   });
   return totals;
 }
@@ -164,9 +201,10 @@ void filter_plane(const Arguments& a, Buffers& b, Int image, Int channel) {
   Vec* const line = b.line + b.strip.origin;
   for (Int top = 0; top < b.box.rows; top += kLanes) {
     with_items(boxes.src.data, boxes.src.dtype, [&]<class Item>(Item*) {
+      const auto pass = a.in_words ? down_bytes : down<Op, Item>;
       Vec* totals = b.totals;
       for (const Run& run : b.strip) {
-        totals = down<Op, Item>(run, top, g.y.taps, splat(before), totals, b.line);
+        totals = pass(run, top, g.y.taps, splat(before), totals, b.line);
       }
     });
     b.strip.fill_margins(b.line, splat(Op::kNeutral));

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "common/window.h"
+#include "int8/vectors.h"
 
 namespace convserve::CONVSERVE_ISA::filter {
 
@@ -111,6 +112,20 @@ struct Floats {
   CONVSERVE_INLINE static Vec repeat(float weight) { return splat(weight); }
   CONVSERVE_INLINE static Vec add_product(Vec x, Vec weight, Vec sum) {
     return mul_add(x, weight, sum);
+  }
+};
+
+// In 16 bits, from bytes. A weight is twice in its word, since a whole word is cheaper to repeat.
+struct Wholes {
+  using Value = std::uint16_t;
+  using Weight = std::uint32_t;
+  using Vector = Shorts;
+  static constexpr int kCount = 2 * kLanes;
+
+  CONVSERVE_INLINE static Shorts read(const std::uint8_t* p) { return widen(p); }
+  CONVSERVE_INLINE static Shorts repeat(Weight weight) { return Shorts(UnsignedVec{} + weight); }
+  CONVSERVE_INLINE static Shorts add_product(Shorts x, Shorts weight, Shorts sum) {
+    return x * weight + sum;
   }
 };
 

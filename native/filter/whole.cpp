@@ -1,7 +1,7 @@
 // A filter of 8-bit pixels that is a multiple of a column times a row of small whole numbers, such
 // as Sobel's. Its sums are exact in 16 bits, of which a vector holds twice as many as floats.
 //
-// column, row  each tap twice in a word, since not every processor can repeat half a word cheaply
+// column, row  their taps, as Wholes::Weight
 // levels       the multiple, the bias, and what sums start from so that they fit int16
 #include "filter/passes.h"
 
@@ -18,19 +18,6 @@ struct Arguments {
   const Levels* levels;
   Int mirror;
   CONVSERVE_FIELDS(boxes, column, row, levels, mirror)
-};
-
-struct Wholes {
-  using Value = std::uint16_t;
-  using Weight = std::uint32_t;
-  using Vector = Shorts;
-  static constexpr int kCount = 2 * kLanes;
-
-  CONVSERVE_INLINE static Shorts read(const std::uint8_t* p) { return widen(p); }
-  CONVSERVE_INLINE static Shorts repeat(Weight weight) { return Shorts(UnsignedVec{} + weight); }
-  CONVSERVE_INLINE static Shorts add_product(Shorts x, Shorts weight, Shorts sum) {
-    return x * weight + sum;
-  }
 };
 
 template <int Mirror, class Item>

@@ -93,6 +93,7 @@ class Costs(NamedTuple):
     fft_spill: float  # for each doubling of a task's memory past half of L2
     fft_long_line: float  # for each doubling of a transposed block of rows past L1
     fft_product: float  # with one filter
+    fft_byte: float  # of input or output, whose short rows are slow to come
 
     # Half arithmetic. Each is for one vector of eight, unless it says otherwise.
     half_fma: float

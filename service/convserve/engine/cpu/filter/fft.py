@@ -76,7 +76,7 @@ class Fft(Fourier[Target]):
         pairs = problem.output_shape[0] * variant.pairs(problem)
         cycles = (problem.in_channels + problem.out_channels) * channel + products
         cycles *= pairs * variant.points / device.lanes
-        cycles += tasks * costs.box_task + problem.moved_bytes * costs.op_byte
+        cycles += tasks * costs.box_task + problem.moved_bytes * costs.fft_byte
         return timing.with_weights(
             device, problem, timing.seconds(device, cycles, tasks), spectra, pairs
         )

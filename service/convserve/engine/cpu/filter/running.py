@@ -42,7 +42,9 @@ class _Running(Algorithm[W, int, Target], Generic[W]):
         boxes, costs = _boxes(problem, variant, device), device.costs
         rows, block = round_up(boxes.rows, device.lanes), 4 * device.lanes
         down = boxes.vectors(boxes.input_columns, block) * (rows + problem.kernel[0] / 3)
-        if boxes.input_columns * boxes.pixel * problem.kernel[0] * 4 > device.l2_bytes // 2:
+        if _in_words(problem):
+            down /= 2
+        elif boxes.input_columns * boxes.pixel * problem.kernel[0] * 4 > device.l2_bytes // 2:
             down *= costs.running_spill
         across = boxes.vectors(round_up(boxes.columns, problem.kernel[1]), block) * rows
         return boxes.seconds(down * costs.running_down + across * costs.running_across)
@@ -52,10 +54,16 @@ class _Running(Algorithm[W, int, Target], Generic[W]):
 
     def _launch(self, problem: W, items: int, device: Target) -> Launch:
         boxes, operations = _boxes(problem, items, device), 6 * math.prod(problem.output_shape)
-        fields = self._fields(problem, boxes)
+        fields = {**self._fields(problem, boxes), "in_words": _in_words(problem)}
         return device.library.launch(
             "running", fields, boxes.tasks, operations, "compute", str(boxes)
         )
+
+
+def _in_words(problem: Convolve | Pool) -> bool:
+    """Whether the sums down the image fit 16 bits."""
+    sums_bytes = isinstance(problem, Convolve) and problem.src.dtype == "uint8"
+    return sums_bytes and 255 * problem.kernel[0] < 2**16
 
 
 def _boxes(problem: Convolve | Pool, items: int, device: Target) -> Boxes:
