@@ -2,6 +2,7 @@
 
 import argparse
 import json
+from collections.abc import Callable
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -37,8 +38,8 @@ def draw(results: dict) -> Figure:
     return figure
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def main(draw: Callable[[dict], Figure], description: str) -> None:
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("results", type=Path)
     parser.add_argument("picture", type=Path, help="an .svg or .png file")
     options = parser.parse_args()
@@ -47,4 +48,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(draw, __doc__)

@@ -1,8 +1,8 @@
 // The sum, max or min of each window, in a time that does not depend on the window's size.
 //
 // Each axis is cut into blocks as long as the window, as van Herk, Gil and Werman do. A window is
-// then the end of one block and the start of the next, and both are running totals. Nothing is ever
-// subtracted, so sums do not drift, and a NaN or a huge value stays in its windows.
+// then the end of one block and the start of the next, and both are running totals. No float is
+// ever subtracted, so sums do not drift, and a NaN or a huge value stays in its windows.
 //
 // A band is a vector's worth of rows. It is transposed, so that the pass across runs on vectors
 // too.

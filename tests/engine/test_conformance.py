@@ -31,11 +31,14 @@ from tests.support.cases import (
 )
 from tests.support.devices import open_test_device
 
+BYTES_ONLY = ("whole_separable", "gradient")  # test_filter_algorithms.py has these
 CHOSEN = os.environ.get("CONVSERVE_TEST_ALGORITHMS", "")
 
 
 def convolutions(device):
-    solvers = [it for it in device.algorithms if it.solves is Convolve]
+    solvers = [
+        it for it in device.algorithms if it.solves is Convolve and it.name not in BYTES_ONLY
+    ]
     return [it for it in solvers if not CHOSEN or it.name in CHOSEN.split(",")]
 
 
@@ -77,9 +80,9 @@ def example_for(device, algorithm, precisions=("fp32", "tf32", "fp16"), change=l
     windows = sorted(WINDOWS, key=lambda window: window != "3x3")
     for precision, window, grouping in product(precisions, windows, GROUPINGS):
         problem = random_problem(window, grouping, 0, precision, plain=True)
-        box = replace(problem, structure=Structure(1, box=True, mirror=1, alike=True, whole=True))
+        box = replace(problem, structure=Structure(1, box=True, mirror=1))
         problem = change(box if grouping == "separable" else problem)
-        if forms := usable_forms(device, algorithm, problem, ("float32", "uint8")):
+        if forms := usable_forms(device, algorithm, problem):
             return forms[0]
     return None
 
@@ -171,8 +174,6 @@ def test_a_nan_stays_in_its_own_image_and_survives_the_activation(device):
     for algorithm, single in examples(
         device, change=lambda it: replace(it, activation=ACTIVATIONS[1])
     ):
-        if single.src.dtype == "uint8":
-            continue
         problem = single.with_shapes((3, *single.input_shape[1:]), (3, *single.output_shape[1:]))
         reads = problem.sample_reads()
         reads[0][1] = np.nan

@@ -104,6 +104,21 @@ def test_opencvs_calls():
         (cs.Filter(np.ones((15, 15)) / 225), cv2.blur(x, (15, 15)), 1),
         (cs.Filter(SOBEL, dtype="int16"), cv2.Sobel(x, cv2.CV_16S, 1, 0), 0),
         (cs.Filter(SOBEL.T, dtype=np.int16), cv2.Sobel(x, cv2.CV_16S, 0, 1), 0),
+        (
+            cs.Filter(np.outer(*cv2.getDerivKernels(1, 1, 5)), dtype="int16"),
+            cv2.Sobel(x, cv2.CV_16S, 1, 1, ksize=5),
+            0,
+        ),
+        (
+            cs.Filter(np.outer([3, 10, 3], [-1, 0, 1]), dtype="int16"),
+            cv2.Scharr(x, cv2.CV_16S, 1, 0),
+            0,
+        ),
+        (
+            cs.Filter(np.full((15, 15), 1), dtype="int16"),
+            cv2.boxFilter(x, cv2.CV_16S, (15, 15), normalize=False),
+            0,
+        ),
         (cs.Filter(SOBEL, kind="magnitude", dtype="float32"), np.hypot(*gradients), 1e-3),
         (cs.Filter(np.ones((31, 4)), kind="max"), cv2.dilate(x, np.ones((31, 4))), 0),
         (cs.Filter(np.ones((3, 3)), kind="min"), cv2.erode(x, None), 0),

@@ -1,5 +1,6 @@
 """What filters of one input channel have in them that an algorithm can use."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -22,9 +23,10 @@ class Structure(NamedTuple):
     mirror: int = 0  # 1 if each row reads the same backwards, -1 if so with its sign changed
     alike: bool = False  # it is the first filter again, with the same bias
     whole: bool = False  # it is alike, and has `whole_factors`
+    int16: bool = False  # and then its results on bytes are int16: no fractions, and no bias
 
     def sample(self, weight: Array, bias: Array) -> tuple[Array, Array]:
-        """Random filters, of about the same size, made to have this structure."""
+        """Standard normal filters and biases, made to have this structure."""
         if self.whole:
             weight = np.sign(weight)
         if self.rank:
@@ -38,7 +40,9 @@ class Structure(NamedTuple):
             )
         if self.alike:
             weight, bias = (np.broadcast_to(it[:1], it.shape) for it in (weight, bias))
-        return np.ascontiguousarray(weight), np.ascontiguousarray(bias)
+        if self.int16:
+            return np.ascontiguousarray(weight), np.zeros_like(bias)
+        return weight / math.sqrt(weight[0].size), np.ascontiguousarray(bias)
 
 
 NO_STRUCTURE = Structure()
@@ -90,10 +94,11 @@ def whole_factors(weight: Array) -> tuple[Array, Array, float] | None:
         wholes.append(np.rint(scaled[fits.argmax()]))
     product = np.outer(*wholes)
     above, below = product.clip(0).sum(), -product.clip(max=0).sum()
-    if max(above, below) > (_MOST_UNSIGNED // 2 if below else _MOST_UNSIGNED):
+    signed = max(above, below) <= _MOST_UNSIGNED // 2
+    if not signed and (below or above > _MOST_UNSIGNED):
         return None
     scale = float(row[np.abs(row).argmax()] / product.max())
-    sign = np.sign(scale) if below else 1  # so that Sobel's multiple is 1
+    sign = np.sign(scale) if signed else 1  # so that Sobel's multiple is 1
     return wholes[0], sign * wholes[1], sign * scale
 
 
@@ -105,8 +110,8 @@ def structure_of(weight: Array, bias: Array) -> Structure:
     if not rank:
         return Structure(alike=alike)
     mirror = next((sign for sign in (1, -1) if (filters == sign * filters[..., ::-1]).all()), 0)
-    box, whole = (
-        (filters == filters[..., :1, :1]).all(),
-        alike and rank == 1 and whole_factors(first),
-    )
-    return Structure(rank, bool(box), mirror, alike, bool(whole))
+    box = bool((filters == filters[..., :1, :1]).all())
+    whole = whole_factors(first) if alike and rank == 1 else None
+    fits = bool(np.maximum(first, 0).sum() <= _MOST_UNSIGNED // 2)
+    int16 = whole is not None and whole[2] == 1 and fits and not bias.any()
+    return Structure(rank, box, mirror, alike, whole is not None, int16)

@@ -131,7 +131,7 @@ class Filter(Op):
     ) -> Operand:
         channels, weight = x.shape[1], self._weight(kernel, transposed)
         if (kernel, transposed) not in self._structures:
-            self._structures[kernel, transposed] = structure_of(weight, np.zeros(1))
+            self._structures[kernel, transposed] = structure_of(weight, np.array([offset]))
         constants = Constants(
             (self._digest, self.flip, kernel, transposed, offset, channels),
             4 * channels * (weight.size + 1),

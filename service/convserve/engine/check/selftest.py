@@ -14,7 +14,7 @@ from convserve.engine.check.int8_cases import int8_cases
 from convserve.engine.check.operations import operation_cases
 from convserve.errors import DeviceFault, ResourceExhausted
 from convserve.ir import problems
-from convserve.ir.functions import Activation
+from convserve.ir.functions import IDENTITY, Activation
 from convserve.ir.problems import Convolve, Problem
 from convserve.ir.structure import Structure
 from convserve.ir.tensors import PLAIN, Form, Tensor
@@ -57,7 +57,11 @@ def _layer(
 
 def _on_bytes(layer: Convolve) -> Convolve:
     pixels = layer.reads[0]._replace(form=Form("nhwc", "uint8"))
-    return replace(layer, reads=(pixels,), structure=Structure(1, alike=True, whole=True))
+    gradient = layer.writes._replace(form=Form("nhwc", "int16"))
+    structure = Structure(1, alike=True, whole=True, int16=True)
+    return replace(
+        layer, reads=(pixels,), writes=gradient, activation=IDENTITY, structure=structure
+    )
 
 
 def cases() -> dict[str, Problem]:
@@ -98,9 +102,10 @@ def in_best_forms(
     forms = [*device.forms(precisions[0]), PLAIN, *device.forms(precisions[-1])]
     if problem.writes.quantisation:
         forms.insert(0, Form("nhwc"))
-    fixed = isinstance(problem, problems.Convert | problems.Frame)
-    on_bytes = isinstance(problem, Convolve) and problem.src.dtype == "uint8"
-    sources = [problem.src] if fixed or on_bytes else forms
+    if isinstance(problem, Convolve) and problem.src.dtype == "uint8":
+        forms = [problem.dst]
+    fixed = isinstance(problem, problems.Convert | problems.Frame) or len(forms) == 1
+    sources = [problem.src] if fixed else forms
     pairs = sorted(product(sources, forms), key=lambda pair: pair[0] != pair[1])
     formed = (problem.in_forms(src, dst) for src, dst in pairs)
     return next((it for it in formed if algorithm.takes(it) and algorithm.usable(it, device)), None)

@@ -122,5 +122,4 @@ class Convolve(Windowed):
         random = np.random.default_rng(1)
         weight = random.standard_normal(self.weight_shape, np.float32)
         bias = random.standard_normal(self.out_channels, np.float32)
-        weight, bias = self.structure.sample(weight, bias)
-        return [weight / math.sqrt(self.fan_in), bias]
+        return [*self.structure.sample(weight, bias)]

@@ -126,6 +126,16 @@ class LowRank(_TwoPasses):
         return device.costs.filter_finish * (3 if filters.may_redo(problem) else 1)
 
 
+def whole_taps(weight: Array, bias: Array) -> list[Array]:
+    """The column, the row and the levels of native/filter/whole.cpp."""
+    found = whole_factors(weight)
+    assert found is not None
+    column, row, scale = found
+    start = -(2**15) if 255 * column.sum() * row.sum() >= 2**15 else 0
+    twice = (it.astype(np.int16).repeat(2) for it in (column, row))
+    return [*twice, np.array([scale, bias[0] - start * scale, start], np.float32)]
+
+
 class WholeSeparable(_TwoPasses):
     """8-bit pixels under small whole numbers, summed exactly in 16 bits."""
 
@@ -139,12 +149,7 @@ class WholeSeparable(_TwoPasses):
     def pack(
         self, constants: Sequence[Array], problem: Convolve, variant: Strips, device: Target
     ) -> list[Array]:
-        found = whole_factors(constants[0])
-        assert found is not None
-        column, row, scale = found
-        start = -(2**15) if 255 * column.sum() * row.sum() >= 2**15 else 0
-        twice = (it.astype(np.int16).repeat(2) for it in (column, row))
-        return [*twice, np.array([scale, constants[1][0] - start * scale, start], np.float32)]
+        return whole_taps(*constants)
 
     def _fields(self, problem: Convolve) -> Fields:
         return {"column": packed(0), "row": packed(1), "levels": packed(2)}
