@@ -39,7 +39,7 @@ int8=tests/engine/int8/test_kernels.py
 # Debian's qemu has no A55, so each thread takes every kind of core's inner loops in turn.
 export CONVSERVE_ARM_CORE=each
 # All that needs no extension runs on the oldest core, which would trap a newer instruction.
-emulated_pytest cortex-a53 tests/engine/test_{conformance,ops,image_stage}.py $int8 \
+emulated_pytest cortex-a53 tests/engine/test_{conformance,filter_algorithms,ops,image_stage}.py $int8 \
   tests/deploy/test_serving.py tests/onnx/test_blocks.py::test_it_computes_what_the_reference_does
 emulated_pytest cortex-a76 tests/engine/cpu/test_{half_kernels,arm_cores}.py $int8 \
   tests/engine/test_fp16.py tests/cli/commands/test_fp16_advice.py

@@ -24,7 +24,7 @@ if [[ $report != *"a kernel's contract is broken"* ]]; then
 fi
 
 [[ $# -gt 0 ]] || set -- -k 'not opencl' \
-  tests/engine/test_{conformance,ops,image_stage,detect,nesting}.py tests/engine/planning \
+  tests/engine/test_{conformance,filter_algorithms,ops,image_stage,detect,nesting}.py tests/engine/planning \
   tests/engine/cpu/test_{dense,frame,light}.py tests/engine/int8/test_kernels.py \
   tests/engine/cpu/test_pool.py::test_callers_that_share_the_pool_each_get_their_own_result \
   tests/onnx/test_fuzz.py tests/stress/test_short_runs.py::test_fuzz
