@@ -14,13 +14,14 @@ void copy_rows(Rows<const Code> from, Rows<Code> to, Int rows, Int width) {
 // `width` is at least kBytes. In place, it is a multiple of that.
 __attribute__((noinline)) void look_up(Rows<const Code> from, Rows<Code> to, Int rows, Int width,
                                        const Code* entries) {
-  const Table table(entries);
-  for (Int row = 0; row < rows; ++row, from.items += from.stride, to.items += to.stride) {
-    for (Int i = 0; i < width; i += kBytes) {
-      const Int at = min(i, width - kBytes);
-      store_as(to.items + at, table(load_as<Bytes>(from.items + at)));
+  with_table(entries, [&](const auto& table) CONVSERVE_LAMBDA {
+    for (Int row = 0; row < rows; ++row, from.items += from.stride, to.items += to.stride) {
+      for (Int i = 0; i < width; i += kBytes) {
+        const Int at = min(i, width - kBytes);
+        store_as(to.items + at, table(load_as<Bytes>(from.items + at)));
+      }
     }
-  }
+  });
 }
 
 }  // namespace

@@ -31,6 +31,17 @@ CONVSERVE_INLINE void fill(Item* to, Int count, Item value) {
 template <class Item>
 __attribute__((noinline)) void read_pixels(const Code* from, Int step, Int plane, Int count,
                                            Int channels, Item* to, Int pixel) {
+#if defined(CONVSERVE_LANE_FMA)
+  if (sizeof(Item) == 1 && step == 1 && channels == 3 && pixel == 3 && count >= kBytes) {
+    return in_pieces<kBytes>(count, [&](auto, Int at) CONVSERVE_LAMBDA {  // a picture's planes
+      const auto colour = [&](int c) {
+        return load_as<Bytes>(from + c * plane + at) ^ Code { kCentre<Item> };
+      };
+      vst3q_u8(reinterpret_cast<Code*>(to + 3 * at),
+               uint8x16x3_t{{colour(0), colour(1), colour(2)}});
+    });
+  }
+#endif
   if (plane != 1 && channels > 1) {
     for (Int c = 0; c < channels; ++c) {
       const Code* source = from + c * plane;

@@ -6,7 +6,7 @@
 //   narrow(a, b, c, d, zero)   signed sums plus `zero`, saturated to bytes, in order
 //   interleave(a, b, c, d, p)  word i at p gets byte i of a, b, c and d
 //   store_half<0 or 1>(p, v)
-//   Table(p)(v)                p[byte] for each byte
+//   with_table(p, body)        body(table), where table(v) is p[byte] for each byte
 #pragma once
 
 #include "common/kernel.h"

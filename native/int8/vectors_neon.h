@@ -22,22 +22,18 @@ CONVSERVE_INLINE void interleave(Bytes a, Bytes b, Bytes c, Bytes d, std::uint32
   vst4q_u8(reinterpret_cast<Code*>(to), uint8x16x4_t{{a, b, c, d}});
 }
 
-// One lookup takes 64 entries, and gives 0 for an index past them.
-class Table {
- public:
-  CONVSERVE_INLINE explicit Table(const Code* entries)
-      : first_(vld1q_u8_x4(entries)),
-        second_(vld1q_u8_x4(entries + 64)),
-        third_(vld1q_u8_x4(entries + 128)),
-        fourth_(vld1q_u8_x4(entries + 192)) {}
-
-  CONVSERVE_INLINE Bytes operator()(Bytes v) const {
-    return Bytes((vqtbl4q_u8(first_, v) | vqtbl4q_u8(second_, v ^ 64)) |
-                 (vqtbl4q_u8(third_, v ^ 128) | vqtbl4q_u8(fourth_, v ^ 192)));
-  }
-
- private:
-  uint8x16x4_t first_, second_, third_, fourth_;
-};
+// One lookup takes 64 entries, and gives 0 for an index past them. As members of a class, GCC
+// would keep these in memory.
+template <class Body>
+CONVSERVE_INLINE void with_table(const Code* entries, Body body) {
+  const uint8x16x4_t first = vld1q_u8_x4(entries), second = vld1q_u8_x4(entries + 64);
+  const uint8x16x4_t third = vld1q_u8_x4(entries + 128), fourth = vld1q_u8_x4(entries + 192);
+  body([&](Bytes v) CONVSERVE_LAMBDA {
+    const Bytes b = in_turn(v ^ 64), c = in_turn(v ^ 128), d = in_turn(v ^ 192);
+    const Bytes one = in_turn(vqtbl4q_u8(first, v)), two = in_turn(vqtbl4q_u8(second, b));
+    const Bytes three = in_turn(vqtbl4q_u8(third, c)), four = in_turn(vqtbl4q_u8(fourth, d));
+    return in_turn(one | two) | in_turn(three | four);
+  });
+}
 
 }  // namespace convserve::CONVSERVE_ISA

@@ -50,17 +50,12 @@ CONVSERVE_INLINE Sums pair_products(Shorts a, Shorts b) {
 #endif
 }
 
-class Table {
- public:
-  explicit Table(const Code* entries) : entries_(entries) {}
-
-  Bytes operator()(Bytes v) const {
-    for (int i = 0; i < kBytes; ++i) v[i] = entries_[v[i]];
+template <class Body>
+void with_table(const Code* entries, Body body) {
+  body([entries](Bytes v) {
+    for (int i = 0; i < kBytes; ++i) v[i] = entries[v[i]];
     return v;
-  }
-
- private:
-  const Code* entries_;
-};
+  });
+}
 
 }  // namespace convserve::CONVSERVE_ISA

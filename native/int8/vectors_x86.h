@@ -102,29 +102,24 @@ CONVSERVE_INLINE Sums pair_products(Shorts a, Shorts b) {
 
 // A shuffle looks up 16 entries, and gives 0 for a negative index. So an index meets every row up
 // to its own in its half of the table, and each row is stored as its difference from the last.
-class Table {
- public:
-  explicit Table(const Code* entries) {
-    for (int i = 0; i < 16; ++i) {
-      const __m128i before = i % 8 ? load_as<__m128i>(entries + 16 * i - 16) : __m128i{};
-      rows_[i] = repeat_16(load_as<__m128i>(entries + 16 * i) ^ before);
-    }
+template <class Body>
+CONVSERVE_INLINE void with_table(const Code* entries, Body body) {
+  Bits rows[16];
+  for (int i = 0; i < 16; ++i) {
+    const __m128i before = i % 8 ? load_as<__m128i>(entries + 16 * i - 16) : __m128i{};
+    rows[i] = repeat_16(load_as<__m128i>(entries + 16 * i) ^ before);
   }
-
-  CONVSERVE_INLINE Bytes operator()(Bytes v) const {
+  body([&](Bytes v) CONVSERVE_LAMBDA {
     Bits low = Bits(v), high = Bits(v ^ 0x80), found{}, found_high{};
     unroll<8>([&](auto i) CONVSERVE_LAMBDA {
-      found ^= X86(shuffle_epi8)(rows_[i], low);
-      found_high ^= X86(shuffle_epi8)(rows_[i + 8], high);
+      found ^= X86(shuffle_epi8)(rows[i], low);
+      found_high ^= X86(shuffle_epi8)(rows[i + 8], high);
       low = X86(subs_epi8)(low, X86(set1_epi8)(16));
       high = X86(subs_epi8)(high, X86(set1_epi8)(16));
     });
     return Bytes(found ^ found_high);
-  }
-
- private:
-  Bits rows_[16];
-};
+  });
+}
 
 #undef X86
 

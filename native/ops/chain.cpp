@@ -79,6 +79,11 @@ void write_rectangle(const Walk& walk, Rectangle at, Rows<const Item> from) {
         Stored* line = items + at.offset + row * walk.strides[kLoops - 2];
         const float* values = from.items + row * from.stride;
         Int i = 0;
+        for (; i + 4 * kLanes <= at.columns; i += 4 * kLanes) {
+          Vec four[4];
+          unroll<4>([&](auto v) CONVSERVE_LAMBDA { four[v] = load(values + i + v * kLanes); });
+          store_four(line + i, four);
+        }
         for (; i + kLanes <= at.columns; i += kLanes)
           store_rounded(line + i, load(values + i), kLanes);
         if (const int rest = lanes_of(at.columns - i))

@@ -12,14 +12,15 @@ struct Arguments {
   CONVSERVE_FIELDS(loops, dst, src)
 };
 
-template <bool Floats>
+// `Item` is the type of both tensors, or void for any types.
+template <class Item>
 CONVSERVE_INLINE void block(const Arguments& a, Int from, Int to, int rows, int columns) {
   const Int src_step = a.src.strides[kLoops - 1], dst_step = a.dst.strides[kLoops - 2];
   Vec values[kLanes];
   unroll<kLanes>([&](auto i) CONVSERVE_LAMBDA {
     const Int at = from + min(i, columns - 1) * src_step;
-    if constexpr (Floats) {
-      const float* p = static_cast<const float*>(a.src.data) + at;
+    if constexpr (!std::is_void_v<Item>) {
+      const Item* p = static_cast<const Item*>(a.src.data) + at;
       values[i] = rows == kLanes ? load(p) : load(p, rows);
     } else {
       values[i] = load_items(a.src.data, a.src.dtype, at, rows);
@@ -28,15 +29,15 @@ CONVSERVE_INLINE void block(const Arguments& a, Int from, Int to, int rows, int 
   transpose(values);
   unroll<kLanes>([&](auto i) CONVSERVE_LAMBDA {
     if (i >= rows) return;
-    if constexpr (Floats) {
-      store(static_cast<float*>(a.dst.data) + to + i * dst_step, values[i], columns);
+    if constexpr (!std::is_void_v<Item>) {
+      store(static_cast<Item*>(a.dst.data) + to + i * dst_step, values[i], columns);
     } else {
       store_items(a.dst.data, a.dst.dtype, to + i * dst_step, values[i], columns);
     }
   });
 }
 
-template <bool Floats>
+template <class Item>
 void transpose_tiles(const Arguments& a, Task task) {
   CONVSERVE_EXPECT(a.dst.strides[kLoops - 1] == 1 && a.src.strides[kLoops - 2] == 1);
   a.loops.for_each_piece(task.index, [&](const Int(&index)[kLoops]) {
@@ -44,16 +45,17 @@ void transpose_tiles(const Arguments& a, Task task) {
     const Int src = a.src.offset(index), dst = a.dst.offset(index);
     for (Int row = 0; row < rows; row += kLanes) {
       for (Int column = 0; column < columns; column += kLanes) {
-        block<Floats>(a, src + row + column * a.src.strides[kLoops - 1],
-                      dst + column + row * a.dst.strides[kLoops - 2], lanes_of(rows - row),
-                      lanes_of(columns - column));
+        block<Item>(a, src + row + column * a.src.strides[kLoops - 1],
+                    dst + column + row * a.dst.strides[kLoops - 2], lanes_of(rows - row),
+                    lanes_of(columns - column));
       }
     }
   });
 }
 
-CONVSERVE_KERNEL("transpose_floats", transpose_tiles<true>);
-CONVSERVE_KERNEL("transpose_items", transpose_tiles<false>);
+CONVSERVE_KERNEL("transpose_floats", transpose_tiles<float>);
+CONVSERVE_KERNEL("transpose_bytes", transpose_tiles<std::uint8_t>);
+CONVSERVE_KERNEL("transpose_items", transpose_tiles<void>);
 
 }  // namespace
 }  // namespace convserve::CONVSERVE_ISA

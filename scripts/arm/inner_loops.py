@@ -29,10 +29,11 @@ JUDGED = (
 # A block with this many FMAs is the unrolled body of a loop that has branches in it.
 UNROLLED = 14
 # These keep arrays of vectors on the stack by design, which would look like spills.
-WITH_ARRAYS = ("image_stage::antialias",)
+WITH_ARRAYS = ("image_stage::antialias", "fft::add_outliers")
 
 FUNCTION = re.compile(r"^[0-9a-f]+ <(.*)>:\n((?: .*\n)+)", re.MULTILINE)
 BRANCH = re.compile(r"(?:b|b\.\w+|[ct]bn?z)\s.*?0x([0-9a-f]+) <")
+CALL = re.compile(r"blr?\s")
 MULTIPLY = re.compile(r"(?:fmla|fmls|fmul|sdot)\s+v")
 VECTOR_LOAD = re.compile(r"ldr\s+([dq])")
 VECTOR_ON_STACK = re.compile(r"(?:ld|st)\w*\s+[{ ]*[qv]\d.*\[sp")
@@ -61,6 +62,8 @@ def inner_loops(name: str, code: dict[int, str]) -> Iterator[Loop]:
     starts = sorted({min(code), *jumps.values(), *(at + 4 for at in jumps)} & code.keys())
     for start, end in pairwise([*starts, max(code) + 4]):
         block = Loop(name, [code[at] for at in range(start, end, 4)])
+        if block.count(CALL):  # a slow path, which saves its registers around the call
+            continue
         if block.count(MULTIPLY) >= (1 if jumps.get(end - 4) == start else UNROLLED):
             yield block
 

@@ -39,8 +39,10 @@ def _launch(device: Target, problem: problems.Problem, copy: strided.Copy) -> La
         "dst": walk(OUTPUT, dst, loops.dst),
         "src": walk(read(position), src, *loops.sources),
     }
-    kernel = "transpose_floats" if src.dtype == dst.dtype == "float32" else "transpose_items"
-    return device.library.launch(kernel, fields, tasks, loops.steps)
+    own = {"float32": "floats", "uint8": "bytes"} if src.dtype == dst.dtype else {}
+    return device.library.launch(
+        f"transpose_{own.get(src.dtype, 'items')}", fields, tasks, loops.steps
+    )
 
 
 class _Copying(Op[C]):
@@ -54,8 +56,8 @@ class _Copying(Op[C]):
         transposed = sum(
             it.loops.steps * max(1, device.lanes / it.loops.lengths[-1]) for it in copies
         )
-        if problem.writes.quantisation:  # codes pass through floats, a call for each vector
-            transposed *= 5
+        if problem.writes.quantisation:  # codes pass through floats
+            transposed *= 3
         return problem.operations / device.lanes + transposed * device.costs.op_transposed_value
 
     def plan(self, problem: C, variant: None, device: Target) -> Recipe:
