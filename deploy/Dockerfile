@@ -59,5 +59,6 @@ VOLUME ["/etc/convserve", "/var/lib/convserve", "/var/cache/convserve"]
 EXPOSE 50051 9464
 HEALTHCHECK --interval=15s --timeout=5s --start-period=60s CMD \
     ["python3", "-m", "convserve.server.observe.healthcheck"]
-ENTRYPOINT ["convserve"]
+# Process 1 would lose a SIGTERM that came while Python was starting.
+ENTRYPOINT ["env", "--block-signal=TERM", "convserve"]
 CMD ["serve"]

@@ -7,6 +7,7 @@ def main() -> None:
     # a while. A server sets its own before it takes calls.
     if os.getpid() == 1:
         signal.signal(signal.SIGTERM, lambda number, _: os._exit(128 + number))
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])  # the image holds it until now
     from convserve import cli
 
     cli.main()

@@ -52,12 +52,17 @@ def test_the_health_check_says_in_a_line_what_is_wrong(tmp_path):
     assert problem(server.metrics_address).startswith(f"no answer from {server.metrics_address}")
 
 
-def test_as_process_1_it_stops_on_a_sigterm_that_comes_while_it_loads(tmp_path):
+@pytest.mark.parametrize(("loading", "seconds"), [("sitecustomize", 0.5), ("typer", 600)])
+def test_as_process_1_it_stops_on_a_sigterm_that_comes_while_it_loads(tmp_path, loading, seconds):
     if subprocess.run(["unshare", "--pid", "--fork", "true"]).returncode:
         missing("root", "a new PID namespace needs it")
-    (tmp_path / "typer.py").write_text("import time; print(flush=True); time.sleep(600)")
+    (tmp_path / f"{loading}.py").write_text(
+        f"import time; print(flush=True); time.sleep({seconds})"
+    )
+    dockerfile = (Path(__file__).parents[3] / "deploy/Dockerfile").read_text()
+    *wrapper, program = json.loads(dockerfile.partition("\nENTRYPOINT ")[2].splitlines()[0])
     env = {**os.environ, "PYTHONPATH": f"{tmp_path}:{os.environ.get('PYTHONPATH', '')}"}
-    command = "unshare", "--pid", "--kill-child", sys.executable, "-m", "convserve", "serve"
+    command = "unshare", "--pid", "--kill-child", *wrapper, sys.executable, "-m", program, "serve"
     with subprocess.Popen(command, env=env, stdout=subprocess.PIPE) as parent:
         try:
             parent.stdout.readline()
