@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from convserve.errors import Cancelled
+from convserve.errors import Cancelled, ResourceExhausted
 from convserve.model.options import CallShape
 from convserve.scheduling.tuning import pacing, service
 from convserve.scheduling.tuning.target import Target
@@ -90,6 +90,20 @@ async def test_while_calls_come_it_keeps_to_its_share_and_makes_way_for_a_reques
         assert timed(box) == 0
         await box.core.tuning.tune(box.core.shapes.entries()[0], box.supervisor("cpu"), "fast")
         assert tuned(box) == ["cpu"]
+
+
+@on_loop
+async def test_a_background_search_gives_its_memory_up_to_others(tmp_path, brisk, monkeypatch):
+    monkeypatch.setattr(pacing, "_IDLE_SECONDS", 600)
+    async with rig(tmp_path, tune_share=1e-6) as box:
+        await work_hard(box)
+        host = box.core.host
+        await until(lambda: box.core.shapes.entries()[0].leases)
+        with pytest.raises(ResourceExhausted):
+            host.reserve(host.room())
+        await until(lambda: not box.core.tuning._turn.locked())
+        assert not tuned(box)
+        host.reserve(host.room())
 
 
 def test_a_step_waits_for_the_call_in_flight_and_a_stop_ends_any_rest():

@@ -84,7 +84,7 @@ def test_an_op_arrives_as_it_left(op):
 def test_weights_travel_in_chunks_and_an_outline_has_none():
     pipeline = as_pipeline(cs.Conv2d(whole_numbers((300, 256, 3, 3)), np.arange(300)))
     messages = list(encode_registration("a", pipeline, LayerOptions(), False))
-    assert [len(it.chunk) for it in messages] == [0, 2**20, 2**20, 300 * (2304 + 1) * 4 - 2**21]
+    assert [len(it.chunk) for it in messages] == [0, *[2**18] * 10, 300 * (2304 + 1) * 4 % 2**18]
     assert version(received(messages)[1]) == version(pipeline)
     assert encode_outline(pipeline).ByteSize() < 200
 

@@ -9,6 +9,8 @@ from time import monotonic
 
 from convserve.errors import ResourceExhausted
 
+_SHORTAGE_SECONDS = 10.0
+
 
 class MemoryBudget:
     """Bytes are reserved before they are allocated. Safe to use from any thread.
@@ -51,6 +53,11 @@ class MemoryBudget:
     def room(self) -> int:
         """The most that waiting and eviction can ever free."""
         return self.total - self.pinned
+
+    def spare(self) -> int:
+        """What nothing holds, or 0 for a while after a shortage."""
+        short = monotonic() - self.last_shortage < _SHORTAGE_SECONDS
+        return 0 if short else max(self.total - self.used, 0)
 
     def check_possible(self, nbytes: int) -> None:
         if nbytes > self.room():

@@ -5,6 +5,7 @@ import json
 import math
 from collections.abc import Mapping
 from dataclasses import fields
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,21 +21,7 @@ from convserve.ops.sizes import Arithmetic, Extent
 
 def describe(pipeline: Pipeline) -> tuple[dict[str, Any], dict[str, Array]]:
     arrays: dict[str, Array] = {}
-
-    def plain(value: object, array_name: str) -> object:
-        match value:
-            case np.ndarray():
-                arrays[array_name] = value
-                return {"array": array_name}
-            case Extent(tensor, axis):
-                return {"extent": [tensor, axis]}
-            case Arithmetic(kind, left, right):
-                return {"arithmetic": [kind, plain(left, ""), plain(right, "")]}
-            case tuple():
-                return [plain(item, "") for item in value]
-            case float() if math.isinf(value):
-                return {"infinity": 1 if value > 0 else -1}
-        return value
+    plain = partial(_plain, arrays=arrays)
 
     def arguments(index: int, op: Any) -> dict[str, object]:
         values = {field.name: getattr(op, field.name) for field in fields(op)}
@@ -64,7 +51,23 @@ def describe(pipeline: Pipeline) -> tuple[dict[str, Any], dict[str, Array]]:
     return description, arrays
 
 
-# Not nested in `rebuild`: a recursive closure is a cycle, and would keep the arrays alive.
+# These two are not nested: a recursive closure is a cycle, and would keep the arrays alive.
+def _plain(value: object, array_name: str, arrays: dict[str, Array]) -> object:
+    match value:
+        case np.ndarray():
+            arrays[array_name] = value
+            return {"array": array_name}
+        case Extent(tensor, axis):
+            return {"extent": [tensor, axis]}
+        case Arithmetic(kind, left, right):
+            return {"arithmetic": [kind, _plain(left, "", arrays), _plain(right, "", arrays)]}
+        case tuple():
+            return [_plain(item, "", arrays) for item in value]
+        case float() if math.isinf(value):
+            return {"infinity": 1 if value > 0 else -1}
+    return value
+
+
 def _rich(value: Any, arrays: Mapping[str, Array]) -> Any:
     match value:
         case {"array": name}:

@@ -7,14 +7,17 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from time import thread_time
 from typing import Any, TypeVar
 
-from convserve.scheduling.time_slices import take_usual_slices
+from convserve.scheduling.time_slices import set_timer_slack, take_usual_slices
 
 T = TypeVar("T")
 
 _SHORT_SECONDS = 30e-6
+_PATIENCE_NANOSECONDS = 3_000_000
 _COLLECTION_SECONDS = 30.0
+_COLLECTION_SHARE = 1 / 1000  # of the time, however many Plans there are
 _USUAL_SECONDS = sys.getswitchinterval()
 _working: set[int] = set()
 _lock = threading.Lock()
@@ -40,6 +43,16 @@ def giving_way() -> Iterator[None]:
                 sys.setswitchinterval(_USUAL_SECONDS)
 
 
+def patiently(work: Callable[..., T], *arguments: object) -> T:
+    """Inside `giving_way`, for long work in Python that no other layer's call waits for.
+
+    The short interval cuts both ways: such work would take the GIL back from the event loop as
+    quickly as it gave it up. With slack in its timers, it waits until the loop has finished.
+    """
+    set_timer_slack(_PATIENCE_NANOSECONDS)
+    return work(*arguments)
+
+
 class BackgroundThreads(ThreadPoolExecutor):
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         def work() -> T:
@@ -54,9 +67,12 @@ async def collect_garbage() -> None:
 
     Each stops every call for as long as it takes to walk all Plans, so here they are rare.
     """
-    young, middle, _ = gc.get_threshold()
-    gc.set_threshold(young, middle, 2**30)
+    # The middle generation is kept small too, since planning fills it much faster than it counts.
+    gc.set_threshold(gc.get_threshold()[0], 0, 2**30)
+    taken = 0.0
     while True:
-        await asyncio.sleep(_COLLECTION_SECONDS)
+        await asyncio.sleep(max(_COLLECTION_SECONDS, taken / _COLLECTION_SHARE))
         if gc.get_count()[2]:  # else nothing has grown old since the last
+            began = thread_time()
             gc.collect()
+            taken = thread_time() - began

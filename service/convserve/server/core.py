@@ -64,13 +64,13 @@ class Core:
         self.tuning = Tuning(
             self.dispatcher,
             self._supervisor_settings.tuning_cache,
-            lambda: self.host.total - self.host.used,
+            self.host.spare,
         )
         queue_bytes = settings.queue_bytes or int(_QUEUE_SHARE * total)
         self.admission = Admission(settings.queue_calls, queue_bytes, self.host)
-        observer = CallObserver(self.metrics, settings.slow_call_seconds)
+        self.observer = CallObserver(self.metrics, settings.slow_call_seconds)
         self.runner = Runner(
-            self.catalog, self.shapes, self.dispatcher, self.admission, self.host, observer
+            self.catalog, self.shapes, self.dispatcher, self.admission, self.host, self.observer
         )
         self._tasks = Tasks()
         self._preparing: dict[Version, asyncio.Task[None]] = {}

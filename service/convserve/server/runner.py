@@ -158,7 +158,7 @@ class Runner:
         try:
             choice = await self._dispatcher.choose(shaped, device)
             trace.planned = monotonic()
-            if shaped.graph.finish or call.selection:
+            if lease.ends_on_host:
                 outcome, named, legend = await self._with_host_stage(lease, choice, allocate, trace)
             else:
                 outputs = list(allocate(shaped.outputs))
@@ -186,16 +186,6 @@ class Runner:
     ) -> tuple[Outcome, dict[str, Array], Legend | None]:
         """The Plan writes to the server's own arrays, and the results are made from those."""
         shaped, call = lease.handle, lease.call
-
-        def finish() -> tuple[dict[str, Array], Legend | None]:
-            if shaped.graph.finish:
-                found = shaped.graph.finish(outputs)
-            else:
-                found = dict(zip(shaped.outputs, outputs, strict=True))
-            return (
-                call.detect(shaped.pipeline, [*found.values()]) if call.selection else (found, None)
-            )
-
         with self._host.holding(
             most_bytes(shaped.pipeline, shaped.outputs) if call.selection else 0
         ):
@@ -205,7 +195,7 @@ class Runner:
             )
             outcome = await self._dispatcher.run(shaped, choice, call, outputs, terms)
             began = monotonic()
-            found, legend = await in_thread_to_the_end(finish)
+            found, legend = await in_thread_to_the_end(lease.finish, outputs)
             named = copy_results(found, allocate(tensors_of(found)))
         trace.host_seconds = monotonic() - began
         return outcome, named, legend

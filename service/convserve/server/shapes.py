@@ -10,6 +10,7 @@ from convserve.engine.lower.lowerer import Lowerer
 from convserve.engine.lower.signature import Signature
 from convserve.engine.run.resolver import Resolver
 from convserve.errors import invalid
+from convserve.scheduling.background import patiently
 from convserve.scheduling.footprint import charge, graph_object_bytes, plan_object_bytes
 from convserve.scheduling.shaped_layer import ShapedLayer
 from convserve.scheduling.tasks import outlast
@@ -50,7 +51,7 @@ class Shapes(Resolver[ShapedLayer]):
         self, layer: Version, signature: Signature, algorithm: str | None
     ) -> ShapedLayer:
         lowerer = self._lowerers.setdefault(layer, Lowerer(layer.pipeline, layer.options.precision))
-        graph = await asyncio.to_thread(lowerer, signature)
+        graph = await asyncio.to_thread(patiently, lowerer, signature)
         self._limits.check_graph(graph)
         own = graph_object_bytes(len(graph.tasks))
         shaped = ShapedLayer(

@@ -2,6 +2,7 @@
 
 import mmap
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import fields
 from typing import Any
 
@@ -99,7 +100,7 @@ class Upload:
         if first is None or not first.HasField("registration"):
             raise InvalidArgument("the first message must be the registration; chunks follow it.")
         self._registration = registration = first.registration
-        self._chunks: mmap.mmap | None = None  # takes memory as it fills, and is freed off the GIL
+        self._chunks: mmap.mmap | None = None
         self.name = checked_layer_name(registration.name)
         self.options = decode_options(registration.options)
         self.replace = registration.replace
@@ -114,7 +115,7 @@ class Upload:
 
     def add(self, chunk: bytes) -> None:
         if self._chunks is None:
-            self._chunks = mmap.mmap(-1, self._registration.chunk_bytes + 1, mmap.MAP_PRIVATE)
+            self._chunks = _mapped_bytes(self._registration.chunk_bytes)
         if (arrived := self._chunks.tell() + len(chunk)) > self._registration.chunk_bytes:
             raise self._wrong_length(f"at least the {arrived} bytes that arrived")
         self._chunks.write(chunk)
@@ -133,3 +134,14 @@ class Upload:
 
     def _wrong_length(self, expected: str) -> InvalidArgument:
         return invalid("chunk_bytes", self._registration.chunk_bytes, expected)
+
+
+def _mapped_bytes(nbytes: int) -> mmap.mmap:
+    """At least so many. They take memory as they are filled, and are freed without the GIL.
+
+    Huge pages make that quick: unmapping holds up every thread that needs memory meanwhile.
+    """
+    mapping = mmap.mmap(-1, nbytes + 1, mmap.MAP_PRIVATE)
+    with suppress(AttributeError, OSError):  # the system has none
+        mapping.madvise(mmap.MADV_HUGEPAGE)
+    return mapping

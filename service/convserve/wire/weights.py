@@ -12,7 +12,7 @@ from convserve.wire import tensors
 from convserve.wire.enums import DTYPES
 from convserve.wire.payloads import Buffer
 
-_CHUNK_BYTES = 1 << 20
+_CHUNK_BYTES = 256 << 10  # the server takes each in between others' calls
 _WEIGHT_DTYPES = ("float32", "float16", "int8", "int32", "int64", "bool")
 
 

@@ -44,7 +44,7 @@ def test_the_default_budget_leaves_out_the_processs_own_cost(tmp_path):
 
 
 @on_loop
-async def test_a_large_call_is_refused_by_the_size_that_it_announces(tmp_path):
+async def test_a_large_call_is_refused_by_the_size_that_it_announces(tmp_path, caplog):
     async with (
         serving(tmp_path, queue_bytes=4 << 20) as (server, box, client),
         grpc.aio.insecure_channel(server.addresses[0]) as channel,
@@ -54,6 +54,7 @@ async def test_a_large_call_is_refused_by_the_size_that_it_announces(tmp_path):
         with pytest.raises(errors.ResourceExhausted, match="--queue-bytes") as caught:
             await client.run("edges", small_input(size=400))
         assert caught.value.retryable and len(box.core.shapes.entries()) == 0
+        assert [it.layer for it in caplog.records if it.message == "call_failed"] == ["edges"]
         for call in calls:
             call.cancel()
         await until(lambda: not box.core.admission.held())

@@ -8,6 +8,7 @@ from convserve.engine.lower.lowering import lower
 from convserve.errors import Error
 from convserve.ir.graph import Graph
 from convserve.model.stacking import stacked, stacked_pipeline
+from convserve.scheduling.background import patiently
 from convserve.scheduling.devices.supervisor import DeviceSupervisor
 from convserve.scheduling.queue.placement import Placement
 from convserve.scheduling.shaped_layer import ShapedLayer
@@ -65,7 +66,7 @@ class Batcher:
         self, shaped: ShapedLayer, supervisor: DeviceSupervisor, lone: Placement, size: int
     ) -> None:
         try:
-            graph = await asyncio.to_thread(stacked_graph, shaped, size)
+            graph = await asyncio.to_thread(patiently, stacked_graph, shaped, size)
             if graph is None:
                 shaped.batchable = bool(lone.batches)
                 return

@@ -26,6 +26,7 @@ from convserve.errors import DeviceFault, Error, ResourceExhausted
 from convserve.ir.graph import Graph
 from convserve.model.pipeline import as_pipeline
 from convserve.ops.conv import Conv2d
+from convserve.scheduling.background import patiently
 from convserve.scheduling.devices.watchdog import COMPILER_TIMEOUTS, Watchdog
 from convserve.scheduling.footprint import charge, graph_object_bytes, plan_object_bytes
 from convserve.scheduling.queue.executor import Executor
@@ -181,6 +182,8 @@ class DeviceSupervisor:
         stop = threading.Event()
         room, scratch = self._room_for(graph), self._settings.max_workspace_bytes
         work = partial(planner.plan, graph, tune, algorithm, progress, room, scratch)
+        if progress is None or self.name == "cpu":  # timing a GPU needs naps that end on time
+            work = partial(patiently, work)
         plan = await self._driver(partial(until_stopped, stop, work), stop)
         if executor is not self.executor:
             raise DeviceFault(self.outage or f"device {self.name} was reopened after a fault.")

@@ -1,5 +1,6 @@
 """Slow work off the event loop, and noticing when a driver never comes back from it."""
 
+import _thread
 import asyncio
 import math
 import threading
@@ -51,11 +52,9 @@ class Watchdog:
         loop, ticket = asyncio.get_running_loop(), object()
         # Not in a local: a failure's traceback would close a cycle, and keep Plans alive.
         self._waiters[ticket] = loop.create_future()
-        thread = threading.Thread(
-            target=self._work, args=(loop, ticket, work, seconds), daemon=True
-        )
         try:
-            thread.start()
+            # A Thread would hold up the loop until it had started.
+            _thread.start_new_thread(self._work, (loop, ticket, work, seconds))
             return cast(T, await asyncio.shield(self._waiters[ticket]))
         except asyncio.CancelledError:
             if stop is not None:

@@ -31,7 +31,7 @@ _PLAN_COPIES = 4  # a search holds up to this many times a Plan's weights and sc
 
 
 class Tuning:
-    """`spare` gives the bytes of host memory that nothing holds. It belongs to the event loop."""
+    """`spare` gives the bytes of host memory that nothing wants. It belongs to the event loop."""
 
     def __init__(
         self, dispatcher: Dispatcher, cache: TuningCache, spare: Callable[[], int]
@@ -71,7 +71,7 @@ class Tuning:
             # Finished problems are cached, so a search that is cancelled resumes where it stopped.
             self._background = asyncio.create_task(self._next_job(shapes, share))
             try:
-                await asyncio.wait([self._background])
+                await self._while_memory_lasts(self._background)
             finally:
                 self._background.cancel()
                 self._background = None
@@ -81,6 +81,13 @@ class Tuning:
         with suppress(TimeoutError):
             await asyncio.wait_for(self._turn.acquire(), _CLOSING_SECONDS)
         self.cache.withdraw_attempts()
+
+    async def _while_memory_lasts(self, job: asyncio.Task[None]) -> None:
+        """A search holds its memory through its rests, so it ends once others are short of any."""
+        while not job.done():
+            await asyncio.wait([job], timeout=_LOOK_SECONDS / 10)
+            if not self._spare() and not job.cancelling():
+                job.cancel()
 
     async def _next_job(self, shapes: Callable[[], Iterable[ShapedLayer]], share: float) -> None:
         async with self._turn:

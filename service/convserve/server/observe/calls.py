@@ -63,6 +63,13 @@ class CallObserver:
     def failed(self, trace: Trace, error: Error) -> None:
         self._ended(trace, error.code.name, _rejection(error), error.message)
 
+    def shed(self, name: str, nbytes: int, error: Error) -> None:
+        """A call that named this layer was refused before its message was read."""
+        self._metrics.shed(name, _rejection(error) or "memory")
+        if (skipped := self._failed.admit(self._metrics.label(name))) is not None:
+            about = {"layer": name, "bytes": nbytes, "status": error.code.name}
+            log.warning("call_failed", extra={**about, "cause": error.message, "skipped": skipped})
+
     def _ended(self, trace: Trace, status: str, rejection: str | None, cause: str) -> None:
         arrived, now = trace.terms.arrived, monotonic()
         decoded, planned = trace.decoded or now, trace.planned or now

@@ -43,6 +43,7 @@ class Intake:
 
     def __init__(self, core: Core, longest_message: int) -> None:
         self._admission, self._metrics = core.admission, core.metrics
+        self._observer = core.observer
         self._host, self._longest = core.host, longest_message
         capacity, limit = int(_SHARE * core.host.total), core.memory_limit.nbytes
         self._turns = Turns(capacity)
@@ -92,7 +93,7 @@ class Intake:
         try:
             self._admission.enter(layer, nbytes)
         except Error as error:
-            self._metrics.shed(layer, getattr(error, "reason", "memory"))
+            self._observer.shed(layer, nbytes, error)
             raise
         leave = partial(self._admission.leave, layer, nbytes)
         return await self._read_holding(context, task, False, leave, _ANNOUNCED_SECONDS)
