@@ -27,7 +27,9 @@ void add_row(const Axis& x, const float* outliers, const float* weights, int lan
   for (Int tap = 0; tap < x.taps; ++tap) {
     added = mul_add(load(outliers + tap * x.dilation), splat(weights[tap]), added);
   }
-  for (int lane = 0; lane < lanes; ++lane) sums[lane * step] += added[lane];
+  float each[kLanes];
+  store(each, added);
+  for (int lane = 0; lane < lanes; ++lane) sums[lane * step] += each[lane];
 }
 
 }  // namespace

@@ -4,8 +4,7 @@
 // then the end of one block and the start of the next, and both are running totals. No float is
 // ever subtracted, so sums do not drift, and a NaN or a huge value stays in its windows.
 //
-// A band is a vector's worth of rows. It is transposed, so that the pass across runs on vectors
-// too.
+// A band is a vector's worth of rows. It is transposed, so that the pass across has vectors too.
 //
 // weight, bias  of a sum: one for each channel, or with `alike` one for all
 // in_words      whether the pass down is `down_bytes`

@@ -12,6 +12,7 @@ from convserve.engine.check.selftest import operation_cases
 from convserve.engine.opencl.runtime import programs
 from convserve.engine.opencl.runtime.arena import Arena
 from convserve.engine.opencl.runtime.sources import program_source
+from convserve.ir.structure import Structure
 from convserve.ir.tensors import Form
 from tests.support.cases import conv_problem
 from tests.support.devices import open_test_device
@@ -106,6 +107,16 @@ def test_other_forms_and_call_weights(oclgrind, assert_clean, case, src, dst):
     name = {"3x3": "direct" if problem.call_weights else "winograd", "1x1": "pointwise"}.get(
         case, case
     )
+    assert_clean(problem, candidates(oclgrind, problem, name)[:1])
+
+
+@pytest.mark.parametrize(
+    ("name", "kernel"),
+    [("low_rank", (3, 4)), ("running_sum", (3, 4)), ("fft", (6, 6)), ("fft", (1, 32))],
+)
+def test_filters(oclgrind, assert_clean, name, kernel):
+    problem = conv_problem((1, 2, 5, 7), 2, kernel, groups=2, padding="same")
+    problem = replace(problem, padding_mode="symmetric", structure=Structure(1, box=True))
     assert_clean(problem, candidates(oclgrind, problem, name)[:1])
 
 
