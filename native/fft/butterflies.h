@@ -1,11 +1,10 @@
 // Fourier transforms of many sequences at once, one in each lane, in place.
 //
 // The forward transform leaves its frequencies in bit-reversed order, and the inverse takes them
-// so: a convolution never needs them sorted. Neither divides by the length, a power of two from 4
-// on.
+// so: a convolution never needs them sorted. Neither divides by the length, a power of two.
 //
-// twiddles  for each length n from 16 on, from float 6 * n / 4: [n / 4][3] of exp(-2 pi i j k / n),
-//           with k from 1 to 3
+// twiddles  for each length n, from float 6 * n / 4 on: exp(-2 pi i j k / n), for each j under
+//           n / 4 and each k from 1 to 3
 #pragma once
 
 #include "common/kernel.h"

@@ -5,8 +5,7 @@
 // interleaved. A `linear` tile is one run of a row, folded into rows: turning each value between
 // the two passes makes them one long transform.
 //
-// spectra   [group][block of rows][output][input][column], each a vector of rows, real and
-// imaginary.
+// spectra   [group][block of rows][output][input][column], each a Complex with a row in each lane.
 //           Both axes are in bit-reversed order. With `alike`, only one group's
 // turns     [block of rows][column], likewise, but with the columns in order; null unless linear
 // weight    the filters themselves

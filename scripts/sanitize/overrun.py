@@ -17,7 +17,7 @@ run = cs.prepare(
 )
 y = run(x)
 steps = tuple(
-    replace(step, launches=tuple(it._replace(scratch=min(it.scratch, 64)) for it in step.launches))
+    step._replace(launches=tuple(it._replace(scratch=min(it.scratch, 64)) for it in step.launches))
     for step in run.plan.steps
 )
 CpuDevice(threads=1).open_context().bind(replace(run.plan, steps=steps)).run([x], [y])

@@ -57,14 +57,14 @@ class SpacedArena:
         stride = max(launch.scratch for launch in step.launches)
         shared = tuple(map(self._move, step.workspace[:-1] if stride else step.workspace))
         threads = step.workspace[-1].nbytes // stride if stride else 0
-        moved = replace(
-            step, reads=tuple(map(self._move, step.reads)), writes=self._move(step.writes)
+        moved = step._replace(
+            reads=tuple(map(self._move, step.reads)), writes=self._move(step.writes)
         )
         parts = []
         for launch in step.launches:
             scratch = [self._take(launch.scratch) for _ in range(threads)]
             spaced = launch._replace(scratch=launch.scratch + GAP) if scratch else launch
-            parts.append(replace(moved, launches=(spaced,), workspace=(*shared, *scratch[:1])))
+            parts.append(moved._replace(launches=(spaced,), workspace=(*shared, *scratch[:1])))
         return parts
 
 

@@ -123,6 +123,7 @@ GIVENS = {
     "docs/camera.md": camera,
     "docs/detection.md": detection,
     "docs/cli.md": command_line,
+    "docs/coming-from.md": models,
     "docs/deploying.md": deploying,
     "docs/faster.md": models,
     "docs/filters.md": filters,

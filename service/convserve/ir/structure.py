@@ -87,11 +87,12 @@ def whole_factors(weight: Array) -> tuple[Array, Array, float] | None:
     for taps in (column, row):
         if not 0 < np.count_nonzero(taps) <= _MOST_UNSIGNED:
             return None
-        scaled = multiples * taps / taps[np.abs(taps).argmax()]
+        shares = taps / taps[np.abs(taps).argmax()]
+        scaled = multiples * shares[shares != 0]
         fits = (np.abs(scaled - np.rint(scaled)) <= _TOLERANCE / 4 * np.abs(scaled)).all(1)
         if not fits.any():
             return None
-        wholes.append(np.rint(scaled[fits.argmax()]))
+        wholes.append(np.rint(shares * (fits.argmax() + 1)))
     product = np.outer(*wholes)
     above, below = product.clip(0).sum(), -product.clip(max=0).sum()
     signed = max(above, below) <= _MOST_UNSIGNED // 2

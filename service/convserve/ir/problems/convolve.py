@@ -14,6 +14,9 @@ from convserve.ir.structure import NO_STRUCTURE, Structure
 from convserve.ir.tensors import Form, Tensor
 
 SAMPLE_IMAGES = 3  # a longer batch repeats them, to keep the reference quick
+# Past this many taps the reference would take seconds, so it transforms whole images in float64,
+# unless a value is large enough to drown the others.
+_MOST_TAPS, _LARGEST = 1000, 1e6
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,13 +104,35 @@ class Convolve(Windowed):
         x, (weight, bias) = reads[0], reads[-2:] if self.call_weights else constants
         _, channels, height, width = self.output_shape
         filters = weight.reshape(self.groups, -1, *weight.shape[1:])
-        sums = np.zeros((len(x), *filters.shape[:2], height * width))
-        for i, j, values in self.under_taps(x, self.padding_mode):
-            pixels = values.reshape(len(x), self.groups, -1, height * width)
-            taps = filters[..., i, j].astype(np.float64)
-            sums += taps * pixels if taps.shape[2] == 1 else taps @ pixels
+        large = math.prod(self.kernel) > _MOST_TAPS and np.abs(x).max() < _LARGEST
+        sums = self._by_transform(x, filters) if large else self._by_taps(x, filters)
         y = sums.reshape(len(x), channels, height, width) + bias.reshape(-1, 1, 1)
         return self.activation(y + reads[1] if self.residual else y)
+
+    def _by_taps(self, x: Array, filters: Array) -> Array:
+        plane = math.prod(self.output_shape[2:])
+        sums = np.zeros((len(x), *filters.shape[:2], plane))
+        for i, j, values in self.under_taps(x, self.padding_mode):
+            pixels = values.reshape(len(x), self.groups, -1, plane)
+            taps = filters[..., i, j].astype(np.float64)
+            sums += taps * pixels if taps.shape[2] == 1 else taps @ pixels
+        return sums
+
+    def _by_transform(self, x: Array, filters: Array) -> Array:
+        padded = self.padded(x.astype(np.float64), self.padding_mode)
+        size, (down, across) = padded.shape[2:], self.dilation
+        spectra = np.fft.rfft2(padded).reshape(len(x), self.groups, -1, size[0], size[1] // 2 + 1)
+        spread = np.zeros((*filters.shape[2:3], *size))
+        sums = np.empty((len(x), *filters.shape[:2], *self.output_shape[2:]))
+        for group, output in np.ndindex(filters.shape[:2]):
+            spread[:, ::down, ::across][:, : self.kernel[0], : self.kernel[1]] = filters[
+                group, output
+            ]
+            whole = np.fft.irfft2((spectra[:, group] * np.fft.rfft2(spread).conj()).sum(1), size)
+            sums[:, group, output] = whole[
+                :, self.pads[0] + self.positions(0, 0)[:, None], self.pads[1] + self.positions(1, 0)
+            ]
+        return sums
 
     def sample_reads(self) -> list[Array]:
         random, images = np.random.default_rng(0), min(self.input_shape[0], SAMPLE_IMAGES)

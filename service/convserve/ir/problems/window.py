@@ -33,6 +33,14 @@ class Windowed(Problem):
         _, windows, _, stride, dilation, pad = self.along(axis)
         return np.arange(windows) * stride + tap * dilation - pad
 
+    def padded(self, x: Array, mode: str) -> Array:
+        """With zeros as the constant."""
+        x = np.pad(x, [(0, 0), (0, 0), (0, 1), (0, 1)])
+        for axis, size in enumerate(self.input_shape[2:]):
+            positions = np.arange(-self.pads[axis], size + self.pads[2 + axis])
+            x = x.take(_inside(positions, size, mode), 2 + axis)
+        return x
+
     def under_taps(
         self, x: Array, mode: str = "zeros", constant: float = 0.0
     ) -> Iterator[tuple[int, int, Array]]:
