@@ -36,6 +36,11 @@ class Pool(Op[problems.Pool]):
     name = "pool"
     solves = problems.Pool
 
+    def cost(self, problem: problems.Pool, variant: None, device: Target) -> float:
+        # Each tap is a load, which four channels share.
+        loading = problem.operations * device.costs.filter_load / 2 / device.flops
+        return super().cost(problem, variant, device) + loading
+
     def plan(self, problem: problems.Pool, variant: None, device: Target) -> Recipe:
         images, channels, height, width = problem.input_shape
         if not problem.is_global or height * width <= _SERIAL_PIXELS:
