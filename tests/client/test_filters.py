@@ -3,6 +3,7 @@
 from functools import partial
 
 import numpy as np
+import tritonclient.grpc as triton
 
 import convserve as cs
 
@@ -35,3 +36,14 @@ def test_a_long_signal_in_blocks(client):
     x = np.random.default_rng(0).standard_normal(20_000, np.float32)
     pieces = fir.stream(partial(client.run, "fir"), np.split(x, 10))
     np.testing.assert_allclose(np.concatenate(list(pieces)), client.run("fir", x), atol=1e-6)
+
+
+def test_tritons_client_filters_a_picture(server, client):
+    client.register("shift", SHIFT)
+    x = PICTURE.astype(np.int16)
+    with triton.InferenceServerClient(server.address) as other:
+        assert [it.name for it in other.get_model_metadata("shift").outputs] == ["output"]
+        assert other.get_model_config("shift").config.max_batch_size == 0
+        given = triton.InferInput("input", x.shape, "INT16").set_data_from_numpy(x)
+        y = other.infer("shift", [given], parameters={"output_datatype": "INT16"})
+    np.testing.assert_array_equal(y.as_numpy("output"), np.roll(x, -1, 1), strict=True)

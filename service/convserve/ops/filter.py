@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -111,9 +111,9 @@ class Filter(Op):
         if self.kind == "linear":
             return axes.from_image(graph, self._correlate(graph, x, kernel, False, self.offset))
         if self.kind == "magnitude":
-            parts = (self._correlate(graph, x, kernel, it, 0.0) for it in (False, True))
+            parts = [self._correlate(graph, x, kernel, it, 0.0) for it in (False, True)]
             squares = (graph.apply("multiply", it, it) for it in parts)
-            y = graph.apply("sqrt", reduce(lambda a, b: graph.apply("add", a, b), squares))
+            y = graph.apply("sqrt", graph.apply("add", *squares))
         else:
             y = graph.emit(Pool, [x], x.shape, kind=self.kind, kernel=kernel, pads=pads)
         return axes.from_image(graph, graph.apply("add", y, self.offset))
@@ -171,12 +171,9 @@ class Filter(Op):
 def _checked_anchor(anchor: object, kernel: Shape) -> tuple[int, ...]:
     """From the last axis to the first, as in OpenCV, where -1 also stands for the middle."""
     given = (-1,) * len(kernel) if anchor is None else checks.one_or_more("anchor", anchor)
-    lengths = kernel[::-1]
-    if len(given) != len(lengths) or any(
-        not -1 <= at < n for at, n in zip(given, lengths, strict=True)
-    ):
-        last = [n - 1 for n in lengths]
-        raise invalid(
-            "anchor", anchor, f"{'(x, y)' if len(last) == 2 else 'a tap'} from 0 to {last}"
-        )
-    return tuple(n // 2 if at < 0 else at for at, n in zip(given, lengths, strict=True))
+    pairs = list(zip(given, kernel[::-1], strict=False))
+    if len(given) != len(kernel) or not all(-1 <= at < taps for at, taps in pairs):
+        last = ", ".join(str(taps - 1) for taps in kernel[::-1])
+        expected = f"(x, y), up to ({last})" if len(kernel) == 2 else f"a tap, up to {last}"
+        raise invalid("anchor", anchor, expected)
+    return tuple(taps // 2 if at < 0 else at for at, taps in pairs)

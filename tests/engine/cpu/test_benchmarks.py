@@ -6,8 +6,11 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import onnx
 
+import convserve as cs
+from benchmarks.filter_jobs import FAMILIES, jobs
 from benchmarks.shapes import HELD_OUT, STANDARD, load_shapes
 from tests.support.onnx_models import normal, parse
 
@@ -39,3 +42,14 @@ def test_the_board_benchmark_times_a_file_beside_a_peer(tmp_path):
     subprocess.run(command, cwd=Path(__file__).parents[3], check=True)
     (row,) = json.loads(report.read_text())["rows"]
     assert row["precision"] == "fp16" and row["speed_up"] == row["onnxruntime"] / row["untuned"]
+
+
+def test_each_filter_job_computes_what_its_peers_do():
+    random = np.random.default_rng(0)
+    for family in FAMILIES:
+        x = random.random(300 if family == "fir" else (20, 30, 3), np.float32)
+        (job,) = jobs(family, "float32", (7,))
+        ours = cs.prepare(job.filter)(x)
+        for name, peer in job.peers.items():
+            theirs = peer(x, np.empty_like(x)).reshape(x.shape)
+            np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-4, err_msg=name)
