@@ -49,8 +49,11 @@ struct Tile {
   }
 
   CONVSERVE_INLINE void add(const float* from, Int stride) {
-    each([&](Vec& it, int r, int column)
-             CONVSERVE_LAMBDA { it += load(from + r * stride + column); });
+    each([&](Vec& it, int r, int column) CONVSERVE_LAMBDA {
+      // Or each call would work out every offset beforehand, and spill them.
+      if (!column) asm volatile("" : "+r"(from += r ? stride : 0));
+      it += load(from + column);
+    });
   }
 
   // Leaves `c` at the next tile.

@@ -222,19 +222,19 @@ class TileBlock {
     Int columns;  // of each row of tiles, or 0 for all
   };
 
-  Needed needed_at(Int point) const {
+  // For a point that is or is not the last along each axis.
+  Needed needed_at(bool ends_y, bool ends_x) const {
     const Int across = a_.x.cells, last_row = (a_.y.cells - 1) * across;
-    const auto is_spare = [](const Tiling& tiling, const Axis& axis, Int at) {
-      return at > 0 && at == tiling.points - 1 && axis.out_size % tiling.outputs;
+    const auto is_spare = [](const Tiling& tiling, const Axis& axis) {
+      return tiling.points > 1 && axis.out_size % tiling.outputs;
     };
     if (g_.y.dilation > 1 || g_.x.dilation > 1) return {tiles_, 0};
     const Int first = cells_.first % (last_row + across);
-    const bool skips_row =
-        is_spare(a_.y, g_.y, point / a_.x.points) && first + tiles_ <= last_row + across;
+    const bool skips_row = ends_y && is_spare(a_.y, g_.y) && first + tiles_ <= last_row + across;
     const Int tiles = skips_row ? max(0, min(tiles_, last_row - first)) : tiles_;
     // Column by column, which pays only if each has enough tiles for the registers.
-    const bool skips_column = is_spare(a_.x, g_.x, point % a_.x.points) && across > 1 &&
-                              first % across == 0 && tiles % across == 0 && tiles >= 3 * across;
+    const bool skips_column = ends_x && is_spare(a_.x, g_.x) && across > 1 && first % across == 0 &&
+                              tiles % across == 0 && tiles >= 3 * across;
     return {tiles, skips_column ? across - 1 : 0};
   }
 
@@ -255,9 +255,12 @@ class TileBlock {
   void multiply_chunk(Span chunk) const {
     const Int panel_floats = a_.term_count * kPanel;
     const float* weight = a_.weight + (first_column() + chunk.first * kPanel) * a_.term_count;
-    for (Int point = 0; point < a_.points(); ++point) {
+    const Needed kinds[2][2] = {{{tiles_, 0}, needed_at(false, true)},
+                                {needed_at(true, false), needed_at(true, true)}};
+    for (Int point = 0, x = 0; point < a_.points(); ++point) {
       const Terms terms = a_.terms[point];
-      const Needed needed = needed_at(point);
+      x = x == a_.x.points ? 1 : x + 1;
+      const Needed needed = kinds[point >= a_.points() - a_.x.points][x == a_.x.points];
       for (Int i = 0; i < chunk.count; ++i) {
         Product p{transformed_ + point * l_.point_stride + terms.first,
                   l_.tile_stride,
