@@ -131,3 +131,14 @@ def test_the_weights_go_with_the_last_plan(cpu):
     assert len(cpu.resources) > before
     del run
     assert len(kept.device.resources) == before
+
+
+def test_tuning_holds_for_every_frame_size(cpu, monkeypatch):
+    run = prepare_on(cpu, classifier(cs.ops.Image("rgb", 16)), tune="fast")
+    run(np.zeros((30, 40, 3), np.uint8))
+    picks, searches = (
+        [it.candidate for it in run.plan.steps],
+        calls_of(monkeypatch, planner, "tune_problems"),
+    )
+    run(np.zeros((50, 20, 3), np.uint8))
+    assert not searches and [it.candidate for it in run.plan.steps] == picks

@@ -12,6 +12,7 @@ from convserve import ops
 from convserve.engine.backend.plan import ArenaRef
 from convserve.engine.lower.lowering import lower
 from convserve.engine.lower.signature import Signature
+from convserve.engine.planning import memory
 from convserve.ir import problems
 from convserve.model.pipeline import as_pipeline
 from tests.support.devices import open_test_device, prepare_on
@@ -173,3 +174,19 @@ def test_a_reshape_costs_no_step():
     run = prepare_on(open_test_device("cpu"), cs.Pipeline("x", nodes, "y"))
     assert run(normal(2, 5, 5, 8), layout="nhwc").shape == (2, 10)
     assert [type(step.problem) for step in run.plan.steps] == [problems.Pool, problems.Convolve]
+
+
+def test_packing_that_would_add_much_memory_takes_leaner_algorithms(monkeypatch):
+    weights = np.random.default_rng(0).standard_normal((2, 256, 256, 3, 3), np.float32)
+    nodes = [
+        cs.Node(f"n{at + 1}", cs.Conv2d(it, padding=1), f"n{at}") for at, it in enumerate(weights)
+    ]
+
+    def planned_bytes():
+        run = cs.prepare(cs.Pipeline("n0", nodes, "n2"), threads=1, tune="off")
+        run(np.zeros((1, 256, 20, 20), np.float32))
+        return run.plan.nbytes
+
+    fastest = planned_bytes()
+    monkeypatch.setattr(memory, "_MOST_GROWTH", 1 << 20)
+    assert planned_bytes() < 0.8 * fastest

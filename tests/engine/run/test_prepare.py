@@ -168,3 +168,14 @@ def test_calls_from_several_threads_do_not_mix():
 def test_a_bad_option_is_named(option):
     with pytest.raises(cs.Error, match=f"{next(iter(option))} is "):
         cs.prepare(LAYER, **option)
+
+
+def test_only_weights_that_cannot_change_go_without_a_copy():
+    content = np.ones((2, 2, 1, 1), np.float32).tobytes()
+    fixed = np.frombuffer(content, np.float32).reshape(2, 2, 1, 1)
+    assert np.shares_memory(cs.Conv2d(fixed).weight, fixed)
+    memory = bytearray(content)
+    changing = np.frombuffer(memoryview(memory).toreadonly(), np.float32).reshape(2, 2, 1, 1)
+    run = cs.prepare(cs.Conv2d(changing))
+    memory[:] = bytes(len(memory))
+    assert run(np.ones((1, 2, 1, 1))).ravel().tolist() == [2, 2]

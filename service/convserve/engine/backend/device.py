@@ -120,6 +120,8 @@ class Device(ABC):
     specialises = False
     # Whether an ArenaRef may start among another tensor's channels, at any multiple of 16 bytes.
     nests_tensors = False
+    # Whether a 2x2 layer has a Winograd form, and so beats a 3x3 one on a doubled picture.
+    fuses_upsampling = False
 
     def __init__(self, budget: Budget) -> None:
         self.budget = budget

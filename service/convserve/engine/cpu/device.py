@@ -35,6 +35,7 @@ class CpuDevice(Device):
     alignment = CACHE_LINE
     nests_tensors = True
     model_error = 10.0  # a large kernel would take seconds by the direct algorithm
+    fuses_upsampling = True
 
     def __init__(
         self,

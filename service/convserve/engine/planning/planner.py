@@ -22,6 +22,7 @@ from convserve.engine.planning.fp32_twin import in_fp32, may_leave_range
 from convserve.engine.planning.precedents import Precedents
 from convserve.engine.planning.specialising import SizeHistory
 from convserve.engine.planning.template import Template, Templates
+from convserve.engine.planning.upsampling import fuse_upsampling
 from convserve.engine.tune.cache import TuningCache
 from convserve.engine.tune.effort import EFFORTS, covers
 from convserve.engine.tune.graphs import Progress, plan_loses, tune_problems
@@ -61,7 +62,8 @@ class Planner:
 
     def algorithms(self, graph: Graph) -> list[str]:
         """The names that `algorithm=` takes: those that can run a convolution of this graph."""
-        return list(dict.fromkeys(name for names in self._usable(graph).values() for name in names))
+        usable = self._usable(self._as_held(graph))
+        return list(dict.fromkeys(name for names in usable.values() for name in names))
 
     def plan(
         self,
@@ -118,7 +120,7 @@ class Planner:
             frozenset(verdict.picks.items() if verdict else ()),
             self.device.specialises and self._sizes.admitted(held),
         )
-        template = self._templates.near(kind, graph.operations)
+        template = self._templates.near(kind, held.operations)
         plan = template and template.plan(held, origin.lengths)
         if plan and plan.arena_bytes <= scratch and plan.nbytes <= room:
             self.device.compile([launch for step in plan.steps for launch in step.launches])
@@ -133,6 +135,7 @@ class Planner:
         return replace(plan, template=template)
 
     def _as_held(self, graph: Graph) -> Graph:
+        graph = fuse_upsampling(graph) if self.device.fuses_upsampling else graph
         return with_half_ports(graph) if self.device.halves_in_transit else graph
 
     def _built(self, room: float, graph: Graph, pins: _Pins, selections: list[Selection]) -> Plan:
