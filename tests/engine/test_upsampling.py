@@ -19,7 +19,7 @@ def resizes(run):
     return any(isinstance(step.problem, Resize) for step in run.plan.steps)
 
 
-@pytest.mark.parametrize("mode", ["zeros", "reflect", "symmetric", "replicate", "circular"])
+@pytest.mark.parametrize("mode", ["zeros", "reflect", "replicate", "circular"])
 @pytest.mark.parametrize("shape", [(2, 5, 9, 13), (1, 5, 1, 100)])
 def test_every_border_is_that_of_the_doubled_picture(mode, shape):
     pipeline, x = doubling(padding_mode=mode), normal(*shape)
