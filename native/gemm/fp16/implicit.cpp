@@ -232,10 +232,27 @@ class Part {
                  {b_.totals, kHalfColumns}, adds);
       adds = true;
     });
-    const Span channels{group_ * g_.out_channels + outputs.first, outputs.count};
-    finish_pixels(a_.epilogue, a_.float_bias + packed_column(outputs.first),
-                  {image_, {box_.top, box_.rows}, {box_.left, box_.columns}, channels},
-                  {b_.totals, box_.columns * kHalfColumns, kHalfColumns});
+    const float* bias = a_.float_bias + packed_column(outputs.first);
+    const Staged totals{b_.totals, box_.columns * kHalfColumns, kHalfColumns};
+    if (!is_nhwc_halves(dst_) || a_.epilogue.residual) {
+      const Span channels{group_ * g_.out_channels + outputs.first, outputs.count};
+      const Patch patch{image_, {box_.top, box_.rows}, {box_.left, box_.columns}, channels};
+      return finish_pixels(a_.epilogue, bias, patch, totals);
+    }
+    // Finishing floats where they lie takes whole rows at a time, and halves a call for each
+    // vector.
+    const View in_place{b_.totals, Dtype::float32, 0, 1, 0, kHalfColumns};
+    finish_pixels({in_place, nullptr, a_.epilogue.activation}, bias,
+                  {0, {0, 1}, {0, pixels_}, {0, outputs.count}}, totals);
+    const Int together =
+        dst_.column == kHalfColumns && outputs.count == kHalfColumns ? box_.columns : 1;
+    for (Int y = 0; y < box_.rows; ++y) {
+      Half* to = halves_of(dst_) + output_at(outputs.first) + y * dst_.row;
+      for (Int x = 0; x < box_.columns; x += together) {
+        narrow_run(b_.totals + y * totals.row + x * kHalfColumns, together * outputs.count,
+                   to + x * dst_.column);
+      }
+    }
   }
 
   const Arguments& a_;

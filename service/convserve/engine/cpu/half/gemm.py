@@ -25,7 +25,7 @@ _MOST_FAN_IN = 8192  # beyond it, the sum of the runs' sums would need floats
 _FEWEST_PIXELS = 64  # that a task should have, to pay for fetching the weights
 # Chunks in a run and runs in a span, fastest first. The last keeps the contract with any weights.
 _SHORT_ORDERS = (3, 3), (2, 6), (2, 5), (2, 4), (2, 3), (1, 6), (2, 2), (1, 4), (1, 3)
-_USUAL_ORDER = 2, 4
+_USUAL_ORDER = 2, 5
 _LEAST_MEAN_WEIGHT = 2.0**-5  # smaller ones are scaled up, or too many products are subnormal
 
 
