@@ -139,11 +139,8 @@ class _Stream:
         self._advance()
 
     def _advance(self) -> None:
-        frame, depth = (
-            self._waiting,
-            min(_DEPTHS[self._keep], _MOST_BYTES_AHEAD // self._largest + 1),
-        )
-        if frame is None or len(self._begun) >= depth or self._booking:
+        depth = min(_DEPTHS[self._keep], _MOST_BYTES_AHEAD // self._largest + 1)
+        if (frame := self._waiting) is None or len(self._begun) >= depth or self._booking:
             return
         expected = self._last_result or self._sizes.get(frame.message.run.name, 0)
         # Only its first frame waits for room, so that a stream never waits for itself.
