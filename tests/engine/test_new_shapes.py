@@ -56,7 +56,8 @@ def classifier(stage=None):
 @pytest.mark.parametrize("name", ["transformer", "restorer"])
 def test_a_near_width_is_right_and_needs_no_search(cpu, monkeypatch, name):
     searches, path = calls_of(monkeypatch, planner, "FormSearch"), path_of(name, "torchscript")
-    run = prepare_on(cpu, cs.from_onnx(path))
+    # The restorer's sampling grid magnifies Winograd's rounding, which is not the subject here.
+    run = prepare_on(cpu, cs.from_onnx(path), precision="fp32-strict")
     for width in range(64, 100, 4):
         x = normal(1, 3, 16, width)
         assert_close(run(x), by_onnxruntime(path, {"input": x})["output"])

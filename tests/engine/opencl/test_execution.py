@@ -146,10 +146,10 @@ def test_a_refused_arena_leaves_the_worker_usable(cl_device):
 
 def test_sizes_past_the_kernels_indices_and_the_drivers_buffers_are_refused(cl_device):
     plan = plan_for(cl_device, 5)
-    step = replace(plan.steps[0], workspace=(ArenaRef(0, 1 << 33),))
+    step = plan.steps[0]._replace(workspace=(ArenaRef(0, 1 << 33),))
     with pytest.raises(ResourceExhausted, match="at most 2147483647"):
         cl_device.open_context().bind(replace(plan, steps=(step,)))
-    step = replace(step, workspace=tuple(ArenaRef(i << 50, 1 << 31) for i in range(2)))
+    step = step._replace(workspace=tuple(ArenaRef(i << 50, 1 << 31) for i in range(2)))
     cl_device._largest_buffer = 1 << 30
     huge = replace(plan, steps=(step,), arena_bytes=1 << 51)
     with pytest.raises(ResourceExhausted, match="the largest buffer"):
@@ -185,7 +185,7 @@ def test_a_driver_error_is_a_device_fault_and_spares_the_worker(cl_device):
     plan, worker = plan_for(cl_device, 5), cl_device.open_context()
     step = plan.steps[0]
     unset = tuple(replace(it, arguments=it.arguments[:-2]) for it in step.launches)
-    broken = worker.bind(replace(plan, steps=(replace(step, launches=unset), *plan.steps[1:])))
+    broken = worker.bind(replace(plan, steps=(step._replace(launches=unset), *plan.steps[1:])))
     with pytest.raises(DeviceFault, match=r"opencl:0: launching \w+ failed with OpenCL error -52"):
         run_and_check(broken)
     run_and_check(worker.bind(plan))
