@@ -12,7 +12,7 @@ namespace convserve::CONVSERVE_ISA::filter {
 namespace {
 
 constexpr int kVectors = 2, kMostTaps = 5, kMostPixel = 4;
-constexpr Int kWidth = kVectors * Wholes::kCount, kRows = 12;
+constexpr Int kWidth = kVectors * Wholes::kCount, kRows = 14;
 CONVSERVE_FIGURES("gradient", kWidth, kRows, kMostPixel);
 
 using Byte = std::uint8_t;
@@ -61,8 +61,14 @@ __attribute__((noinline)) void walk(const Arguments& a, const Band& band, std::i
   const Int pixel = a.boxes.pixel, items = x.out_size * pixel, step = a.boxes.epilogue.dst.row;
   const Int last_inside = (x.size - Taps + 1) * pixel - kWidth, count = band.count;
   Shorts column[Taps], row[Taps];
+  // Three opposite taps have one weight, which joins those of the other pass.
+  constexpr bool kRowJoins = Taps == 3 && Across < 0,
+                 kColumnJoins = Taps == 3 && Down < 0 && !kRowJoins;
+  const Shorts one = Shorts{} + 1;
   unroll<Taps>([&](auto i) CONVSERVE_LAMBDA {
-    column[i] = Wholes::repeat(a.column[i]), row[i] = Wholes::repeat(a.row[i]);
+    const Shorts down = Wholes::repeat(a.column[i]), across = Wholes::repeat(a.row[i]);
+    column[i] = kColumnJoins ? one : kRowJoins ? down * Wholes::repeat(a.row[0]) : down;
+    row[i] = kRowJoins ? one : kColumnJoins ? across * Wholes::repeat(a.column[0]) : across;
   });
   const auto sum_across = [&](const Byte* p) CONVSERVE_LAMBDA {
     Shorts sum{};
@@ -77,6 +83,9 @@ __attribute__((noinline)) void walk(const Arguments& a, const Band& band, std::i
     if (!Down || tap <= Taps / 2) return column[tap] * sum;
     return Down > 0 ? column[Taps - 1 - tap] * sum : -(column[Taps - 1 - tap] * sum);
   };
+  // The next band is asked for in order of address: memory is slow to serve a walk down columns.
+  const Byte* const coming = band.rows[count + Taps - 2] + a.boxes.src.row;
+  Int asked = 0;
   Edge edge;
   for (Int next = 0; next < items; next += kWidth) {
     const Int at = min(next, items - kWidth);
@@ -88,7 +97,6 @@ __attribute__((noinline)) void walk(const Arguments& a, const Band& band, std::i
     }
     Shorts open[Taps][kVectors] = {};  // the sums of the windows that hold the current row
     const auto add = [&](const Byte* p) CONVSERVE_LAMBDA {
-      prefetch_items(p, 4 * kWidth, 1);
       unroll<kVectors>([&](auto v) CONVSERVE_LAMBDA {
         const Shorts sum = sum_across(p + v * Wholes::kCount);
         unroll<Taps - 1>([&](auto i) CONVSERVE_LAMBDA {
@@ -99,9 +107,12 @@ __attribute__((noinline)) void walk(const Arguments& a, const Band& band, std::i
     };
     unroll<Taps - 1>([&](auto i) CONVSERVE_LAMBDA { add(rows[i] + first); });
     std::int16_t* to = out + at;
+#pragma GCC unroll 2
     for (Int i = 0; i < count; ++i, to += step) {
       add(rows[i + Taps - 1] + first);
-      prefetch_items<true>(to, 2 * kWidth, kWidth);
+      prefetch_items(coming, asked, kWidth);
+      prefetch_items(out + count * step, asked, kWidth);
+      asked += kWidth;
       unroll<kVectors>([&](auto v)
                            CONVSERVE_LAMBDA { store_as(to + v * Wholes::kCount, open[0][v]); });
     }

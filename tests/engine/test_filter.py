@@ -3,6 +3,7 @@
 import random
 import tracemalloc
 from functools import partial
+from itertools import product
 
 import cv2
 import numpy as np
@@ -264,3 +265,16 @@ def test_on_opencl(opencl):
     x, kernel = noise(40, 50, 3, dtype="uint8"), weights(9, 8) - 1 / 72
     result = cs.prepare(cs.Filter(kernel, "symmetric", dtype="int16"), device="opencl")(x)
     assert np.abs(result - exact(x, kernel, "symmetric", (4, 4))).max() <= 0.501
+
+
+@pytest.mark.parametrize("size", [3, 5])
+def test_a_gradient_is_exact_whichever_of_its_taps_mirror_each_other(size):
+    x = np.random.default_rng(0).integers(0, 256, (33, 150), np.uint8)
+    forms = {
+        3: ([2, 3, 2], [-3, 0, 3], [1, 3, -2]),
+        5: ([1, 2, 3, 2, 1], [-1, -3, 0, 3, 1], [2, 1, 0, -1, 3]),
+    }
+    for column, row in product(forms[size], repeat=2):
+        kernel = np.outer(column, row)
+        run = cs.prepare(cs.Filter(kernel, dtype="int16"), algorithm="gradient")
+        assert np.array_equal(run(x), ndimage.correlate(x.astype(int), kernel, mode="mirror"))
