@@ -271,7 +271,7 @@ def test_on_opencl(opencl):
 def test_a_gradient_is_exact_whichever_of_its_taps_mirror_each_other(size):
     x = np.random.default_rng(0).integers(0, 256, (33, 150), np.uint8)
     forms = {
-        3: ([2, 3, 2], [-3, 0, 3], [1, 3, -2]),
+        3: ([2, 3, 2], [-1, 0, 1], [1, 0, -1], [1, 3, -2]),
         5: ([1, 2, 3, 2, 1], [-1, -3, 0, 3, 1], [2, 1, 0, -1, 3]),
     }
     for column, row in product(forms[size], repeat=2):
