@@ -85,18 +85,24 @@ __attribute__((noinline)) Vec* down(const Run& run, Int top, Int taps, Vec facto
     Vec* const ends = totals + kVectors;
     if (phase) each([&](int v) CONVSERVE_LAMBDA { start[v] = totals[v]; });
     if (!phase) each([&](int v) CONVSERVE_LAMBDA { start[v] = splat(Op::kNeutral); });
+    for (Int j = 0; !top && j < taps - 1; ++j) {
+      prefetch_items(static_cast<const Item*>(rows[j]), at + 2 * kBlock, kBlock);
+      each([&, row = rows[j]](int v) CONVSERVE_LAMBDA { ends[j * kVectors + v] = read(row, v); });
+    }
     for (Int r = 0, i = phase; r < kLanes; ++r, i = i + 1 == taps ? 0 : i + 1) {
+      // A row waits in the slot of an end that has been used, so the image is read only once.
+      Vec* const slot = ends + ((i ? i : taps) - 1) * kVectors;
+      each([&, row = rows[r + taps - 1]](int v) CONVSERVE_LAMBDA {
+        const Vec x = slot[v] = read(row, v);
+        start[v] = Op::add(start[v], x, factor);
+      });
       if (i == 0) {
         Vec end[kVectors];
         each([&](int v) CONVSERVE_LAMBDA { end[v] = start[v] = splat(Op::kNeutral); });
-        for (Int j = taps - 1; j >= 0; --j) {
-          each([&, row = rows[r + j]](int v) CONVSERVE_LAMBDA {
-            ends[j * kVectors + v] = end[v] = Op::add(end[v], read(row, v), factor);
-          });
+        for (Vec* it = slot + kVectors; it != ends;) {
+          it -= kVectors;
+          each([&](int v) CONVSERVE_LAMBDA { it[v] = end[v] = Op::add(end[v], it[v], factor); });
         }
-      } else {
-        each([&, row = rows[r + taps - 1]](int v)
-                 CONVSERVE_LAMBDA { start[v] = Op::add(start[v], read(row, v), factor); });
       }
       prefetch_items(static_cast<const Item*>(rows[r + taps - 1 + kLanes]), at, kBlock);
       each([&](int v)
