@@ -70,6 +70,43 @@ void map_logistic(const Block<float>& block) {
   if (b.columns) map_floats<1, Compute>(b);
 }
 
+template <auto Compute>
+void map_gelu(const Block<float>& block) {
+  constexpr int kVectors = 6;
+  Block<float> b = block;
+  // A group is a few vectors of one row, or one of each of a few rows.
+  const auto group = [](const float* from, Int from_step, float* to, Int to_step) CONVSERVE_LAMBDA {
+    Vec x[kVectors];
+    unroll<kVectors>([&](int i) CONVSERVE_LAMBDA { x[i] = load(from + i * from_step); });
+    gelu(x);
+    unroll<kVectors>([&](int i) CONVSERVE_LAMBDA { store(to + i * to_step, x[i]); });
+  };
+  auto& from = b.from[0];
+  auto& to = b.to;
+  const Int wide = b.columns / (kVectors * kLanes) * (kVectors * kLanes);
+  for (Int row = 0; row < b.rows; ++row) {
+    for (Int at = 0; at < wide; at += kVectors * kLanes) {
+      group(from.items + row * from.stride + at, kLanes, to.items + row * to.stride + at, kLanes);
+    }
+  }
+  from.items += wide, to.items += wide, b.columns -= wide;
+  const Int narrow = b.columns / kLanes * kLanes;
+  for (; b.rows >= kVectors; b.rows -= kVectors) {
+    for (Int at = 0; at < narrow; at += kLanes)
+      group(from.items + at, from.stride, to.items + at, to.stride);
+    if (narrow < b.columns) {
+      map_floats<1, Compute>({{to.items + narrow, to.stride},
+                              {{from.items + narrow, from.stride}},
+                              kVectors,
+                              b.columns - narrow,
+                              0,
+                              0});
+    }
+    from.items += kVectors * from.stride, to.items += kVectors * to.stride;
+  }
+  map_floats<1, Compute>(b);
+}
+
 template <int Arity, auto Compute>
 void map_integers(const Block<Int>& b) {
   for (Int row = 0; row < b.rows; ++row) {
@@ -139,7 +176,7 @@ LOGISTIC(sigmoid, false);
 LOGISTIC(silu, true);
 REAL(hard_sigmoid, 1, unit(mul_add(x, y, z)));
 REAL(hard_swish, 1, unit(mul_add(x, splat(1 / 6.f), splat(0.5f))) * x);
-REAL(gelu, 1, gelu(x));
+FUNCTION(gelu, gelu(x), map_gelu<vector_gelu>, nullptr);
 REAL(gelu_tanh, 1, logistic(x, polynomial(x* x, 0.0713548163f, 1.59576912f) * x));
 REAL(tanh, 1, tanh(x));
 REAL(mish, 1, mish(x));

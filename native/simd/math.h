@@ -112,13 +112,45 @@ CONVSERVE_INLINE Vec tanh(Vec x) {
 }
 
 // `k` times the logit of the normal distribution's integral up to x. A minimax fit: the
-// integral, and x times it, are then within 1e-7.
+// integral is then within 1e-7.
 CONVSERVE_INLINE Vec normal_logit(Vec x, float k = 1) {
   return x * polynomial(x * x, 3.61816042e-9f * k, -2.67270955e-7f * k, 7.94589478e-6f * k,
                         -1.10553706e-4f * k, -6.591606e-5f * k, 0.0726678306f * k, 1.59576898f * k);
 }
 
-CONVSERVE_INLINE Vec gelu(Vec x) { return logistic(x, normal_logit(x)); }
+inline constexpr float kTailRoot[] = {-2.92134388e-07f, 7.42227149e-06f, -5.9901129e-05f,
+                                      3.31270389e-05f,  0.00150653564f,  -0.000674262937f,
+                                      -0.0319267508f,   -0.0914577743f,  0.91700404f};
+
+// max(x, 0) less |x| times the normal distribution's tail. That is the eighth power of a minimax
+// polynomial, so there is no division. Within 2e-7, or as near as x can say. Every step is done
+// for all N before the next, since it waits for the one before.
+template <int N>
+CONVSERVE_INLINE void gelu(Vec (&x)[N]) {
+  Vec size[N], tail[N];
+  const auto step = [&](Vec(&results)[N], auto value) CONVSERVE_LAMBDA {
+    unroll<N>([&](auto i) CONVSERVE_LAMBDA { results[i] = in_turn(value(i)); });
+  };
+  step(size, [&](int i) CONVSERVE_LAMBDA { return at_most(abs(x[i]), splat(8.f)); });
+  step(tail, [&](int) CONVSERVE_LAMBDA { return splat(kTailRoot[0]); });
+  unroll<8>([&](auto power) CONVSERVE_LAMBDA {
+    step(tail, [&](int i) CONVSERVE_LAMBDA {
+      return mul_add(tail[i], size[i], CONVSERVE_ADDEND(kTailRoot[power.value + 1]));
+    });
+  });
+  unroll<3>([&](auto) CONVSERVE_LAMBDA {
+    step(tail, [&](int i) CONVSERVE_LAMBDA { return tail[i] * tail[i]; });
+  });
+  step(x,
+       [&](int i) CONVSERVE_LAMBDA { return mul_add(-size[i], tail[i], at_least(x[i], zero())); });
+}
+
+CONVSERVE_INLINE Vec gelu(Vec x) {
+  Vec one[] = {x};
+  gelu(one);
+  return one[0];
+}
+
 CONVSERVE_INLINE Vec erf(Vec x) { return tanh(normal_logit(x * 1.41421356f, 0.5f)); }
 
 // log((1 + s) / (1 - s)), for |s| up to 0.2.

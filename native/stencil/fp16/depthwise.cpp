@@ -1,18 +1,12 @@
 // Depthwise convolution in half arithmetic on nhwc halves, with vectors along the channels.
 //
-// A tile is a few neighbouring pixels of a row. It finds its inputs through a table of pointers,
-// so padding of any kind costs no copy. A ragged end, of a row or of the channels, overlaps the
-// tile or vector before it.
-//
-// weight  [vector of channels][each tap, then the bias][lane]
+// weight  [vector of channels][each tap, then the bias][lane]; the last overlaps the one before
 // task    (image, box)
 #include "common/fp16/epilogue.h"
-#include "common/window.h"
+#include "stencil/tiles.h"
 
 namespace convserve::CONVSERVE_ISA {
 namespace {
-
-constexpr int kMostPixels = 7;
 
 struct Arguments {
   View src;
@@ -25,73 +19,32 @@ struct Arguments {
   CONVSERVE_FIELDS(src, geometry, weight, epilogue, function, rows, columns, pixels)
 };
 
-struct Buffers {
-  Buffers(const Arguments& a, Scratch& scratch)
-      : table(scratch.take<const Half*>(a.geometry.y.taps * a.geometry.x.taps * kMostPixels)),
-        zeros(scratch.take<Half>(a.geometry.groups)) {}
-
-  const Half** table;
-  Half* zeros;
+struct Table : TileTable<Half> {
+  Table(const Arguments& a, Scratch& scratch) : TileTable(a.geometry, scratch) {}
 };
 
-// A line is `Taps` taps across, whose windows share their inputs. With one tap, which serves
-// every geometry, each tap of the filter is a line. `Lines` is 0 unless it is known.
+// `Lines` is 0 unless it is known.
 template <int Taps, int Stride, int Pixels, int Lines>
 class Stencil {
- public:
-  static constexpr int kSpan = (Pixels - 1) * Stride + Taps;
+  using Walk = Tiles<Half, Taps, Stride, Pixels>;
+  static constexpr int kSpan = Walk::kSpan;
 
-  static void run(const Arguments& a, const Buffers& buffers, Int image, Box box) {
+ public:
+  static void run(const Arguments& a, const Table& table, const TileTask& task) {
     const Geometry& g = a.geometry;
     const View& dst = a.epilogue.dst;
+    const Box box = task.box;
     for (Int y = box.top; y < box.top + box.rows; ++y) {
-      const Int row = image * dst.image + y * dst.row, end = box.left + box.columns;
-      for (Int x = box.left; x < end;) {
-        x = min(x, end - Pixels);
-        const Int tiles = aim(a, buffers, image, y, x) ? tiles_inside(g.x, x, end) : 1;
-        sweep(a, buffers.table, row + x * dst.column, tiles);
-        x += tiles * Pixels;
-      }
+      const Int row = task.image * dst.image + y * dst.row;
+      Walk::each_run(a.src, g, table, task, y, [&](Int x, Int tiles) CONVSERVE_LAMBDA {
+        sweep(a, table.inputs, row + x * dst.column, tiles);
+      });
       map_halves(a.epilogue.activation, a.function,
                  {halves_of(dst) + row + box.left * dst.column, dst.column}, box.columns, g.groups);
     }
   }
 
  private:
-  // From a tile that has no padding, how many in a row have none.
-  static Int tiles_inside(const Axis& axis, Int x, Int end) {
-    const Int room = axis.size + axis.pad - x * axis.stride - reach(axis, Pixels);
-    return min(room / (Pixels * axis.stride) + 1, (end - x) / Pixels);
-  }
-
-  // Fills the table. Whether the tile has no padding, so that the table also serves later ones.
-  static bool aim(const Arguments& a, const Buffers& buffers, Int image, Int y, Int x) {
-    const Geometry& g = a.geometry;
-    const Int left = x * g.x.stride - g.x.pad, across = Taps == 1 ? g.x.taps : 1;
-    bool is_inside = left >= 0 && left + reach(g.x, Pixels) <= g.x.size;
-    for (Int j = 0; j < across; ++j) {
-      Int columns[kSpan];
-      unroll<kSpan>([&](auto k) CONVSERVE_LAMBDA {
-        columns[k] = left + j * g.x.dilation + k * (Taps == 1 ? g.x.stride : 1);
-      });
-      if (!is_inside) {
-        for (Int& it : columns) it = padded_index(it, g.x.size, g.padding);
-      }
-      for (Int i = 0; i < g.y.taps; ++i) {
-        const Int line = y * g.y.stride + i * g.y.dilation - g.y.pad;
-        const Int at = padded_index(line, g.y.size, g.padding);
-        const Half* row = halves_of(a.src) + image * a.src.image + max(at, 0) * a.src.row;
-        const Half *zeros = buffers.zeros, **to = buffers.table + (i * across + j) * kSpan;
-        const Int step = a.src.column;
-        unroll<kSpan>([&](auto k) CONVSERVE_LAMBDA {
-          to[k] = (at | columns[k]) < 0 ? zeros : row + columns[k] * step;
-        });
-        is_inside &= at >= 0;
-      }
-    }
-    return is_inside;
-  }
-
   static __attribute__((noinline)) void sweep(const Arguments& a, const Half* const* table, Int at,
                                               Int tiles) {
     const Geometry& g = a.geometry;
@@ -149,7 +102,7 @@ class Stencil {
 
 template <int Taps, int Stride, int Lines = 0>
 auto stencil_of(Int pixels) {
-  if (pixels == kMostPixels) return Stencil<Taps, Stride, kMostPixels, Lines>::run;
+  if (pixels == kMostTilePixels) return Stencil<Taps, Stride, kMostTilePixels, Lines>::run;
   if (pixels == 5) return Stencil<Taps, Stride, 5, Lines>::run;
   if (pixels == 4) return Stencil<Taps, Stride, 4, Lines>::run;
   return Stencil<1, 1, 1, 0>::run;
@@ -169,20 +122,15 @@ auto stencil_for(const Geometry& g, Int pixels) {
 
 void depthwise(const Arguments& a, Task task) {
   Scratch scratch(task);
-  const Buffers buffers(a, scratch);
+  const Table table(a, scratch);
   const Geometry& g = a.geometry;
   CONVSERVE_EXPECT(g.groups >= kHalfLanes && a.columns >= a.pixels);
-  __builtin_memset(buffers.zeros, 0, g.groups * sizeof(Half));
-  // The boxes of a row are nearly equal, so that each holds a whole tile.
-  const Int across = max(g.x.out_size / a.columns, 1), down = ceil_div(g.y.out_size, a.rows);
-  const Int part = task.index % across, top = task.index / across % down * a.rows;
-  const Int left = g.x.out_size * part / across, right = g.x.out_size * (part + 1) / across;
-  stencil_for(g, a.pixels)(a, buffers, task.index / (across * down),
-                           {top, left, min(a.rows, g.y.out_size - top), right - left});
+  __builtin_memset(table.zeros, 0, g.groups * sizeof(Half));
+  stencil_for(g, a.pixels)(a, table, TileTask(g, a.rows, a.columns, task.index));
 }
 
-CONVSERVE_KERNEL("depthwise_fp16", depthwise, scratch_of<Buffers, Arguments>);
-CONVSERVE_FIGURES("depthwise_fp16_pixels", kMostPixels, 5, 4, 1);
+CONVSERVE_KERNEL("depthwise_fp16", depthwise, scratch_of<Table, Arguments>);
+CONVSERVE_FIGURES("depthwise_fp16_pixels", kMostTilePixels, 5, 4, 1);
 
 }  // namespace
 }  // namespace convserve::CONVSERVE_ISA

@@ -8,6 +8,7 @@ from convserve.engine.cpu.gemm.implicit import Gemm
 from convserve.engine.cpu.gemm.matmul import Attention, MatMul
 from convserve.engine.cpu.gemm.planar import PlanarGemm
 from convserve.engine.cpu.stencil.algorithms import Depthwise, Separable
+from convserve.engine.cpu.stencil.tiles import NhwcDepthwise
 from convserve.engine.cpu.winograd.algorithms import WINOGRAD
 
 ALGORITHMS: tuple[AnyAlgorithm, ...] = (
@@ -16,6 +17,7 @@ ALGORITHMS: tuple[AnyAlgorithm, ...] = (
     Gemv(),
     *WINOGRAD,
     Depthwise(),
+    NhwcDepthwise(),
     Separable(),
     Direct(),
     Grouped(),

@@ -54,3 +54,9 @@ def fit_box(problem: Convolve, unit: Box, widest: int, fits: Callable[[Box], boo
         columns = box.columns // 2 // unit.columns * unit.columns
         box = box._replace(columns=even_part(width, columns, unit.columns))
     return box
+
+
+def cache_crowding(problem: Convolve, pixels: int) -> float:
+    """How many times too many they are for their sets of L1, if nhwc pixels are read together."""
+    sets = next(it for it in (1, 2, 4, 8, 64) if it == 64 or problem.in_channels * it % 1024 == 0)
+    return max(1, pixels / (9 * sets))

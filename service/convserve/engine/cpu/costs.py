@@ -71,6 +71,8 @@ class Costs(NamedTuple):
     stencil_box: float
     stencil_many_channels: float  # times the tile
     stencil_unaligned: float
+    tile_load: float  # of a vector, in a depthwise tile
+    tile_pointer: float  # an entry of its table
     walk_byte: float
     walk_row: float
     walk_box: float

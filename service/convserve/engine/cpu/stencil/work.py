@@ -54,7 +54,8 @@ def bands(problem: Convolve, device: Target, separable: bool = False) -> list[Ba
 
     def fitting(channels: list[int]) -> list[Bands]:
         ways = [Bands(loop, count) for count in channels for loop in ("tall", "brief")]
-        ways += [Bands("tall", count, True) for count in channels if _rows_collide(problem, count)]
+        if channels == [0] and _rows_collide(problem, 0):
+            ways.append(Bands("tall", 0, True))
         if channels == [0] and not separable and can_walk(problem):
             ways.append(Bands("walk"))
         return [it for it in ways if Stencil(problem, it, device, separable).fits]
@@ -249,6 +250,8 @@ class Stencil:
             tile *= costs.stencil_many_channels
         if _rows_collide(self._problem, self._way.channels) and self._reads_in_place:
             tile *= max(1, (lines + self._band) / 9)
+        elif pixel > 1:
+            tile *= blocking.cache_crowding(self._problem, lines * kernel[1] + self._band)
         if pixel > 1 and pixel % lanes:  # every other load and store straddles two cache lines
             tile *= costs.stencil_unaligned
         band = vectors * tile + 2 * passes * lines + costs.stencil_band
