@@ -4,7 +4,9 @@ from itertools import product
 
 import numpy as np
 import pytest
+from scipy.special import ndtr
 
+import convserve as cs
 from convserve.engine.backend.candidates import candidates
 from convserve.engine.check.bench import CandidateBench
 from convserve.ir import reference
@@ -45,3 +47,15 @@ def test_on_real_numbers(device, name):
 @pytest.mark.parametrize("name", [name for name, it in FUNCTIONS.items() if it.domain != "real"])
 def test_on_integers(device, name):
     np.testing.assert_array_equal(*computed_and_expected(device, name, INTEGERS, "int64"))
+
+
+@pytest.mark.parametrize("shape", [(1, 3, 1, 1001), (1, 21, 13, 5), (1, 107, 7, 3)])
+@pytest.mark.parametrize("layout", ["nchw", "nhwc"])
+def test_gelu_is_as_near_over_its_whole_range_as_at_the_samples(shape, layout):
+    """After a convolution, which hands it blocks of many shapes."""
+    x = np.random.default_rng(0).uniform(-9, 9, shape).astype(np.float32)
+    x = np.ascontiguousarray(x.transpose(0, 2, 3, 1)) if layout == "nhwc" else x
+    same = cs.Conv2d(np.eye(shape[1])[:, :, None, None])
+    nodes = [cs.Node("same", same, "x"), cs.Node("y", cs.ops.Activation("gelu"), "same")]
+    got = cs.prepare(cs.Pipeline("x", nodes, "y"))(x, layout=layout)
+    np.testing.assert_allclose(got, x * ndtr(x.astype(float)), rtol=2e-7, atol=3e-7)

@@ -18,7 +18,7 @@ from tests.support.cases import ACTIVATIONS, SMALL, conv_problem
 from tests.support.devices import device_names, open_test_device, prepare_on
 from tests.support.walls import against_a_wall
 
-NAMES = ("depthwise", "separable", "direct", "grouped", "direct_winograd")
+NAMES = ("depthwise", "depthwise_nhwc", "separable", "direct", "grouped", "direct_winograd")
 NCHW, NHWC = Form("nchw"), Form("nhwc")
 
 pytestmark = pytest.mark.parametrize("cpu", [it for it in device_names() if it.startswith("cpu")])
@@ -107,6 +107,26 @@ def test_every_variant_at_the_seams(cpu, shape, outputs, groups, stride, form):
     problem = conv_problem(shape, outputs, (3, 3), groups=groups, stride=stride, padding=1)
     problem = replace(problem.in_forms(form, form), structure=Structure(1))
     assert_right_and_in_bounds(open_test_device(cpu), problem)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "stride", "dilation"),
+    [(3, 1, 1), (3, 2, 1), (5, 1, 1), (5, 2, 1), (7, 1, 1), (3, 1, 2), (4, 3, 1)],
+)
+def test_depthwise_tiles_alone_and_among_other_channels(cpu, kernel, stride, dilation):
+    pick = random.Random(kernel * stride * dilation)
+    for channels, pitch in (16, 0), (pick.randint(17, 40), 0), (20, 36):
+        shape = 2, channels, pick.randint(7, 9), 7 * stride + pick.randint(2, 25)
+        geometry = {"stride": stride, "dilation": dilation, "padding": kernel // 2 * dilation}
+        geometry["padding_mode"] = pick.choice(PADDING_MODES)
+        problem = conv_problem(shape, channels, (kernel, kernel), groups=channels, **geometry)
+        problem = replace(problem, activation=pick.choice(ACTIVATIONS))
+        problem = problem.with_residual() if pick.random() < 0.4 else problem
+        form = NHWC._replace(pitch=pitch)
+        device = open_test_device(cpu, threads=pick.randint(1, 3))
+        bench = CandidateBench(device, problem.in_forms(form, form))
+        found = candidates(device, bench.problem, "depthwise_nhwc")
+        assert len(found) == 2 and all(bench.check(it).passed for it in found), bench.problem
 
 
 @pytest.mark.parametrize("form", [NCHW, NHWC], ids=["nchw", "nhwc"])

@@ -133,6 +133,21 @@ def test_scratch_grows_with_the_live_tensors_and_not_with_the_depth(device):
         assert all(a.offset + a.nbytes <= b.offset for a, b in pairwise(touched))
 
 
+def test_an_elementwise_step_writes_over_only_an_input_that_is_spent():
+    nodes = [
+        cs.Node("a", conv(16, 16, 1), "x"),
+        cs.Node("gate", ops.GlobalPool("average"), "a"),
+        cs.Node("kept", ops.Binary("multiply"), ["a", "gate"]),  # `a` is read again below
+        cs.Node("b", conv(16, 16, 1), "kept"),
+        cs.Node("spent", ops.Binary("multiply"), ["b", "a"]),
+        cs.Node("y", conv(16, 16, 1), "spent"),
+    ]
+    pipeline, x = cs.Pipeline("x", nodes, "y"), normal(1, 16, 9, 9)
+    run = cs.prepare(pipeline)
+    np.testing.assert_allclose(run(x), node_by_node(pipeline, {"x": x})["y"], atol=1e-4)
+    assert [step.node for step in run.plan.steps if step.writes in step.reads] == ["spent"]
+
+
 def test_equal_layers_in_two_pipelines_share_a_resource_that_goes_with_the_last(device):
     weight, x = normal(8, 8, 3, 3), normal(1, 8, 6, 6)
     gc.collect()

@@ -49,6 +49,7 @@ class Algorithm(ABC, Generic[P, V, D]):
     dtypes: ClassVar[tuple[str, ...]] = REAL_DTYPES  # of its input and output
     takes_quantised: ClassVar[bool] = False
     takes_pitched: ClassVar[bool] = False
+    works_in_place: ClassVar[bool] = False  # it may write over an input that is like its output
 
     def takes(self, problem: Problem) -> bool:
         """Whether it has opted in to this kind of problem and to its operands."""

@@ -22,6 +22,7 @@ class Elementwise(Op[problems.Elementwise]):
     dtypes = (*REAL_DTYPES, *EXACT_DTYPES)
     takes_quantised = True
     takes_pitched = True
+    works_in_place = True
 
     def _cycles(self, problem: problems.Elementwise, device: Target) -> float:
         loops, costs = strided.elementwise(problem), device.costs

@@ -38,7 +38,9 @@ class _AlongLines(Op[L]):
         if inner == 1:
             steps = ceil_div(length, device.lanes) * self._steps + _ROW_STEPS
         else:
-            steps = ceil_div(inner, device.lanes) * length * self._steps * 1.5  # far apart
+            # A line's values lie far apart, and at worst all in one set of L1.
+            apart = 6 if inner % 1024 == 0 and length > 8 else 1.5
+            steps = ceil_div(inner, device.lanes) * length * self._steps * apart
         return outer * steps * device.costs.function_step
 
 
