@@ -40,7 +40,8 @@ int8=tests/engine/int8/test_kernels.py
 export CONVSERVE_ARM_CORE=each
 # All that needs no extension runs on the oldest core, which would trap a newer instruction.
 emulated_pytest cortex-a53 tests/engine/test_{conformance,filter_algorithms,ops,image_stage}.py $int8 \
-  tests/deploy/test_serving.py tests/onnx/test_blocks.py::test_it_computes_what_the_reference_does
+  tests/deploy/test_serving.py tests/onnx/test_blocks.py::test_it_computes_what_the_reference_does \
+  tests/engine/cpu/test_light.py::test_depthwise_tiles_alone_and_among_other_channels
 emulated_pytest cortex-a76 tests/engine/cpu/test_{half_kernels,arm_cores}.py $int8 \
   tests/engine/test_fp16.py tests/cli/commands/test_fp16_advice.py
 CONVSERVE_TEST_ALGORITHMS=gemm_fp16,winograd_fp16,depthwise_fp16 \

@@ -9,6 +9,7 @@ import pytest
 import convserve as cs
 from convserve.engine.backend.candidates import candidates
 from convserve.engine.check.bench import CandidateBench
+from convserve.ir import reference
 from convserve.ir.constants import Constants
 from convserve.ir.problems.window import PADDING_MODES
 from convserve.ir.structure import Structure
@@ -126,7 +127,14 @@ def test_depthwise_tiles_alone_and_among_other_channels(cpu, kernel, stride, dil
         device = open_test_device(cpu, threads=pick.randint(1, 3))
         bench = CandidateBench(device, problem.in_forms(form, form))
         found = candidates(device, bench.problem, "depthwise_nhwc")
-        assert len(found) == 2 and all(bench.check(it).passed for it in found), bench.problem
+        expected = reference.solve(problem, problem.sample_reads(), problem.sample_constants())
+        assert len(found) == 2
+        for candidate in found:
+            bench.output[...] = 7
+            bench.run(candidate)
+            own, others = np.split(bench.output, [channels], axis=3)
+            np.testing.assert_allclose(own, expected.transpose(0, 2, 3, 1), atol=2e-5)
+            assert (others == 7).all()
 
 
 @pytest.mark.parametrize("form", [NCHW, NHWC], ids=["nchw", "nhwc"])
