@@ -1,4 +1,4 @@
-"""Depthwise layers on nhwc, a few pixels of a row at a time, as native/stencil/tiles.h walks them."""
+"""Depthwise layers on nhwc, a few pixels of a row at a time, as native/stencil/tiles.h does."""
 
 from collections.abc import Sequence
 
