@@ -1,6 +1,8 @@
 // Vectors of whole numbers, as wide as `Vec`. They are unsigned, so that their sums wrap.
 //
 //   widen(p)                   2 * kLanes bytes as Shorts
+//   joined_bytes(a, b)         Shorts under 256 as Bytes, in order
+//   high_products(a, b)        the upper 16 bits of each product of Shorts
 //   widen_to_sums(p)           kLanes bytes as Sums
 //   round_to_sums(v)           to nearest even, for magnitudes under 2^31
 //   narrow(a, b, c, d, zero)   signed sums plus `zero`, saturated to bytes, in order

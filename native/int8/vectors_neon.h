@@ -4,6 +4,14 @@
 namespace convserve::CONVSERVE_ISA {
 
 CONVSERVE_INLINE Shorts widen(const Code* p) { return Shorts(vmovl_u8(vld1_u8(p))); }
+CONVSERVE_INLINE Bytes joined_bytes(Shorts a, Shorts b) {
+  return Bytes(vuzp1q_u8(uint8x16_t(a), uint8x16_t(b)));
+}
+CONVSERVE_INLINE Shorts high_products(Shorts a, Shorts b) {
+  const auto x = uint16x8_t(a), y = uint16x8_t(b);
+  const uint32x4_t low = vmull_u16(vget_low_u16(x), vget_low_u16(y));
+  return Shorts(vuzp2q_u16(uint16x8_t(low), uint16x8_t(vmull_high_u16(x, y))));
+}
 CONVSERVE_INLINE Sums widen_to_sums(const Code* p) {
   const uint8x8_t bytes = vreinterpret_u8_u32(vdup_n_u32(load_as<std::uint32_t>(p)));
   return Sums(vmovl_u16(vget_low_u16(vmovl_u8(bytes))));

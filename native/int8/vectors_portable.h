@@ -6,6 +6,14 @@ namespace convserve::CONVSERVE_ISA {
 CONVSERVE_INLINE Shorts widen(const Code* p) {
   return load_converted<std::uint16_t, 2 * kLanes>(p);
 }
+CONVSERVE_INLINE Bytes joined_bytes(Shorts a, Shorts b) {
+  const Shorts both[] = {a, b};
+  return load_converted<Code, kBytes>(reinterpret_cast<const std::uint16_t*>(both));
+}
+CONVSERVE_INLINE Shorts high_products(Shorts a, Shorts b) {
+  for (int i = 0; i < 2 * kLanes; ++i) a[i] = static_cast<std::uint16_t>(1u * a[i] * b[i] >> 16);
+  return a;
+}
 CONVSERVE_INLINE Sums widen_to_sums(const Code* p) {
   return load_converted<std::uint32_t, kLanes>(p);
 }

@@ -17,6 +17,7 @@ CONVSERVE_INLINE Sums round_to_sums(Vec v) { return Sums(_mm512_maskz_cvtps_epi3
 // The groups of four bytes, as packs leave them and as unpacks want them.
 inline constexpr Sums kPacked{0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
 inline constexpr Sums kUnpacked = kPacked;
+inline constexpr Sums kJoined{0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15};
 CONVSERVE_INLINE Bits permuted(Bits v, Sums order) {
   return _mm512_maskz_permutexvar_epi32(0xffff, Bits(order), v);
 }
@@ -50,6 +51,7 @@ CONVSERVE_INLINE Sums widen_to_sums(const Code* p) {
 CONVSERVE_INLINE Sums round_to_sums(Vec v) { return Sums(_mm256_cvtps_epi32(v)); }
 
 inline constexpr Sums kPacked{0, 4, 1, 5, 2, 6, 3, 7}, kUnpacked{0, 2, 4, 6, 1, 3, 5, 7};
+inline constexpr Sums kJoined{0, 1, 4, 5, 2, 3, 6, 7};
 CONVSERVE_INLINE Bits permuted(Bits v, Sums order) {
   return _mm256_permutevar8x32_epi32(v, Bits(order));
 }
@@ -69,6 +71,14 @@ CONVSERVE_INLINE void store_half(void* p, Bytes v) {
 
 CONVSERVE_INLINE Shorts widen(const Code* p) {
   return Shorts(X86(cvtepu8_epi16)(load_as<HalfBits>(p)));
+}
+
+CONVSERVE_INLINE Bytes joined_bytes(Shorts a, Shorts b) {
+  return Bytes(permuted(X86(packus_epi16)(Bits(a), Bits(b)), kJoined));
+}
+
+CONVSERVE_INLINE Shorts high_products(Shorts a, Shorts b) {
+  return Shorts(X86(mulhi_epu16)(Bits(a), Bits(b)));
 }
 
 CONVSERVE_INLINE Bytes narrow(Sums a, Sums b, Sums c, Sums d, Shorts zero) {

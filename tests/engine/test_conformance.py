@@ -31,7 +31,7 @@ from tests.support.cases import (
 )
 from tests.support.devices import open_test_device
 
-BYTES_ONLY = ("whole_separable", "gradient")  # test_filter_algorithms.py has these
+BYTES_ONLY = ("whole_separable", "small_separable")  # test_filter_algorithms.py has these
 CHOSEN = os.environ.get("CONVSERVE_TEST_ALGORITHMS", "")
 
 

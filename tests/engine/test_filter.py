@@ -276,5 +276,34 @@ def test_a_gradient_is_exact_whichever_of_its_taps_mirror_each_other(size):
     }
     for column, row in product(forms[size], repeat=2):
         kernel = np.outer(column, row)
-        run = cs.prepare(cs.Filter(kernel, dtype="int16"), algorithm="gradient")
+        run = cs.prepare(cs.Filter(kernel, dtype="int16"), algorithm="small_separable")
         assert np.array_equal(run(x), ndimage.correlate(x.astype(int), kernel, mode="mirror"))
+
+
+@pytest.mark.parametrize(
+    ("column", "row"),
+    [
+        ([1, 2, 1], [1, 2, 1]),
+        ([1, 4, 6, 4, 1], [1, 4, 6, 4, 1]),
+        ([1, 1, 1], [1, 1, 1]),
+        ([1, 1, 1, 1, 1], [1, 1, 1, 1, 1]),
+        ([0, 1, 0], [0, 1, 1]),
+        ([0, 1, 0], [100, 20, 7]),
+        ([3, 5, 3], [2, 7, 2]),
+    ],
+)
+def test_a_weighted_mean_of_bytes_rounds_to_nearest_even(column, row):
+    noisy = noise(40, 150, 3, dtype="uint8")
+    x, kernel = np.concatenate([noisy, noisy | 252]), np.outer(column, row)
+    run = cs.prepare(cs.Filter(kernel / kernel.sum()), algorithm="small_separable")
+    sums = ndimage.correlate(x.astype(int), kernel[..., None], mode="mirror")
+    assert np.array_equal(run(x), np.rint(sums / kernel.sum()))
+
+
+@pytest.mark.parametrize("padding", [0, 1, 70])
+@pytest.mark.parametrize("width", [82, 97, 128, 131])
+def test_a_small_mean_takes_any_padding(padding, width):
+    x, weight = noise(1, 1, 9, width, dtype="uint8"), np.full((1, 1, 3, 3), 1 / 9, np.float32)
+    layer = cs.Conv2d(weight, padding=padding)
+    found = cs.prepare(layer, algorithm="small_separable")(x, dtype="uint8")
+    assert np.array_equal(found, np.rint(cs.prepare(layer, algorithm="depthwise")(x)))

@@ -16,7 +16,7 @@ from convserve.ir.tensors import REAL_DTYPES, Form, Tensor
 from tests.support.cases import ACTIVATIONS, SMALL, random_structure
 from tests.support.devices import open_test_device
 
-NAMES = ("fft", "low_rank", "running_sum", "running_extreme", "whole_separable", "gradient")
+NAMES = ("fft", "low_rank", "running_sum", "running_extreme", "whole_separable", "small_separable")
 
 
 def rounds(device, many):
@@ -31,13 +31,13 @@ def geometry(name, pick, far):
         [(1, pick.randint(32, 90)), (pick.randint(32, 40), 1)]
         + [(pick.randint(least, most), pick.randint(least, most))] * 4
     )
-    if name == "gradient":
+    if name == "small_separable":
         kernel = pick.choice([(3, 3), (5, 5)])
     before = [pick.randrange(taps) for taps in kernel]
     pads = (*before, *(taps - 1 - it for taps, it in zip(kernel, before, strict=True)))
     tall, wide = pick.choice([(3, 3), (30, 30), (9, 300 if SMALL else 1200), (70, 90)])
     size = [pick.randint(1, tall), pick.randint(1, wide)]
-    size[1] += 64 * (name == "gradient")
+    size[1] += 80 * (name == "small_separable")
     return kernel, pads, [n + taps * (not far) for n, taps in zip(size, kernel, strict=True)]
 
 
@@ -61,9 +61,11 @@ def random_problem(name, pick, dtypes=REAL_DTYPES):
     if name == "whole_separable":
         structure = structure._replace(rank=1, alike=True, whole=True)
         src = src._replace(dtype="uint8")
-    if name == "gradient":
+    if name == "small_separable":
         structure = structure._replace(rank=1, alike=True, whole=True, int16=True)
         src, dst, groups = Form(layout, "uint8"), Form(layout, "int16"), pick.randint(1, 4)
+        if pick.random() < 0.4:
+            structure, dst = structure._replace(int16=False, mean=True, mirror=1), src
     if layout == "nhwc":
         structure = structure._replace(alike=True)
     if name == "fft" and pick.random() < 0.5:
@@ -82,7 +84,7 @@ def random_problem(name, pick, dtypes=REAL_DTYPES):
         groups=groups,
         structure=structure,
     )
-    if name == "gradient" or pick.random() < 0.6:
+    if name == "small_separable" or pick.random() < 0.6:
         return problem
     problem = replace(problem, activation=pick.choice(ACTIVATIONS))
     return problem.with_residual() if pick.random() < 0.4 else problem

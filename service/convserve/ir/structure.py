@@ -24,6 +24,7 @@ class Structure(NamedTuple):
     alike: bool = False  # it is the first filter again, with the same bias
     whole: bool = False  # it is alike, and has `whole_factors`
     int16: bool = False  # and then its results on bytes are int16: no fractions, and no bias
+    mean: bool = False  # or they are weighted means, whose divisor 16 bits can apply exactly
 
     def sample(self, weight: Array, bias: Array) -> tuple[Array, Array]:
         """Standard normal filters and biases, made to have this structure."""
@@ -40,7 +41,9 @@ class Structure(NamedTuple):
             )
         if self.alike:
             weight, bias = (np.broadcast_to(it[:1], it.shape) for it in (weight, bias))
-        if self.int16:
+        if self.mean:
+            weight = np.abs(weight) / np.abs(weight[0]).sum()
+        if self.int16 or self.mean:
             return np.ascontiguousarray(weight), np.zeros_like(bias)
         return weight / math.sqrt(weight[0].size), np.ascontiguousarray(bias)
 
@@ -103,6 +106,12 @@ def whole_factors(weight: Array) -> tuple[Array, Array, float] | None:
     return wholes[0], sign * wholes[1], sign * scale
 
 
+def _is_mean(column: Array, row: Array, scale: float) -> bool:
+    divisor = column.sum() * row.sum()
+    exact = 1 < divisor <= 128 or divisor == 256
+    return bool(exact and min(*column, *row) >= 0 and abs(scale * divisor - 1) <= _TOLERANCE)
+
+
 def structure_of(weight: Array, bias: Array) -> Structure:
     alike = bool((weight == weight[:1]).all() and (bias == bias[0]).all())
     first, filters = weight[:1], weight[:1] if alike else weight
@@ -115,4 +124,5 @@ def structure_of(weight: Array, bias: Array) -> Structure:
     whole = whole_factors(first) if alike and rank == 1 else None
     fits = bool(np.maximum(first, 0).sum() <= _MOST_UNSIGNED // 2)
     int16 = whole is not None and whole[2] == 1 and fits and not bias.any()
-    return Structure(rank, box, mirror, alike, whole is not None, int16)
+    mean = whole is not None and _is_mean(*whole) and not bias.any()
+    return Structure(rank, box, mirror, alike, whole is not None, int16, mean)

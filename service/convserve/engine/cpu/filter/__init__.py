@@ -2,14 +2,14 @@
 
 from convserve.engine.backend.algorithm import AnyAlgorithm
 from convserve.engine.cpu.filter.fft import Fft
-from convserve.engine.cpu.filter.gradient import Gradient
 from convserve.engine.cpu.filter.low_rank import LowRank, WholeSeparable
 from convserve.engine.cpu.filter.running import RunningExtreme, RunningSum
+from convserve.engine.cpu.filter.small import SmallSeparable
 
 ALGORITHMS: tuple[AnyAlgorithm, ...] = (
     LowRank(),
     WholeSeparable(),
-    Gradient(),
+    SmallSeparable(),
     RunningSum(),
     Fft(),
     RunningExtreme(),
