@@ -1,7 +1,7 @@
 // Depthwise, separable and few-output convolution, on the caller's own layout.
 //
-// Float input is read, and plain output written, where it lies. Other types, padding modes and
-// mixed layouts pass through scratch one box at a time, which stays in the cache.
+// Float input is read, and plain output written, where it lies. Other types, mixed layouts and
+// padding that is not zeros pass through scratch one box at a time, which stays in the cache.
 //
 // weight  [output][channel][down][across], or with `is_spread` as Stencil::spread leaves it
 // across  null, or for a separable filter [output][across]; `weight` then is [output][down]
@@ -9,6 +9,7 @@
 //         nhwc image
 #include "stencil/stencil.h"
 
+#include <initializer_list>
 #include <optional>
 
 namespace convserve::CONVSERVE_ISA {
@@ -159,13 +160,11 @@ bool needs_staging(const Arguments& a, const Box& input, Int plane) {
   return min(before, after) < kSlack;
 }
 
-void stencil(const Arguments& a, Task task) {
+// Of the task's planes, from `plane` on.
+void filter_box(const Arguments& a, const Box& box, Int plane, Task task) {
   const Geometry& g = a.geometry;
-  const Int groups = a.pixel > 1 ? 1 : g.groups, boxes = box_count(g, a.box_rows, a.box_columns);
-  const Box box = output_box(g, a.box_rows, a.box_columns, task.index % boxes);
   const Box input = input_box(g.y, g.x, box);
-  CONVSERVE_EXPECT(a.pixel == 1 || (a.src.column == a.pixel && a.epilogue.dst.column == a.pixel));
-  Int plane = task.index / boxes * a.planes;
+  const Int groups = a.pixel > 1 ? 1 : g.groups;
   const Int end = min(plane + a.planes, g.batch * groups);
   for (Int image = plane / groups, group = plane % groups; plane < end;) {
     const bool staged = needs_staging(a, input, plane);
@@ -176,6 +175,32 @@ void stencil(const Arguments& a, Task task) {
       filter.run(image, group);
       if (++group == groups) group = 0, ++image;
     } while (++plane < end && needs_staging(a, input, plane) == staged);
+  }
+}
+
+// The columns at which a wide box is cut, so that only its ends are staged with their padding.
+struct Cuts {
+  Cuts(const Arguments& a, const Box& box) : at{0, 0, box.columns, box.columns} {
+    const Axis& x = a.geometry.x;
+    if (!a.reads_in_place || a.geometry.padding == PaddingMode::zeros) return;
+    const Box input = input_box(a.geometry.y, x, box);
+    const Int first = round_up(ceil_div(max(-input.left, 0), x.stride), kLanes);
+    const Int last = ceil_div(max(input.left + input.columns - x.size, 0), x.stride);
+    const Int end = last ? (box.columns - last) / kLanes * kLanes : box.columns;
+    if ((end - first) * a.pixel >= 32 * kLanes) at[1] = first, at[2] = end;
+  }
+
+  Int at[4];
+};
+
+void stencil(const Arguments& a, Task task) {
+  const Int boxes = box_count(a.geometry, a.box_rows, a.box_columns);
+  const Box box = output_box(a.geometry, a.box_rows, a.box_columns, task.index % boxes);
+  CONVSERVE_EXPECT(a.pixel == 1 || (a.src.column == a.pixel && a.epilogue.dst.column == a.pixel));
+  const Cuts cuts(a, box);
+  for (const int i : {1, 0, 2}) {  // the middle brings the ends' input into the cache
+    const Box part{box.top, box.left + cuts.at[i], box.rows, cuts.at[i + 1] - cuts.at[i]};
+    if (part.columns) filter_box(a, part, task.index / boxes * a.planes, task);
   }
 }
 

@@ -110,6 +110,15 @@ def test_every_variant_at_the_seams(cpu, shape, outputs, groups, stride, form):
     assert_right_and_in_bounds(open_test_device(cpu), problem)
 
 
+@pytest.mark.parametrize("mode", ["reflect", "replicate", "circular"])
+@pytest.mark.parametrize(("stride", "form"), [(1, NCHW), (2, NCHW), (1, NHWC)])
+def test_a_wide_box_whose_ends_alone_are_staged(cpu, mode, stride, form):
+    geometry = {"stride": stride, "padding": (0, 2, 0, 19), "padding_mode": mode}
+    problem = conv_problem((2, 3, 9, 601 * stride), 3, (3, 3), groups=3, **geometry)
+    problem = replace(problem.in_forms(form, form), structure=Structure(1))
+    assert_right_and_in_bounds(open_test_device(cpu), problem)
+
+
 @pytest.mark.parametrize(
     ("kernel", "stride", "dilation"),
     [(3, 1, 1), (3, 2, 1), (5, 1, 1), (5, 2, 1), (7, 1, 1), (3, 1, 2), (4, 3, 1)],
