@@ -48,7 +48,7 @@ class PaddedRow {
   }
 
   // Takes a row of the padded plane, and gives the one that it copies.
-  const Byte* select(const Byte* plane, Int padded_y) {
+  CONVSERVE_INLINE const Byte* select(const Byte* plane, Int padded_y) {
     const Geometry& g = boxes_.geometry;
     const Int y = padded_index(padded_y - g.y.pad, g.y.size, g.padding);
     const Byte* row = y < 0 ? zeros_ : plane + y * boxes_.src.row;
