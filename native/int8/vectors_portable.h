@@ -7,8 +7,11 @@ CONVSERVE_INLINE Shorts widen(const Code* p) {
   return load_converted<std::uint16_t, 2 * kLanes>(p);
 }
 CONVSERVE_INLINE Bytes joined_bytes(Shorts a, Shorts b) {
-  const Shorts both[] = {a, b};
-  return load_converted<Code, kBytes>(reinterpret_cast<const std::uint16_t*>(both));
+  Bytes bytes{};
+  for (int i = 0; i < kBytes; ++i) {
+    bytes[i] = static_cast<Code>(i < 2 * kLanes ? a[i] : b[i - 2 * kLanes]);
+  }
+  return bytes;
 }
 CONVSERVE_INLINE Shorts high_products(Shorts a, Shorts b) {
   for (int i = 0; i < 2 * kLanes; ++i) a[i] = static_cast<std::uint16_t>(1u * a[i] * b[i] >> 16);
