@@ -22,7 +22,11 @@ def settle(waiter: asyncio.Future[Any], result: object) -> None:
     """With a value or an exception, unless nobody waits any more."""
     if waiter.done():
         return
-    if isinstance(result, Exception):
+    if isinstance(result, StopIteration):  # a Future refuses it, and would stay pending for ever
+        failure = RuntimeError("an iterator ended early")
+        failure.__cause__ = result
+        waiter.set_exception(failure)
+    elif isinstance(result, Exception):
         waiter.set_exception(result)
     else:
         waiter.set_result(result)

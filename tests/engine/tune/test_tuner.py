@@ -2,6 +2,7 @@
 
 import math
 import os
+import random
 import shutil
 import signal
 import subprocess
@@ -17,14 +18,18 @@ from convserve.engine.backend.algorithm import Algorithm
 from convserve.engine.cpu.device import CpuDevice
 from convserve.engine.lower.lowering import lower
 from convserve.engine.lower.signature import Signature
+from convserve.engine.planning import forms
+from convserve.engine.planning.forms import FormSearch
 from convserve.engine.planning.planner import Planner
 from convserve.engine.tune import graphs
 from convserve.engine.tune.cache import TuningCache
 from convserve.engine.tune.effort import Allowance
 from convserve.engine.tune.search import Search
+from convserve.engine.tune.tuner import Tuner
 from convserve.errors import Cancelled, DeviceFault, ResourceExhausted
 from convserve.ir.problems import Convolve
 from convserve.model.pipeline import as_pipeline
+from tests.support.onnx_models import FIXTURES
 
 LAYER = as_pipeline(cs.Conv2d(np.random.default_rng(0).standard_normal((16, 16, 3, 3)), padding=1))
 GRAPH = lower(LAYER, Signature.of_shapes(LAYER, [(1, 16, 40, 40)]))
@@ -183,6 +188,31 @@ def test_a_tuned_plan_takes_over_only_if_it_is_faster_as_a_whole(tmp_path, monke
     planner.reject_tuning(graph)
     for level in "cached", "fast":
         assert picks(planner_with(tmp_path).plan(graph, level)) == untuned
+
+
+def test_a_search_of_forms_that_ends_in_untimed_ones_falls_back_on_a_timed_path(
+    tmp_path, monkeypatch
+):
+    model = cs.from_onnx(FIXTURES / "detector-torchscript-dynamic.onnx")
+    graph = lower(model, Signature.of_shapes(model, [(1, 3, 64, 64)]))
+    pick, search, dead_ends = random.Random(0), FormSearch.cheapest, []
+
+    def noisy(tuner, task, name, *_):
+        choice = tuner.modelled(task.problem, name)
+        return choice._replace(seconds=choice.seconds * pick.uniform(0.2, 5))
+
+    def watched(*arguments):
+        found = search(*arguments)
+        dead_ends.append(found is None)
+        return found
+
+    monkeypatch.setattr(Tuner, "tuned", noisy)
+    monkeypatch.setattr(FormSearch, "cheapest", watched)
+    monkeypatch.setattr(forms, "_BEAM", 1)
+    for folder in range(8):
+        plan = planner_with(tmp_path / str(folder)).plan(graph, "fast")
+        assert plan.outputs == graph.outputs
+    assert any(dead_ends)
 
 
 def test_it_stops_between_timings_and_blames_no_candidate(tmp_path):

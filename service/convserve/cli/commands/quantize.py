@@ -83,7 +83,7 @@ def quantize(
     device: Annotated[str, option("DEVICE", "Where to run and time it.")] = "cpu",
     as_json: Json = False,
 ) -> None:
-    """Calibrate a float model, and write its int8 version for `register`."""
+    """Make an int8 version of a float model, from sample inputs."""
     import convserve as cs
     from convserve.cli.files.access import refuse_overwriting
     from convserve.cli.files.layers import write_layer

@@ -19,7 +19,7 @@ from convserve.cli.terminal import (
 
 @connected
 def versions(name: Name, connection: Connection, as_json: Json = False) -> None:
-    """List a layer's current version and the earlier ones that are kept."""
+    """List the versions of a layer that are kept."""
     with connection.open() as client:
         found = client.versions(name)
     if as_json:

@@ -298,7 +298,13 @@ class Planner:
             key = task.problem, pins(task)
             return results.get(key) or self.tuner.stored(*key, level)
 
-        best = self._search(graph, measured)
+        def as_measured(path: list[Selection]) -> list[Selection] | None:
+            timed = [Selection(task, choice and measured(task)) for task, choice in path]
+            return timed if all(it.choice or it.task.problem.is_view for it in timed) else None
+
+        # The search keeps few partial paths, and all may come to need a form that was not timed.
+        found = self._search(graph, measured), *map(as_measured, paths)
+        best = min((path for path in found if path is not None), key=_seconds, default=None)
         if best is None:
             tasks = (task for task, choice in paths[0] if choice)
             node = next(task.node for task in tasks if measured(task) is None)
