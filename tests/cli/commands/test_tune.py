@@ -21,6 +21,7 @@ def test_tune_takes_the_layers_own_shape_or_asks_for_one(convserve):
     convserve("register framed w.npy --image nv12 --size 6")
     title, times, *_ = convserve("tune fixed").splitlines()
     assert title == "Tuned fixed on cpu at x [1, 2, 6, 6]" and " ms before, " in times
+    assert "after, nothing was faster" in convserve("tune fixed")
     assert convserve("tune framed").startswith("Tuned framed on cpu at input ")
     assert "pass --shape" in convserve.error("tune open")
     plans = convserve.json("tune open --shape 1x5x5x3 --shape 2,4,4,3 --layout nhwc")

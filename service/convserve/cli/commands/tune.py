@@ -69,10 +69,10 @@ def tune(
         print_line(f"Tuned {name} on {plan.device} at {shapes_text(plan.shapes)}")
         if plan.seconds_before and plan.seconds_after:
             before, after = plan.seconds_before * 1e3, plan.seconds_after * 1e3
-            print_line(
-                f"In kernels: {before:.3f} ms before, {after:.3f} ms after, "
-                f"{before / after:.2f} times as fast"
+            gain = (
+                "nothing was faster" if before == after else f"{before / after:.2f} times as fast"
             )
+            print_line(f"In kernels: {before:.3f} ms before, {after:.3f} ms after, {gain}")
         if plan.fp16_seconds:
             print_line(_fp16_verdict(plan))
         print_table((">nodes", "algorithm"), (row[::-1] for row in counts))

@@ -210,9 +210,11 @@ class LayerService:
         after = await core.tuning.tune(shaped, supervisor, effort, progress)
         seconds = [0.0, 0.0]
         with suppress(ResourceExhausted):  # the result stands without them
-            seconds = await rehearse(shaped, supervisor, [before, after], _ROUNDS, core.host)
+            # Two timings of one Plan would pass noise off as a gain or a loss.
+            plans = [before] if after is before else [before, after]
+            seconds = await rehearse(shaped, supervisor, plans, _ROUNDS, core.host)
         plan = encode_plan(shaped, after)
-        plan.seconds_before, plan.seconds_after = seconds
+        plan.seconds_before, plan.seconds_after = seconds[0], seconds[-1]
         with suppress(ResourceExhausted):
             if trial := await try_fp16(shaped, supervisor, after, _ROUNDS, core.host):
                 plan.fp16_seconds = plan.seconds_after * trial.time_share
