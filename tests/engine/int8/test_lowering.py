@@ -79,9 +79,11 @@ MIXED = {
     "concat": (FINE, (SIGMOID, 0), (ops.Concat(), 1, 2), COARSE),
     "transposed": (ops.Transpose((0, 3, 1, 2)), FINE, ops.Reshape((2, -1)), SIGMOID, FINE),
     "scales by channel, dense": (BY_CHANNEL, conv(), COARSE),
+    "a mean of codes and floats": (FINE, (ADD, 0, 1), ops.Reduce("mean", (2, 3)), FINE),
     "16 bits": (FINE, conv(), ops.Quantize(0.001, -5, "int16")),
 }
 ON_OPENCL = "layer", "activations", "pad", "scales by channel", "silu on the sums", "concat"
+ON_OPENCL += ("a mean of codes and floats",)
 
 
 def assert_within_a_step(device, case, pipeline):

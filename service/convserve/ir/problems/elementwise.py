@@ -37,6 +37,7 @@ class Chained(Problem):
     integer: bool = False  # computes in int64, where the others compute in float32
 
     mixes_forms = True
+    takes_codes = True
 
     @property
     def chain_shape(self) -> Shape:
@@ -67,8 +68,6 @@ class Chained(Problem):
 @dataclass(frozen=True, kw_only=True)
 class Elementwise(Chained):
     """Writes the chain's last result. An int32 or int64 output takes only whole numbers."""
-
-    takes_codes = True
 
     @property
     def step_tolerance(self) -> int:

@@ -23,6 +23,7 @@ class Reduce(Op[problems.Reduce]):
     name = "reduce"
     solves = problems.Reduce
     dtypes = (*REAL_DTYPES, *EXACT_DTYPES)
+    takes_quantised = True
     takes_pitched = True
 
     def usable(self, problem: problems.Reduce, device: Target) -> bool:

@@ -61,6 +61,7 @@ class Reduce(Op[problems.Reduce]):
     name = "reduce"
     solves = problems.Reduce
     dtypes = (*REAL_DTYPES, *EXACT_DTYPES)
+    takes_quantised = True
 
     def usable(self, problem: problems.Reduce, device: Target) -> bool:
         return strided.is_strided(problem) and problem.dst.dtype in ("float32", *EXACT_DTYPES)
