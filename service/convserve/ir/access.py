@@ -88,11 +88,13 @@ class Access(NamedTuple):
         return self._replace(axes=tuple(axes))
 
     def reshaped(self, shape: Sequence[int]) -> "Access | None":
-        """None if an axis would end in the middle of a run."""
+        """None if an axis would end in the middle of a run, or the shape has another size."""
         waiting, axes = _merged(self.runs), []
         for length in reversed(shape):
             runs: list[Run] = []
             while length != 1:
+                if not waiting:
+                    return None
                 run = waiting.pop()
                 if run.length == length or length % run.length == 0:
                     length = 1 if run.length == length else length // run.length
@@ -104,7 +106,7 @@ class Access(NamedTuple):
                 runs.append(run)
             axes.append(tuple(runs[::-1]))
         view = self._replace(axes=tuple(axes[::-1]))
-        return view if len(view.runs) <= MOST_RUNS else None
+        return view if not waiting and len(view.runs) <= MOST_RUNS else None
 
     def sliced(self, axis: int, span: Span) -> "Access | None":
         """None if the span cuts through an inner run."""
