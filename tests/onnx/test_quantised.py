@@ -96,6 +96,14 @@ def test_dynamic_files(float_file, tmp_path, weights):
     assert_runs_in_int8(path, 4, share=0.01)
 
 
+def test_weights_that_the_file_quantises_at_each_call():
+    body = """
+        i, scale, zero = DynamicQuantizeLinear(x) j, step, origin = DynamicQuantizeLinear(w)
+        s = ConvInteger(i, j, zero, origin) f = Cast<to=1>(s) m = Mul(scale, step) y = Mul(f, m)
+    """
+    assert_runs_in_int8(parse("float[1,3,12,12] x", body, w=normal(4, 3, 3, 3)), 1, share=1e-6)
+
+
 @pytest.mark.parametrize(
     "window", ["pads=[1,0,2,1], strides=[2,1]", 'auto_pad="SAME_LOWER", strides=[2,5]', "group=1"]
 )

@@ -29,7 +29,17 @@ def _number(op: Operator, kind: str, x: Tensor, number: float) -> Tensor:
     return op.graph.apply(op.name, Binary(kind), x, constant)
 
 
+def _quantised_constant(x: Array) -> list[Value]:
+    low, high = (np.float32(it(x, initial=0)) for it in (np.min, np.max))
+    scale = np.maximum((high - low) / np.float32(255), np.float32(_SMALLEST_SCALE))
+    zero = np.rint(-low / scale)
+    codes = np.clip(np.rint(x / scale) + zero, 0, 255)
+    return [np.asarray(codes, np.uint8), np.asarray(scale), np.asarray(zero, np.uint8)]
+
+
 def _dynamic_quantize_linear(op: Operator) -> list[Value]:
+    if op.is_constant(0):  # Paddle's weights are Constant nodes, which quantisers take for data
+        return _quantised_constant(op.constant(0))
     x, node = op.tensor(), partial(op.graph.apply, op.name)
     depth = node(Activation("relu"), node(Activation("negate"), node(Reduce("min"), x)))
     span = node(Binary("add"), node(Activation("relu"), node(Reduce("max"), x)), depth)
