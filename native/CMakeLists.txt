@@ -39,7 +39,9 @@ if(CONVSERVE_SANITIZE)
   # AddressSanitizer finds what these three would, and they double the time to build.
   set(sanitizers -fsanitize=address,undefined -fno-sanitize=null,object-size,pointer-overflow
                  -fno-sanitize-recover=all)
-  target_compile_options(native_options INTERFACE ${sanitizers} -g1)
+  # At -O1, or with each check inline, the unrolled kernels take several times as long to build.
+  target_compile_options(native_options INTERFACE ${sanitizers} -g1 -Og
+                         $<$<CXX_COMPILER_ID:GNU>:--param=asan-instrumentation-with-call-threshold=0>)
   target_compile_definitions(native_options INTERFACE CONVSERVE_SANITIZE)
   target_link_options(native_options INTERFACE ${sanitizers})
 endif()
