@@ -6,6 +6,8 @@ TESTS ?= -n auto --maxprocesses 4 --dist worksteal
 
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
+# The tests start hundreds of Pythons, and each would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
 C_SOURCES = $(shell find native -name '*.cpp' -o -name '*.h' -o -name '*.hpp')
 
 .PHONY: help build demo test lint format bench clean

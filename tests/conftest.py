@@ -9,6 +9,8 @@ from tests.support.devices import device_names, open_test_device
 def pytest_configure(config):
     # Servers that tune unasked would take the cores from the other tests.
     os.environ.setdefault("CONVSERVE_TUNE_SHARE", "0")
+    # So would NumPy's idle threads, which spin. This reaches pytest's workers and their children.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # One cache for the run and its workers, and never the user's own.
     if "CONVSERVE_CACHE_DIR" not in os.environ:
         folder = tempfile.TemporaryDirectory(prefix="convserve-tests-")
