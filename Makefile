@@ -2,7 +2,7 @@
 
 PYTHON ?= python3
 # What `make test` gives pytest, such as TESTS="tests/engine -k winograd".
-TESTS ?= -n auto --maxprocesses 4 --dist worksteal
+TESTS ?= -n auto --maxprocesses 4 --dist worksteal -k 'not (opencl and many_builds)'
 
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)

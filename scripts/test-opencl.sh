@@ -1,8 +1,9 @@
 #!/usr/bin/env bash
-# The OpenCL kernels on the runtimes that `make test` does not use.
+# The OpenCL kernels in the tests and on the runtimes that `make test` leaves out.
 #
-#   scripts/test-opencl.sh [intel] [oclgrind] [rusticl]
+#   scripts/test-opencl.sh [builds] [intel] [oclgrind] [rusticl]
 #
+# builds    the tests that compile the most kernels, on the first OpenCL device
 # intel     subgroups and half arithmetic, on Intel's CPU runtime (x86-64 only)
 # oclgrind  out-of-bounds accesses and races, on tiny shapes
 # rusticl   the runtime of mainline Mali boards, on Mesa's CPU driver (as root)
@@ -17,6 +18,10 @@ only_runtime() {
   export OCL_ICD_VENDORS=$work/$1
   mkdir "$OCL_ICD_VENDORS"
   echo "$2" >"$OCL_ICD_VENDORS/$1.icd"
+}
+
+test_builds() {
+  "$python" -m pytest --quiet -k 'opencl and many_builds'
 }
 
 test_intel() {
@@ -68,7 +73,7 @@ test_rusticl() {
     -k 'not intel and not nvidia and not gemm'
 }
 
-[[ $# -gt 0 ]] || set -- intel oclgrind rusticl
+[[ $# -gt 0 ]] || set -- builds intel oclgrind rusticl
 for runtime; do
   echo "== $runtime"
   ("test_$runtime")

@@ -94,6 +94,7 @@ def examples(device, precisions=("fp32", "tf32", "fp16"), change=lambda it: it):
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["id"])
+@pytest.mark.many_builds
 def test_faults_that_other_engines_shipped(device_name, case):
     device = open_test_device(device_name, threads=1 + CASES.index(case) % 3)
     pick = None if builds_programs(device) else random.Random(case["id"])
@@ -108,6 +109,7 @@ def test_long_sums_at_each_precision(device, case, precision):
 
 
 @pytest.mark.parametrize("window", WINDOWS)
+@pytest.mark.many_builds
 def test_random_layers(device_name, window):
     pick = random.Random(window)
     device = open_test_device(device_name)
@@ -140,6 +142,7 @@ def test_refinements(device):
         assert_right(CandidateBench(device, problem), wanted)
 
 
+@pytest.mark.many_builds
 def test_layouts_and_wire_types(device):
     pick = random.Random(0)
     for algorithm, problem in examples(device):

@@ -25,6 +25,7 @@ def path_of(name, exporter):
 
 
 @pytest.mark.parametrize("name", SHAPES)
+@pytest.mark.many_builds
 def test_it_computes_what_onnxruntime_does(device, name):
     tries = [("dynamo", 0), ("torchscript", 1), ("torchscript", 0)]
     for exporter, size in tries if device.info.name == "cpu" or device.info.is_gpu else tries[:1]:

@@ -80,6 +80,7 @@ def with_constants(case):
 
 
 @pytest.mark.parametrize("kind", sorted(RULES.keys() - WITHOUT_CASES - QUANTISED))
+@pytest.mark.many_builds
 def test_cases_pass_or_are_refused_by_name(device, kind):
     assert cases()[kind]
     # Each case costs an OpenCL runtime on a CPU several builds.

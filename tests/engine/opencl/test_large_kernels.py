@@ -81,6 +81,7 @@ def test_depthwise_on_nhwc(card, kernel, geometry):
 
 
 @pytest.mark.parametrize("name", ["implicit_gemm", "winograd_gemm", "stencil"])
+@pytest.mark.many_builds
 def test_every_variant(card, name):
     problem = conv_problem((2, 13, 9, 7), 21, (3, 3), padding=1)
     bench = CandidateBench(card, problem)
