@@ -144,7 +144,7 @@ def run(shapes: Sequence[LayerShape], peers: Sequence[str], threads: int, rounds
 def main() -> None:
     parser = contest.parser(__doc__)
     parser.add_argument("layers", nargs="*", default=["*"], help="ids, or patterns such as '*dw*'")
-    parser.add_argument("--held-out", action="store_true", help="the layers held out from development")
+    parser.add_argument("--held-out", action="store_true", help="those held out from development")
     options = parser.parse_args()
     shapes = load_shapes(HELD_OUT if options.held_out else STANDARD, options.layers)
     results = contest.setting(options.peers)
