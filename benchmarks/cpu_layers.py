@@ -93,7 +93,7 @@ def measure(
         "layer": shape.id,
         "seconds": seconds,
         "errors": errors,
-        "lead": seconds[contest.best_peer(seconds)] / seconds[OURS],
+        "speed_up": seconds[contest.best_peer(seconds)] / seconds[OURS],
         "algorithm": ", ".join(ours.ask("profile")["algorithms"]),
         "fma_peak": peak,
         "share_of_fma_peak": shape.operations / seconds[OURS] / peak,
@@ -107,7 +107,7 @@ def print_layer(row: dict) -> None:
     fma, bandwidth = row["share_of_fma_peak"], row["share_of_bandwidth"]
     share = f"{fma:.0%} FMA" if fma > bandwidth else f"{bandwidth:.0%} copy"
     times = map(milliseconds, row["seconds"].values())
-    print_row([row["layer"], row["algorithm"], *times, f"{row['lead']:.2f}", share])
+    print_row([row["layer"], row["algorithm"], *times, f"{row['speed_up']:.2f}", share])
 
 
 def print_summary(rows: Sequence[dict], engines: Sequence[str]) -> None:
@@ -118,10 +118,10 @@ def print_summary(rows: Sequence[dict], engines: Sequence[str]) -> None:
     errors = (f"{np.max([row['errors'][engine] for row in rows]):.0e}" for engine in engines)
     print_row(["time / best peer", "", *(f"{relative_time(it):.2f}" for it in engines), "", ""])
     print_row(["largest error", "", *errors, "", ""])
-    worst = min(rows, key=lambda row: row["lead"])
+    worst = min(rows, key=lambda row: row["speed_up"])
     print(
-        f"\nLead over the best peer on each layer: {1 / relative_time(OURS):.2f} as a geometric "
-        f"mean, {worst['lead']:.2f} at worst ({worst['layer']}). "
+        f"\nSpeed-up over the best peer on each layer: {1 / relative_time(OURS):.2f} as a "
+        f"geometric mean, {worst['speed_up']:.2f} at worst ({worst['layer']}). "
         f"Untuned takes {relative_time(UNTUNED) / relative_time(OURS):.2f} times as long. "
         f"FMA peak: {rows[-1]['fma_peak'] / 1e9:.0f} GFLOP/s."
     )
@@ -130,7 +130,7 @@ def print_summary(rows: Sequence[dict], engines: Sequence[str]) -> None:
 def run(shapes: Sequence[LayerShape], peers: Sequence[str], threads: int, rounds: int) -> dict:
     engines, ceilings, rows = [OURS, UNTUNED, *peers], Ceilings(threads), []
     print(f"\n{threads} thread(s), ms\n")
-    print_header(["layer", "algorithm", *engines, "lead", "of ceiling"], labels=2)
+    print_header(["layer", "algorithm", *engines, "speed-up", "of ceiling"], labels=2)
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         processes = [stack.enter_context(EngineProcess(it, threads, folder)) for it in engines]

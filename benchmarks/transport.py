@@ -1,4 +1,4 @@
-"""What a caller feels: each case through a real server, beside its floor in the same run."""
+"""What a caller feels: each case through a real server, beside its baseline in the same run."""
 
 import argparse
 import statistics
@@ -32,7 +32,7 @@ SCRAPE_SECONDS = 1.0  # Prometheus's default is 60
 class Row(NamedTuple):
     case: str
     ours: str
-    floor: str
+    baseline: str
     ratio: float
     target: str
 
@@ -116,15 +116,15 @@ def tcp(bench: Bench) -> list[Row]:
     client = bench.client(bench.server(), layer, x)
     run = cs.prepare(layer, device="cpu", tune="fast")
     np.testing.assert_allclose(client.run("layer", x), run(x), atol=4e-4)
-    floors = *bench.echoes(x), *bench.echoes(x, tuned=True)
+    baselines = *bench.echoes(x), *bench.echoes(x, tuned=True)
     bare = bench.enter_context(echo_timer("echo-convolving", x.nbytes, tuned=True))
-    timers = _timer(client.run, "layer", x), _timer(run, x), bare, *floors
+    timers = _timer(client.run, "layer", x), _timer(run, x), bare, *baselines
     ours, local, convolving, *echoes = bench.race(*timers)
     case = f"{shape.id} over TCP"
 
     def row(name: str, echo: float, target: str) -> Row:
-        floor = f"{name} {_ms(echo)} + in process {_ms(local)}"
-        return Row(case, _ms(ours), floor, ours / (echo + local), target)
+        baseline = f"{name} {_ms(echo)} + in process {_ms(local)}"
+        return Row(case, _ms(ours), baseline, ours / (echo + local), target)
 
     return [
         row("echo", min(echoes[:2]), "≤ 1.15"),
@@ -233,7 +233,7 @@ def main() -> None:
     parser.add_argument("--json", type=Path, metavar="FILE")
     arguments = parser.parse_args()
     print(machine.describe(), end="\n\n")
-    print_header(("case", "convserve", "floor or peer", "ratio", "target"), labels=3)
+    print_header(("case", "convserve", "baseline or peer", "ratio", "target"), labels=3)
     rows = []
     for name in arguments.cases:
         with Bench(arguments.seconds) as bench:

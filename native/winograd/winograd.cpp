@@ -232,9 +232,10 @@ class TileBlock {
     const Int first = cells_.first % (last_row + across);
     const bool skips_row = ends_y && is_spare(a_.y, g_.y) && first + tiles_ <= last_row + across;
     const Int tiles = skips_row ? max(0, min(tiles_, last_row - first)) : tiles_;
-    // Column by column, which pays only if each has enough tiles for the registers.
+    // Column by column, which pays only if each has enough sums to hide the FMA's latency.
+    constexpr Int kFewestTiles = kTileVectors < 4 ? 4 : 3;
     const bool skips_column = ends_x && is_spare(a_.x, g_.x) && across > 1 && first % across == 0 &&
-                              tiles % across == 0 && tiles >= 3 * across;
+                              tiles % across == 0 && tiles >= kFewestTiles * across;
     return {tiles, skips_column ? across - 1 : 0};
   }
 

@@ -31,7 +31,7 @@ def test_every_engine_computes_the_same_layer(tmp_path):
     (row,) = json.loads(report.read_text())["runs"][0]["layers"]
     assert set(row["errors"]) == {"convserve", "untuned", "onnxruntime"}
     assert all(0 < error < 2e-4 for error in row["errors"].values())
-    assert row["lead"] == row["seconds"]["onnxruntime"] / row["seconds"]["convserve"]
+    assert row["speed_up"] == row["seconds"]["onnxruntime"] / row["seconds"]["convserve"]
 
 
 def test_the_board_benchmark_times_a_file_beside_a_peer(tmp_path):
