@@ -13,7 +13,7 @@ ROOT = Path(__file__).resolve().parent.parent
 PROTO = ROOT / "proto"
 
 # protoc makes its output refuse any runtime older than itself. The builder calls that remain
-# are the same from protobuf 6.30, which tritonclient allows, to 7.
+# are the same from protobuf 6.30 to 7.
 VERSION_GATE = re.compile(
     r"^(# Protobuf Python Version.*|.*import runtime_version.*|_runtime_version\.[^)]*\))\n", re.M
 )

@@ -131,8 +131,9 @@ def serve(
     cpu_threads: Annotated[
         int | None, _flag("cpu_threads", "N", "Threads that compute.", None, "one a core")
     ] = None,
+    # Any, since Typer takes an option of a set type for one that repeats.
     cpu_cores: Annotated[
-        frozenset[int] | None, _flag("cpu_cores", "LIST", "Cores to compute on, as 4-7.", _cores)
+        Any, _flag("cpu_cores", "LIST", "Cores to compute on, as 4-7.", _cores)
     ] = None,
     workers: Annotated[
         int | None,

@@ -17,7 +17,9 @@ from convserve.engine.cpu.target import Target
 from convserve.ir.problems import Convolve
 
 _LONGEST = 2048
+_MOST_SCRATCH = 15 << 20
 _MOST_TILE_BYTES = 32 << 20
+_WIDEST_IN_SMALL_TILES = 128
 _FIRST_CACHE_BYTES = 32 << 10
 
 
@@ -30,6 +32,13 @@ def _tile_bytes(problem: Convolve, tiling: Tiling) -> int:
     in_place = problem.in_channels == problem.groups == problem.out_channels
     channels = problem.in_channels + (0 if in_place else problem.out_channels)
     return 8 * tiling.points * channels // problem.groups * _groups_in_a_task(problem)
+
+
+def _fits(problem: Convolve, tiling: Tiling, device: Target) -> bool:
+    """Only a very wide kernel gains enough from a larger tile."""
+    if max(problem.kernel) > _WIDEST_IN_SMALL_TILES:
+        return _tile_bytes(problem, tiling) <= _MOST_TILE_BYTES
+    return _launch(problem, tiling, device).scratch <= _MOST_SCRATCH
 
 
 def _tasks(problem: Convolve, tiling: Tiling) -> int:
@@ -56,7 +65,7 @@ def _twiddles(longest: int) -> Array:
 class Fft(Fourier[Target]):
     def variants(self, problem: Convolve, device: Target) -> list[Tiling]:
         found = fourier.tilings(problem, _LONGEST)
-        return [it for it in found if _tile_bytes(problem, it) <= _MOST_TILE_BYTES]
+        return [it for it in found if _fits(problem, it, device)]
 
     def cost(self, problem: Convolve, variant: Tiling, device: Target) -> float:
         costs, tasks = device.costs, _tasks(problem, variant)
