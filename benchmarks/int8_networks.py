@@ -18,7 +18,7 @@ import onnxruntime
 import convserve as cs
 from convserve.engine.cpu import _native
 
-ROUNDS, CALLS = 5, 3
+ROUNDS, CALLS = 15, 5
 
 
 def convserve(path, threads):
@@ -50,7 +50,10 @@ def engines(path, threads):
     saturates = x86 and not (features["avx_vnni"] or features["avx512_vnni"])
     found["ONNX Runtime"] = by_onnxruntime(path, threads, saturates)
     if x86 and not saturates:
-        found["OpenVINO"] = by_openvino(path, threads)
+        try:
+            found["OpenVINO"] = by_openvino(path, threads)
+        except RuntimeError:  # it lacks some of the QOperator form's operators
+            print(f"{path.stem}: OpenVINO refuses it")
     return found
 
 
