@@ -9,7 +9,8 @@
 // by which the last tile may shrink; kTurn, the depth between two prefetches; and
 //   multiply<Rows>(sums, starts, pixels, runs, weights, ahead)
 // It may also have multiply_narrow, for a NarrowTile, which is then preferred.
-// With kUnfolds it reads each window as one run, and the windows one after the other.
+// With kUnfolds it reads blocks of kRowStep windows that are evenly spaced. They are unfolded to
+// make them so, unless the patch's own are.
 // A Dot object lasts for a task.
 #pragma once
 
@@ -21,16 +22,20 @@ namespace convserve::CONVSERVE_ISA {
 struct Runs {
   const Int* offsets;
   Int count, length;
-  Int gap = 0;  // weights to pass over after each
+  Int gap = 0;      // weights to pass over after each
+  Int spacing = 0;  // of a block's windows
 };
 
 // Fetches the next panel's weights a little at a time while all of this panel's tiles are made.
 struct Prefetcher {
   std::uintptr_t address, step;
+  Int lines;  // in a turn's share
 
   // `bytes` is what the loop that calls `advance` reads in one turn.
   Prefetcher(const void* next, Int bytes, Int tiles)
-      : address(reinterpret_cast<std::uintptr_t>(next)), step(min(64, ceil_div(bytes, tiles))) {}
+      : address(reinterpret_cast<std::uintptr_t>(next)),
+        step(min(64, ceil_div(bytes, tiles))),
+        lines(ceil_div(bytes, 64 * tiles)) {}
 
   CONVSERVE_INLINE void advance() {
     __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
@@ -53,20 +58,24 @@ class Gemm {
       : a_(layer),
         g_(layer.geometry),
         results_(layer, scratch),
-        list_(layer.rows * layer.columns + kSpare, scratch),
+        list_(layer.rows * round_up(layer.columns, Dot::kUnfolds ? Dot::kRowStep : 1) + kSpare,
+              scratch),
         edges_(layer.skips_edges ? 2 * (layer.rows + layer.columns) : 0, scratch) {
     const bool joined = g_.x.dilation == 1, lone_tap = g_.y.taps * g_.x.taps == 1;
     runs_.count = g_.y.taps * (joined ? 1 : g_.x.taps);
     run_ = g_.channels * (joined ? g_.x.taps : 1);
     runs_.length = round_up(run_, Dot::kStep);
     depth_ = Dot::kUnfolds ? round_up(runs_.count * run_, Dot::kStep) : runs_.count * runs_.length;
-    unfolds_ = Dot::kUnfolds && !lone_tap;
+    in_blocks_ = Dot::kUnfolds && !lone_tap && g_.y.stride * g_.x.stride == 1 &&
+                 g_.channels % Dot::kStep == 0;
+    unfolds_ = Dot::kUnfolds && !lone_tap && !in_blocks_;
     pixel_ = Dot::kUnfolds && lone_tap ? depth_ : g_.channels;
     in_place_ = std::is_same_v<Item, Code> && !Dot::kUnfolds && lone_tap && run_ == runs_.length &&
                 a_.src.channel == 1 && is_inside(g_.y) && is_inside(g_.x);
+    runs_.spacing = pixel_;
     runs_.offsets = offsets_ = scratch.take<Int>(runs_.count);
     const Int pixels = Patch(g_, {0, 0, a_.rows, a_.columns}).pixels();
-    const Int spare = Dot::kUnfolds && lone_tap ? Dot::kRows : 0;
+    const Int spare = Dot::kUnfolds && !unfolds_ ? Dot::kRows : 0;
     patch_ = scratch.take<Item>(in_place_ ? 0 : (pixels + spare) * pixel_ + kStagingSlack);
     windows_ = scratch.take<Item>(unfolds_ ? (a_.rows * a_.columns + Dot::kRows) * depth_ : 0);
   }
@@ -96,7 +105,9 @@ class Gemm {
   void make(const Work& work) {
     const Item* pixels = gather(work);
     const Dot dot;
-    const Int size = depth_ * kPanel, count = work.box.rows * work.box.columns;
+    const Int size = depth_ * kPanel;
+    const Int count =
+        Dot::kUnfolds && in_blocks_ ? list_blocks(work.box) : work.box.rows * work.box.columns;
     Pixels inner{pixels, list_.sources, list_.places, count, runs_};
     Int on_edges[kEdges] = {};
     if (a_.skips_edges) {
@@ -139,24 +150,50 @@ class Gemm {
     for (Int i = 0; i < runs_.count; ++i) {
       offsets_[i] = i / across * g_.y.dilation * row + i % across * g_.x.dilation * pixel_;
     }
+    if (Dot::kUnfolds && in_blocks_) return patch_;
     list_.fill(box, patch.y.stride * row, patch.x.stride * pixel_, results_, kSpare);
     if constexpr (Dot::kUnfolds) {
-      if (unfolds_) return unfold(box.rows * box.columns);
+      const Int count = box.rows * box.columns;
+      if (unfolds_) return run_ <= kBytes / 2 ? unfold<kBytes / 2>(count) : unfold<kBytes>(count);
     }
     return patch_;
   }
 
-  const Item* unfold(Int count) {
-    for (Int p = 0; p < count; ++p) {
-      // Whole vectors overshoot into the next run, and in the end into the next window.
-      for (Int i = 0; i < runs_.count; ++i) {
-        const Item* from = patch_ + list_.sources[p] + offsets_[i];
-        Item* to = windows_ + p * depth_ + i * run_;
-        for (Int at = 0; at < run_; at += kBytes) store_as(to + at, load_as<Bytes>(from + at));
+  // Blocks run on from one row of the patch into the next. Each starts at a pixel of the box, and
+  // those in the margin repeat the last place, like a tile's spare rows. Returns the list's length.
+  Int list_blocks(const Box& box) const {
+    const Int width = Patch(g_, box).x.count;
+    Int count = 0;
+    for (Int y = 0, x = 0; y < box.rows;) {
+      list_.sources[count] = (y * width + x) * pixel_;
+      for (Int i = 0, place = 0; i < Dot::kRowStep; ++i) {
+        if (x < box.columns && y < box.rows) place = results_.place(y, x);
+        list_.places[count++] = place;
+        if (++x == width) x = 0, ++y;
       }
-      list_.sources[p] = p * depth_;
+      if (x >= box.columns) x = 0, ++y;
     }
-    runs_ = {offsets_, 1, depth_};
+    return count;
+  }
+
+  // Whole pieces overshoot into the next run, and in the end into the next window.
+  template <int Piece>
+  const Item* unfold(Int count) {
+    using Items = typename VectorOf<Item, Piece>::Type;
+    const Int runs = runs_.count, run = run_, depth = depth_, *const offsets = offsets_;
+    for (Int p = 0; p < count; ++p) {
+      const Item* const from = patch_ + std::exchange(list_.sources[p], p * depth);
+      Item* to = windows_ + p * depth;
+      if (run <= Piece) {
+        for (Int i = 0; i < runs; ++i, to += run) store_as(to, load_as<Items>(from + offsets[i]));
+        continue;
+      }
+      for (Int i = 0; i < runs; ++i, to += run) {
+        const Item* const first = from + offsets[i];
+        for (Int at = 0; at < run; at += Piece) store_as(to + at, load_as<Items>(first + at));
+      }
+    }
+    runs_ = {offsets_, 1, depth_, 0, depth_};
     return windows_;
   }
 
@@ -211,7 +248,7 @@ class Gemm {
   Runs runs_;
   Int* offsets_;
   Int run_, depth_, pixel_;
-  bool unfolds_, in_place_;
+  bool unfolds_, in_blocks_, in_place_;
   Item *patch_, *windows_;
 };
 

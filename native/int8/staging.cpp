@@ -27,6 +27,24 @@ CONVSERVE_INLINE void fill(Item* to, Int count, Item value) {
   }
 }
 
+// 16 pixels of a picture's three planes.
+template <class Item>
+CONVSERVE_INLINE void interleave_colours(const Code* from, Int plane, Item* to) {
+  using Codes = VectorOf<Code, 16>::Type;
+  const Codes red = load_as<Codes>(from), green = load_as<Codes>(from + plane),
+              blue = load_as<Codes>(from + 2 * plane);
+  unroll<3>([&](auto part) CONVSERVE_LAMBDA {
+    [&]<int... I>(std::integer_sequence<int, I...>) CONVSERVE_LAMBDA {
+      constexpr int first = 16 * decltype(part)::value;
+      const Codes two =
+          __builtin_shufflevector(red, green, (first + I) / 3 + 16 * ((first + I) % 3 == 1)...);
+      const Codes all =
+          __builtin_shufflevector(two, blue, (first + I) % 3 == 2 ? 16 + (first + I) / 3 : I...);
+      convert<16>(reinterpret_cast<const Code*>(&all), to + first);
+    }(std::make_integer_sequence<int, 16>{});
+  });
+}
+
 // `count` pixels that lie `step` bytes apart, with channels `plane` bytes apart.
 template <class Item>
 __attribute__((noinline)) void read_pixels(const Code* from, Int step, Int plane, Int count,
@@ -40,6 +58,14 @@ __attribute__((noinline)) void read_pixels(const Code* from, Int step, Int plane
       vst3q_u8(reinterpret_cast<Code*>(to + 3 * at),
                uint8x16x3_t{{colour(0), colour(1), colour(2)}});
     });
+  }
+#else
+  if (step == 1 && channels == 3 && pixel == 3 && count >= 16) {
+    for (Int at = 0; at < count; at += 16) {
+      const Int first = min(at, count - 16);
+      interleave_colours(from + first, plane, to + 3 * first);
+    }
+    return;
   }
 #endif
   if (plane != 1 && channels > 1) {

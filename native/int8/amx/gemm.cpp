@@ -84,7 +84,7 @@ struct Amx : Registers {
   using Item = Code;
   using Weight = std::int8_t;
   static constexpr bool kUnfolds = true;
-  static constexpr int kGroup = 4, kStep = kDepth, kTurn = kDepth / 4;
+  static constexpr int kGroup = 4, kStep = kDepth, kTurn = kDepth;
   static constexpr int kRows = 2 * kTileRows, kRowStep = kTileRows;
 
   template <int Rows>
@@ -92,17 +92,19 @@ struct Amx : Registers {
                                  const Item* const (&pixels)[Rows], const Runs& runs,
                                  const Weight* weights, Prefetcher& ahead) const {
     constexpr int blocks = Rows / kTileRows;
-    const Int depth = runs.length;
     unroll<2 * blocks>([&](auto i)
                            CONVSERVE_LAMBDA { load<i.value>(starts + i % 2 * kTileColumns, 0); });
-    for (Int at = 0; at < depth; at += kDepth, weights += kDepth * kPanel) {
-      unroll<2 * blocks>([&](auto i) CONVSERVE_LAMBDA {
-        constexpr int block = i / 2, half = i % 2;
-        if (half == 0) load<4 + block>(pixels[0] + block * kTileRows * depth + at, depth);
-        if (block == 0) load<6 + half>(weights + half * 4 * kTileColumns, 4 * kPanel);
-        dot<i.value, 4 + block, 6 + half>();
-      });
-      unroll<4>([&](auto) CONVSERVE_LAMBDA { ahead.advance(); });
+    for (Int run = 0; run < runs.count; ++run) {
+      const Int first = runs.offsets[run], end = first + runs.length;
+      for (Int at = first; at < end; at += kDepth, weights += kDepth * kPanel) {
+        unroll<2 * blocks>([&](auto i) CONVSERVE_LAMBDA {
+          constexpr int block = i / 2, half = i % 2;
+          if (half == 0) load<4 + block>(pixels[block * kTileRows] + at, runs.spacing);
+          if (block == 0) load<6 + half>(weights + half * 4 * kTileColumns, 4 * kPanel);
+          dot<i.value, 4 + block, 6 + half>();
+        });
+        for (Int line = 0; line < ahead.lines; ++line) ahead.advance();
+      }
     }
     unroll<2 * blocks>([&](auto i) CONVSERVE_LAMBDA {
       store<i.value>(&sums[i / 2 * kTileRows][i % 2 * kPanelVectors / 2], 4 * kPanel);

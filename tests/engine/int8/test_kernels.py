@@ -104,6 +104,21 @@ def test_layers_that_skip_the_padding_at_their_edges(device_name, window):
         assert_right(device, problem, select=one_of_each(pick))
 
 
+@pytest.mark.parametrize(
+    ("kernel", "dilation"), [((3, 3), (1, 1)), ((3, 1), (1, 1)), ((2, 3), (2, 9))]
+)
+def test_blocks_of_pixels_that_run_on_into_the_next_row(device_name, kernel, dilation):
+    """AMX reads these from the patch, when a pixel's channels fill whole rows of its registers."""
+    pick = random.Random(str(kernel))
+    if not is_cpu(device := open_test_device(device_name, threads=2)):
+        pytest.skip("only the CPU's kernels do")
+    for width in pick.sample(range(1, 36), 2 if SMALL else 12):
+        shape, groups = (2, 128, pick.randint(1, 5), width), pick.choice([1, 2])
+        options = {"dilation": dilation, "groups": groups, "asymmetric": pick.random() < 0.3}
+        problem = int8_layer(shape, 64, kernel, **options).in_forms(NHWC, NHWC)
+        assert_right(device, problem, select=one_of_each(pick))
+
+
 def test_every_algorithm_is_reached_with_every_variant(device):
     size = (1, 32, 18, 27) if SMALL or not is_cpu(device) else (1, 32, 61, 70)
     names = set()

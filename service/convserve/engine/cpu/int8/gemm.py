@@ -30,6 +30,13 @@ class Gemm(Layer):
         pays = problem.fan_in * problem.out_channels >= _LEAST_WEIGHTS_TO_SKIP * problem.groups
         return padded and plain and pays and not Dot.of(self._dot, device).unfolds
 
+    def _unfolds(self, problem: QuantisedConvolve, device: Target) -> bool:
+        """Whether windows are copied out of the patch."""
+        dot = Dot.of(self._dot, device)
+        channels = problem.in_channels // self._groups(problem, device)
+        in_blocks = problem.stride == (1, 1) and channels % dot.step == 0
+        return bool(dot.unfolds) and problem.kernel != (1, 1) and not in_blocks
+
     def _groups(self, problem: QuantisedConvolve, device: Target) -> int:
         """Narrow groups are joined to fill a panel, with weights of zero between them."""
         most = panel_of(device) * problem.groups // problem.out_channels
@@ -50,7 +57,7 @@ class Gemm(Layer):
             Dot.of(self._dot, device),
             problem.in_channels // self._groups(problem, device),
         )
-        windows = split.pixels * self._depth(problem, device)[0] * dot.unfolds
+        windows = split.pixels * self._depth(problem, device)[0] * self._unfolds(problem, device)
         patch = math.prod(split.staged(problem)) * channels * dot.itemsize
         return patch + windows + result_bytes(problem, split, device)
 
@@ -58,7 +65,7 @@ class Gemm(Layer):
         dot, (depth, runs) = Dot.of(self._dot, device), self._depth(problem, device)
         channels = problem.in_channels // self._groups(problem, device)
         cycles = staging_cycles(problem, split, channels, device)
-        if dot.unfolds and problem.kernel != (1, 1):
+        if self._unfolds(problem, device):
             moves = problem.kernel[0] + depth / (4 * device.lanes)
             cycles += split.pixels * moves * device.costs.staged_copy
         panels = split.panels + self._leaves_zeros(problem, device)
