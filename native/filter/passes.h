@@ -8,6 +8,9 @@ namespace convserve::CONVSERVE_ISA::filter {
 inline constexpr int kBand = 4;                         // rows that share the input's loads
 inline constexpr int kDown = kRegisters >= 32 ? 4 : 2;  // vectors of each
 inline constexpr int kAcross = 8;
+// Which pass asks for the next band's input. With 16 lanes the pass across is too short to wait for
+// that and for its own output.
+inline constexpr bool kDownPrefetches = kLanes == 16;
 
 template <class Kind>
 inline constexpr Int kBlock = kAcross * Kind::kCount;
@@ -26,6 +29,10 @@ __attribute__((noinline)) void down(const Run& run, Int top, const typename Kind
   unroll<Taps>([&](auto i) CONVSERVE_LAMBDA { held[i] = Kind::repeat(weights[i]); });
   each_block<Kind, Vectors, Item>(run, [&](Int at, auto read) CONVSERVE_LAMBDA {
     Vector sums[Rows][Vectors] = {};
+    for (int r = 0; kDownPrefetches && Rows > 1 && r < Rows; ++r) {
+      prefetch_items(static_cast<const Item*>(rows[taps - 1 + Rows + r]), at,
+                     Vectors * Kind::kCount);
+    }
     const auto add = [&](Int row, auto first, auto last) CONVSERVE_LAMBDA {
       const auto* weight = weights + row;
       if (!Taps) asm volatile("" : "+r"(weight));  // or weights are carried over, and spilled
@@ -158,7 +165,7 @@ class Bands {
                   .coming = nullptr,
                   .coming_item_bytes = 0};
     strip_.select(image, channel, 0);
-    if (box.rows > 1 && strip_.begin() != strip_.end()) {
+    if (!kDownPrefetches && box.rows > 1 && strip_.begin() != strip_.end()) {
       with_items(boxes_.src.data, boxes_.src.dtype,
                  [&](auto* items) { row.coming_item_bytes = sizeof *items; });
     }

@@ -82,11 +82,13 @@ class Costs(NamedTuple):
     filter_short: float  # times the rest, in a row that is shorter than a block
     filter_down_tap: float
     filter_line: float
+    filter_wide_float: float  # more to read floats, with 16 lanes
     filter_across_tap: float
     filter_finish: float
     running_down: float
     running_spill: float  # times that, if its totals do not fit L2
     running_across: float
+    running_wide: float  # times both, with 16 lanes, whose transposes take longer
 
     # Each is for a vector of complex points of one channel, in one direction.
     fft_pass: float  # of radix 4

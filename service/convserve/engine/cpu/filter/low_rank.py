@@ -60,9 +60,9 @@ class _TwoPasses(Algorithm[Convolve, Strips, Target]):
         band, *vectors = device.library.figures("filter_blocks")
         down_block, across_block = (it * device.lanes * self._density for it in vectors)
         tap = costs.filter_down_tap * (1 if min(down + 1, boxes.rows) >= band else 2)
-        row = (
-            boxes.vectors(boxes.input_columns, down_block) * rank * (down * tap + costs.filter_line)
-        )
+        column = rank * (down * tap + costs.filter_line)
+        column += costs.filter_wide_float * (device.lanes == 16 and problem.src.dtype == "float32")
+        row = boxes.vectors(boxes.input_columns, down_block) * column
         finish = self._finish_cycles(problem, device)
         row += boxes.vectors(boxes.columns, across_block) * (
             rank * across * costs.filter_across_tap + finish

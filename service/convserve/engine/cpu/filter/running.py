@@ -47,7 +47,8 @@ class _Running(Algorithm[W, int, Target], Generic[W]):
         elif boxes.input_columns * boxes.pixel * problem.kernel[0] * 4 > device.l2_bytes // 2:
             down *= costs.running_spill
         across = boxes.vectors(round_up(boxes.columns, problem.kernel[1]), block) * rows
-        return boxes.seconds(down * costs.running_down + across * costs.running_across)
+        cycles = down * costs.running_down + across * costs.running_across
+        return boxes.seconds(cycles * (costs.running_wide if device.lanes == 16 else 1))
 
     def plan(self, problem: W, variant: int, device: Target) -> Recipe:
         return recipe(device.threads, [self._launch(problem, variant, device)])
