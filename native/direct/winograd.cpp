@@ -166,6 +166,11 @@ class BandedBox {
       const float* from = products_ + o * span_;
       for (Int row = 0; row < box_.rows; row += Height, from += window_.pitch) {
         const Int target = panel.corner + o * dst.channel + row * dst.row;
+        // A store as wide as a cache line usually straddles two, and stalls if they are missing.
+        for (Int r = 0; kLanes == 16 && r < min(Height, box_.rows - row); ++r) {
+          prefetch_items<true>(static_cast<float*>(dst.data), target + r * dst.row,
+                               box_.columns + kLanes);
+        }
         write_band({from, kLanes, target, kLanes, box_.columns / kLanes, rest > 0, rest,
                     min(Height, box_.rows - row)},
                    splat(panel.bias[o]), finish);

@@ -56,7 +56,8 @@ class CpuDevice(Device):
         self.threads = _checked_threads(threads, len(usable))
         # The smallest of a big.LITTLE chip's caches; many Arm boards report none.
         self.l2_bytes = min(host.cache_bytes(core, 2) or 256 << 10 for core in usable)
-        self.last_cache_bytes = host.cache_bytes(usable[0], 3) or self.l2_bytes
+        # A server's larger cache is shared with dozens of cores, and is little faster than memory.
+        self.last_cache_bytes = min(host.cache_bytes(usable[0], 3) or self.l2_bytes, 32 << 20)
         self._pool = _native.ThreadPool(self.threads, [] if cores is None else usable)
         self.info = DeviceInfo(
             name="cpu",

@@ -203,7 +203,8 @@ class WinogradPanelWork(PanelWork):
 
     def _memory_cycles(self) -> float:
         """The stores come in bursts, once a panel's products are done, and few taps hide little."""
-        return super()._memory_cycles() + self._problem.writes.own_bytes / (4 * self._taps)
+        bursts = self._problem.writes.own_bytes / (4 * self._taps) * max(self._device.lanes / 8, 1)
+        return super()._memory_cycles() + bursts
 
     def _staging_cycles(self) -> float:
         vectors = self._spectrum() / self._device.lanes
