@@ -52,7 +52,7 @@ def engines(path, threads):
     if x86 and not saturates:
         try:
             found["OpenVINO"] = by_openvino(path, threads)
-        except RuntimeError:  # it lacks some of the QOperator form's operators
+        except RuntimeError:  # it cannot compile every form of quantised file
             print(f"{path.stem}: OpenVINO refuses it")
     return found
 
