@@ -35,6 +35,12 @@ def test_installing_tritonclient_later_cannot_take_protobuf_back_a_major_version
             assert wanted.name != "protobuf" or version("protobuf") in wanted.specifier, package
 
 
+def test_the_server_takes_the_protobuf_of_an_older_and_a_newer_tritonclient():
+    for package in ("convserve", "grpcio-health-checking", "grpcio-reflection"):
+        (wanted,) = (it for it in map(Requirement, requires(package)) if it.name == "protobuf")
+        assert "6.33.6" in wanted.specifier and "7.35.1" in wanted.specifier, package
+
+
 def test_the_client_wheel_is_pure_and_calls_a_server(tmp_path):
     pip = sys.executable, "-m", "pip", "--quiet"
     offline = "--no-deps", "--no-index", "--no-build-isolation"
