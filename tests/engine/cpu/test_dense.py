@@ -92,6 +92,18 @@ def test_workspace_stays_under_16_mb_a_thread_on_a_4k_image(threads):
                     assert sum(workspace) < threads * 16e6, f"{it} on {problem}"
 
 
+@pytest.mark.parametrize(("channels", "kernel"), [(1, (1001, 1001)), (256, (3, 129))])
+def test_workspace_stays_under_36_mb_for_a_very_wide_kernel(channels, kernel):
+    device = cpu(threads=1)
+    plain = conv_problem((1, channels, 2160, 3840), channels, kernel, groups=channels)
+    for problem in (plain.in_forms(form, form) for form in LAYOUTS):
+        plans = (
+            it.algorithm.plan(problem, it.variant, device)
+            for it in candidates(device, problem, "fft")
+        )
+        assert max(sum(it.workspace) for it in plans) < 36e6
+
+
 @pytest.mark.parametrize(
     ("kernel", "stride"),
     [((9, 9), 1), ((6, 11), 1), ((1, 15), 1), ((11, 11), 4), ((4, 4), 2), ((3, 2), (1, 2))],

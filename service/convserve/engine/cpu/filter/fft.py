@@ -18,7 +18,7 @@ from convserve.ir.problems import Convolve
 
 _LONGEST = 2048
 _MOST_SCRATCH = 15 << 20
-_MOST_TILE_BYTES = 32 << 20
+_MOST_WIDE_SCRATCH = 34 << 20  # the largest tile of one channel
 _WIDEST_IN_SMALL_TILES = 128
 _FIRST_CACHE_BYTES = 32 << 10
 
@@ -36,9 +36,8 @@ def _tile_bytes(problem: Convolve, tiling: Tiling) -> int:
 
 def _fits(problem: Convolve, tiling: Tiling, device: Target) -> bool:
     """Only a very wide kernel gains enough from a larger tile."""
-    if max(problem.kernel) > _WIDEST_IN_SMALL_TILES:
-        return _tile_bytes(problem, tiling) <= _MOST_TILE_BYTES
-    return _launch(problem, tiling, device).scratch <= _MOST_SCRATCH
+    most = _MOST_WIDE_SCRATCH if max(problem.kernel) > _WIDEST_IN_SMALL_TILES else _MOST_SCRATCH
+    return _launch(problem, tiling, device).scratch <= most
 
 
 def _tasks(problem: Convolve, tiling: Tiling) -> int:
