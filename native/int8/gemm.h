@@ -35,7 +35,7 @@ struct Prefetcher {
   Prefetcher(const void* next, Int bytes, Int tiles)
       : address(reinterpret_cast<std::uintptr_t>(next)),
         step(min(64, ceil_div(bytes, tiles))),
-        lines(ceil_div(bytes, 64 * tiles)) {}
+        lines(ceil_div(ceil_div(bytes, tiles), 64)) {}
 
   CONVSERVE_INLINE void advance() {
     __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
@@ -184,10 +184,6 @@ class Gemm {
     for (Int p = 0; p < count; ++p) {
       const Item* const from = patch_ + std::exchange(list_.sources[p], p * depth);
       Item* to = windows_ + p * depth;
-      if (run <= Piece) {
-        for (Int i = 0; i < runs; ++i, to += run) store_as(to, load_as<Items>(from + offsets[i]));
-        continue;
-      }
       for (Int i = 0; i < runs; ++i, to += run) {
         const Item* const first = from + offsets[i];
         for (Int at = 0; at < run; at += Piece) store_as(to + at, load_as<Items>(first + at));

@@ -61,11 +61,9 @@ __attribute__((noinline)) void read_pixels(const Code* from, Int step, Int plane
   }
 #else
   if (step == 1 && channels == 3 && pixel == 3 && count >= 16) {
-    for (Int at = 0; at < count; at += 16) {
-      const Int first = min(at, count - 16);
-      interleave_colours(from + first, plane, to + 3 * first);
-    }
-    return;
+    return in_pieces<16>(count, [&](auto, Int at) CONVSERVE_LAMBDA {
+      interleave_colours(from + at, plane, to + 3 * at);
+    });
   }
 #endif
   if (plane != 1 && channels > 1) {
