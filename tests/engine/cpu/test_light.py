@@ -187,7 +187,8 @@ def test_a_gaussian_takes_two_passes_unless_strict(cpu):
     x = np.random.default_rng(0).random((1, 3, 64, 80), np.float32)
     fast, strict = (prepare_on(open_test_device(cpu), layer, it) for it in ("fp32", "fp32-strict"))
     np.testing.assert_allclose(fast(x), strict(x), atol=1e-5)
-    assert fast.plan.algorithms in (("low_rank",), ("separable",))  # both take two passes
+    two_passes = "separable" if open_test_device(cpu).lanes == 16 else "low_rank"
+    assert fast.plan.algorithms == (two_passes,)
     assert strict.plan.algorithms == ("depthwise",)
 
 
