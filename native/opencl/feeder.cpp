@@ -10,44 +10,42 @@ constexpr double kSafeShare = 0.9;
 
 }  // namespace
 
-void Feeder::enqueue(const Launch& it, bool is_last, Event* wanted) {
-  if (!began_) {
-    if (queued_) check(clFlush(queue_), "clFlush");
-    if (running_) wait(*running_, waiter_);
-    began_ = Clock::now();
+std::vector<Slice> slices_of(const Api& api, std::span<const Launch> launches, double seconds) {
+  std::vector<Slice> slices;
+  while (!launches.empty()) {
+    size_t count = 0;
+    double sum = 0;
+    do sum += launches[count++].seconds;
+    while (count < launches.size() && sum < seconds);
+    slices.push_back({launches.first(count), sum, api.record(launches.first(count))});
+    launches = launches.subspan(count);
   }
-  seconds_ += it.seconds;
-  // Events cost time, so only the end of a slice gets one.
-  const bool ends = is_last || seconds_ >= pacing_.slice_seconds;
-  const bool shifted = it.offset != decltype(it.offset){};
-  Handle event = nullptr;
-  check(clEnqueueNDRangeKernel(queue_, it.kernel, 3, shifted ? it.offset.data() : nullptr,
-                               it.grid.data(), it.local.data(), 0, nullptr,
-                               ends || wanted ? &event : nullptr),
-        it.name.c_str());
-  if (wanted) wanted->reset(event);
-  if (!ends) return;
-  if (wanted) clRetainEvent(event);
-  running_ = std::exchange(queued_, Slice{Event(event), *began_, &it});
-  began_.reset();
-  seconds_ = 0;
+  return slices;
+}
+
+void Feeder::enqueue(const Slice& slice, size_t rounds, bool timed) {
+  if (queued_) api_.flush(queue_);
+  if (running_) wait(*running_, waiter_);
+  const auto began = Clock::now();
+  Sent sent{slice.recording->enqueue(queue_, rounds, timed), began, &slice.launches.back()};
+  running_ = std::exchange(queued_, std::move(sent));
 }
 
 void Feeder::finish(Waiter& waiter) {
-  check(clFlush(queue_), "clFlush");
+  api_.flush(queue_);
   if (running_) wait(*running_, waiter_);
   if (queued_) wait(*queued_, waiter);
   running_.reset();
   queued_.reset();
 }
 
-void Feeder::wait(const Slice& slice, Waiter& waiter) const {
-  waiter.wait(slice.end.get());
-  const double seconds = Seconds(Clock::now() - slice.began).count();
-  if (seconds < kSafeShare * pacing_.job_limit) return;
+void Feeder::wait(const Sent& sent, Waiter& waiter) const {
+  waiter.wait(*sent.end);
+  const double seconds = Seconds(Clock::now() - sent.began).count();
+  if (seconds < kSafeShare * job_limit_) return;
   const auto milliseconds = [](double it) { return std::to_string(int(it * 1e3)) + " ms"; };
-  throw Overrun(slice.last->name + " took " + milliseconds(seconds) +
-                ", and Linux kills a job on this GPU after " + milliseconds(pacing_.job_limit));
+  throw Overrun(sent.last->name + " took " + milliseconds(seconds) +
+                ", and Linux kills a job on this GPU after " + milliseconds(job_limit_));
 }
 
 }  // namespace convserve::opencl

@@ -1,23 +1,11 @@
 #pragma once
 
-#include <array>
-#include <cstddef>
 #include <optional>
-#include <string>
 
-#include "driver.h"
+#include "api.h"
 #include "waiter.h"
 
 namespace convserve::opencl {
-
-// A kernel's whole grid, or a slice of it.
-struct Launch {
-  Handle kernel;  // with its arguments set
-  std::string name;
-  std::array<size_t, 3> offset, grid, local;
-  double seconds;   // modelled
-  size_t position;  // among the Plan's kernels
-};
 
 struct Pacing {
   double slice_seconds;  // of modelled work that goes to the device at a time
@@ -29,36 +17,42 @@ struct Overrun : DriverError {
   using DriverError::DriverError;
 };
 
-// Hands launches to a queue, at most two slices ahead of the device. Other queues' work then gets
-// its turn between slices, and each wait shows whether a job can have reached the driver's limit.
+// Launches that follow one another, and go to the device together.
+struct Slice {
+  std::span<const Launch> launches;
+  double seconds;  // modelled
+  std::unique_ptr<Recording> recording;
+};
+
+// Each ends with the launch that brings it to `seconds`.
+std::vector<Slice> slices_of(const Api& api, std::span<const Launch> launches, double seconds);
+
+// Hands slices to a queue, at most two ahead of the device. Other queues' work then gets its turn
+// between them, and each wait shows whether a job can have reached the driver's limit.
 class Feeder {
  public:
-  Feeder(Handle queue, Pacing pacing, Waiter& waiter)
-      : queue_(queue), pacing_(pacing), waiter_(waiter) {}
+  Feeder(const Api& api, Handle queue, double job_limit, Waiter& waiter)
+      : api_(api), queue_(queue), job_limit_(job_limit), waiter_(waiter) {}
 
-  // A launch that `finish` follows must be marked as the last. `event`, if given, gets its event.
-  void enqueue(const Launch& launch, bool is_last, Event* event = nullptr);
+  void enqueue(const Slice& slice, size_t rounds, bool timed);
 
-  bool between_slices() const { return !began_; }
-
-  // Flushes the queue, and waits for every launch.
+  // Flushes the queue, and waits for every slice.
   void finish(Waiter& waiter);
 
  private:
-  struct Slice {
-    Event end;
+  struct Sent {
+    std::unique_ptr<Event> end;
     Clock::time_point began;
     const Launch* last;
   };
 
-  void wait(const Slice& slice, Waiter& waiter) const;
+  void wait(const Sent& sent, Waiter& waiter) const;
 
+  const Api& api_;
   Handle queue_;
-  Pacing pacing_;
+  double job_limit_;
   Waiter& waiter_;
-  std::optional<Slice> running_, queued_;
-  std::optional<Clock::time_point> began_;  // of the slice that is being filled
-  double seconds_ = 0;
+  std::optional<Sent> running_, queued_;
 };
 
 }  // namespace convserve::opencl

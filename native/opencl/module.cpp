@@ -4,11 +4,14 @@
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
+#include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include "cuda_api.h"
 #include "moves.h"
+#include "opencl_api.h"
 #include "replay.h"
 
 namespace nb = nanobind;
@@ -49,7 +52,22 @@ NB_MODULE(_replay, module) {
         clGetExtensionFunctionAddressForPlatform(handle(platform), name));
   });
 
+  // pyopencl cannot ask for this.
+  module.def("device_uuid", [](uintptr_t device) {
+    char uuid[16];
+    check(clGetDeviceInfo(handle(device), kDeviceUuid, sizeof uuid, uuid, nullptr), "its UUID");
+    return nb::bytes(uuid, sizeof uuid);
+  });
+
   module.def("converts_halves", converts_halves);
+
+  nb::class_<Api>(module, "Api")
+      .def_static("opencl", [](uintptr_t context) { return opencl_api(handle(context)); })
+      .def_static("cuda", [](uintptr_t context, nb::handle address_of) {
+        return cuda_api(handle(context), [address_of](const char* name) {
+          return nb::cast<uintptr_t>(address_of(name));
+        });
+      });
 
   nb::enum_<Timer>(module, "Timer")
       .value("NONE", Timer::kNone)
@@ -62,8 +80,10 @@ NB_MODULE(_replay, module) {
 
   nb::class_<Launch>(module, "Launch")
       .def("__init__", [](Launch* self, uintptr_t kernel, std::string name, Sizes offset,
-                          Sizes grid, Sizes local, double seconds, size_t position) {
-        new (self) Launch{handle(kernel), std::move(name), offset, grid, local, seconds, position};
+                          Sizes grid, Sizes local, double seconds, size_t position,
+                          std::vector<uint64_t> arguments, uint32_t local_bytes) {
+        new (self) Launch{handle(kernel), std::move(name),      offset,     grid, local, seconds,
+                          position,       std::move(arguments), local_bytes};
       });
 
   nb::class_<Port>(module, "Port")
@@ -85,11 +105,11 @@ NB_MODULE(_replay, module) {
 
   nb::class_<Replay>(module, "Replay")
       .def("__init__",
-           [](Replay* self, uintptr_t context, bool driver_spins, size_t copy_threads,
+           [](Replay* self, std::shared_ptr<Api> api, bool driver_spins, size_t copy_threads,
               double slice_seconds, double job_limit, std::vector<Launch> launches,
               std::vector<Port> ports, size_t input_count, std::optional<Flag> flag) {
              new (self)
-                 Replay(handle(context), driver_spins, copy_threads, {slice_seconds, job_limit},
+                 Replay(std::move(api), driver_spins, copy_threads, {slice_seconds, job_limit},
                         std::move(launches), std::move(ports), input_count, flag);
            })
       .def(

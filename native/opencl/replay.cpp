@@ -3,19 +3,13 @@
 #include <algorithm>
 
 #include "copier.h"
+#include "opencl_api.h"
 
 namespace convserve::opencl {
 namespace {
 
 // Copies through pinned memory go in pieces, so that the host's copy overlaps the transfer.
 constexpr size_t kPiece = 1 << 20;
-
-double profiled_seconds(Handle event) {
-  uint64_t start = 0, end = 0;
-  check(clGetEventProfilingInfo(event, kProfilingStart, sizeof start, &start, nullptr), "timing");
-  check(clGetEventProfilingInfo(event, kProfilingEnd, sizeof end, &end, nullptr), "timing");
-  return end > start ? static_cast<double>(end - start) * 1e-9 : 0.0;
-}
 
 bool fits(const Parts& parts, const Port& port) {
   size_t size = 0;
@@ -34,14 +28,21 @@ double lap(Clock::time_point& since) {
 class Replay::Call {
  public:
   Call(Replay& replay, Handle queue, std::span<const Parts> arrays)
-      : replay_(replay), queue_(queue), arrays_(arrays), borrowed_(arrays.size()) {
+      : replay_(replay),
+        api_(*replay.api_),
+        queue_(queue),
+        arrays_(arrays),
+        borrowed_(arrays.size()) {
     if (!std::ranges::equal(arrays, replay.ports_, fits))
       throw std::invalid_argument("the arrays are not the plan's, in number or in size");
     for (size_t port = 0; port < arrays.size(); ++port) bind(port);
   }
 
   ~Call() {
-    if (std::uncaught_exceptions()) clFinish(queue_);
+    try {
+      if (std::uncaught_exceptions()) api_.finish(queue_);
+    } catch (const DriverError&) {  // the first error is on its way, and names the cause
+    }
   }
 
   void upload() {
@@ -50,13 +51,13 @@ class Replay::Call {
       if (port.pinned)
         upload_in_pieces(port, arrays_[index]);
       else if (!borrowed_[index])
-        write(port, 0, port.size, arrays_[index][0].data(), /*blocking=*/true);
+        api_.write(queue_, port.buffer, 0, port.size, arrays_[index][0].data(), /*blocking=*/true);
     }
   }
 
   void fetch_flag() {
     if (const auto& flag = replay_.flag_)
-      flag_arrived_ = read(flag->buffer, 0, sizeof(int32_t), flag->pinned);
+      flag_arrived_ = api_.read(queue_, flag->buffer, 0, sizeof(int32_t), flag->pinned);
   }
 
   void start_download() {
@@ -68,30 +69,28 @@ class Replay::Call {
         for (const Piece& it : pieces_of(port, arrays_[index], /*is_input=*/false)) {
           const size_t at = it.from - port.pinned;
           pieces_.push_back(it);
-          pieces_arrived_.push_back(read(port.buffer, at, it.size, port.pinned + at));
+          pieces_arrived_.push_back(api_.read(queue_, port.buffer, at, it.size, port.pinned + at));
         }
       } else if (!borrowed_[index]) {
-        arrays_arrived_.push_back(read(port.buffer, 0, port.size, array.data()));
+        arrays_arrived_.push_back(api_.read(queue_, port.buffer, 0, port.size, array.data()));
       } else if (!port.importer) {  // imported memory cannot be mapped, and is kept coherent
-        arrays_arrived_.push_back(publish(borrowed_[index].get(), port.size));
+        arrays_arrived_.push_back(publish(queue_, borrowed_[index].get(), port.size));
       }
     }
   }
 
   void finish_download() {
-    for (const Event& it : arrays_arrived_) replay_.copy_waiter_.wait(it.get());
+    for (const auto& it : arrays_arrived_) replay_.copy_waiter_.wait(*it);
     Copier copier(pieces_, replay_.copy_threads_);
     for (size_t index = 0; index < pieces_.size(); ++index) {
-      replay_.copy_waiter_.wait(pieces_arrived_[index].get());
+      replay_.copy_waiter_.wait(*pieces_arrived_[index]);
       copier.release(index + 1);
       if (!copier.has_helpers()) copier.finish(index);
     }
     for (size_t index = 0; index < pieces_.size(); ++index) copier.finish(index);
     // It was queued ahead of the outputs, so this seldom waits.
-    if (Handle event = flag_arrived_.get()) check(clWaitForEvents(1, &event), "the download");
+    if (flag_arrived_) flag_arrived_->wait();
   }
-
-  void flush() { check(clFlush(queue_), "clFlush"); }
 
  private:
   static std::vector<Piece> pieces_of(const Port& port, const Parts& parts, bool is_input) {
@@ -120,9 +119,9 @@ class Replay::Call {
       copied += pieces[index].size;
       const bool is_last = index + 1 == pieces.size();
       if (!is_last && copied - sent < kPiece) continue;  // small parts share a transfer
-      write(port, sent, copied - sent, port.pinned + sent, /*blocking=*/false);
+      api_.write(queue_, port.buffer, sent, copied - sent, port.pinned + sent, /*blocking=*/false);
       sent = copied;
-      if (!is_last) flush();
+      if (!is_last) api_.flush(queue_);
     }
   }
 
@@ -133,10 +132,8 @@ class Replay::Call {
     const uint64_t access = is_input ? kMemReadOnly : kMemReadWrite;
     int32_t code = 0;
     // An import fails, for one, when another call has imported a part of the same page.
-    if (port.importer)
-      return port.importer(replay_.context_, access, nullptr, data, port.size, &code);
-    Handle buffer =
-        clCreateBuffer(replay_.context_, access | kMemUseHostPtr, port.size, data, &code);
+    if (port.importer) return port.importer(api_.context, access, nullptr, data, port.size, &code);
+    Handle buffer = clCreateBuffer(api_.context, access | kMemUseHostPtr, port.size, data, &code);
     check(code, "clCreateBuffer");
     return buffer;
   }
@@ -154,46 +151,25 @@ class Replay::Call {
     replay_.displaced_[index] = buffer != port.buffer;
   }
 
-  void write(const Port& port, size_t at, size_t size, const void* from, bool blocking) {
-    check(clEnqueueWriteBuffer(queue_, port.buffer, blocking, at, size, from, 0, nullptr, nullptr),
-          "the upload");
-  }
-
-  Event read(Handle buffer, size_t at, size_t size, void* to) {
-    Handle event = nullptr;
-    check(clEnqueueReadBuffer(queue_, buffer, false, at, size, to, 0, nullptr, &event),
-          "the download");
-    return Event(event);
-  }
-
-  // Only mapping a borrowed array promises that the host sees what the device wrote to it.
-  Event publish(Handle buffer, size_t size) {
-    int32_t code = 0;
-    void* mapped =
-        clEnqueueMapBuffer(queue_, buffer, false, kMapRead, 0, size, 0, nullptr, nullptr, &code);
-    check(code, "clEnqueueMapBuffer");
-    Handle event = nullptr;
-    check(clEnqueueUnmapMemObject(queue_, buffer, mapped, 0, nullptr, &event), "unmapping");
-    return Event(event);
-  }
-
   Replay& replay_;
+  const Api& api_;
   Handle queue_;
   std::span<const Parts> arrays_;
   std::vector<Buffer> borrowed_;
   std::vector<Piece> pieces_;  // of the outputs
-  std::vector<Event> pieces_arrived_, arrays_arrived_;
-  Event flag_arrived_;
+  std::vector<std::unique_ptr<Event>> pieces_arrived_, arrays_arrived_;
+  std::unique_ptr<Event> flag_arrived_;
 };
 
-Replay::Replay(Handle context, bool driver_spins, size_t copy_threads, Pacing pacing,
+Replay::Replay(std::shared_ptr<Api> api, bool driver_spins, size_t copy_threads, Pacing pacing,
                std::vector<Launch> launches, std::vector<Port> ports, size_t input_count,
                std::optional<Flag> flag)
-    : context_(context),
+    : api_(std::move(api)),
       driver_spins_(driver_spins),
       copy_threads_(copy_threads),
       pacing_(pacing),
       launches_(std::move(launches)),
+      slices_(slices_of(*api_, launches_, pacing.slice_seconds)),
       ports_(std::move(ports)),
       input_count_(input_count),
       flag_(flag),
@@ -204,55 +180,68 @@ Replay::Replay(Handle context, bool driver_spins, size_t copy_threads, Pacing pa
   if (launches_.empty()) throw std::invalid_argument("the plan launches nothing");
 }
 
+Replay::~Replay() {
+  const Api::Scope scope(*api_);
+  slices_.clear();
+}
+
 Timings Replay::run(Handle queue, std::span<const Parts> arrays, Timer timer,
                     const Interrupt& interrupt) {
+  const Api::Scope scope(*api_);
   Timings timings{};
   auto since = Clock::now();
   Call call(*this, queue, arrays);
   call.upload();
   timings.upload = lap(since);
-  Feeder feeder(queue, pacing_, slice_waiter_);
-  std::vector<Event> events;  // if the device times them, one for each launch
+  Feeder feeder(*api_, queue, pacing_.job_limit, slice_waiter_);
   if (timer != Timer::kNone) timings.kernels.resize(launches_.back().position + 1);
-  if (timer == Timer::kHost) check(clFinish(queue), "clFinish");
-  for (const Launch& it : launches_) {
-    if (interrupt.raised && feeder.between_slices()) {
+  std::vector<Slice> singles;
+  if (timer == Timer::kHost) {
+    singles = slices_of(*api_, launches_, 0.0);
+    api_->finish(queue);
+  }
+  for (const Slice& it : timer == Timer::kHost ? singles : slices_) {
+    if (interrupt.raised) {
       call.fetch_flag();  // or the next call would be taken for the one that raised it
       feeder.finish(slice_waiter_);
-      check(clFinish(queue), "clFinish");
+      api_->finish(queue);
       return timings;
     }
-    const bool is_last = &it == &launches_.back();
-    if (timer == Timer::kHost) {
-      auto began = Clock::now();
-      feeder.enqueue(it, true);
-      feeder.finish(slice_waiter_);
-      timings.kernels[it.position] += lap(began);
-    } else {
-      feeder.enqueue(it, is_last, timer == Timer::kDevice ? &events.emplace_back() : nullptr);
-    }
+    auto began = Clock::now();
+    feeder.enqueue(it, 1, timer == Timer::kDevice);
+    if (timer != Timer::kHost) continue;
+    feeder.finish(slice_waiter_);
+    timings.kernels[it.launches[0].position] += lap(began);
   }
   call.start_download();
   feeder.finish(compute_waiter_);
   timings.compute = lap(since);
   call.finish_download();
   timings.download = lap(since);
-  for (size_t index = 0; index < events.size(); ++index)
-    timings.kernels[launches_[index].position] += profiled_seconds(events[index].get());
+  if (timer != Timer::kDevice) return timings;
+  for (const Slice& it : slices_) {
+    for (size_t index = 0; index < it.launches.size(); ++index)
+      timings.kernels[it.launches[index].position] += it.recording->seconds(index);
+  }
   return timings;
 }
 
 double Replay::repeat(Handle queue, std::span<const Parts> arrays, size_t count, bool refill) {
   if (count == 0) return 0.0;
+  const Api::Scope scope(*api_);
   Call call(*this, queue, arrays);
   if (refill) {
     call.upload();
-    check(clFinish(queue), "clFinish");
+    api_->finish(queue);
   }
+  // A short plan goes as many rounds at a time as fill a slice.
+  const double fitting = slices_.size() > 1 ? 1 : pacing_.slice_seconds / slices_[0].seconds;
+  const size_t rounds = static_cast<size_t>(std::clamp<double>(fitting, 1, count));
+  for (const Slice& it : slices_) it.recording->prepare(rounds);
   auto since = Clock::now();
-  Feeder feeder(queue, pacing_, slice_waiter_);
-  while (count--) {
-    for (const Launch& it : launches_) feeder.enqueue(it, count == 0 && &it == &launches_.back());
+  Feeder feeder(*api_, queue, pacing_.job_limit, slice_waiter_);
+  for (size_t done = 0; done < count; done += rounds) {
+    for (const Slice& it : slices_) feeder.enqueue(it, std::min(rounds, count - done), false);
   }
   Waiter waiter(driver_spins_);
   feeder.finish(waiter);

@@ -7,8 +7,9 @@
 #include <utility>
 #include <vector>
 
-#include "driver.h"
+#include "api.h"
 #include "feeder.h"
+#include "loader.h"
 #include "waiter.h"
 
 namespace convserve::opencl {
@@ -52,9 +53,11 @@ struct Interrupt {
 
 class Replay {
  public:
-  Replay(Handle context, bool driver_spins, size_t copy_threads, Pacing pacing,
+  Replay(std::shared_ptr<Api> api, bool driver_spins, size_t copy_threads, Pacing pacing,
          std::vector<Launch> launches, std::vector<Port> ports, size_t input_count,
          std::optional<Flag> flag);
+  Replay(const Replay&) = delete;
+  ~Replay();
 
   // `arrays` has one for each port, inputs first.
   Timings run(Handle queue, std::span<const Parts> arrays, Timer timer, const Interrupt& interrupt);
@@ -65,11 +68,12 @@ class Replay {
  private:
   class Call;
 
-  Handle context_;
+  std::shared_ptr<Api> api_;
   bool driver_spins_;
   size_t copy_threads_;
   Pacing pacing_;
   std::vector<Launch> launches_;
+  std::vector<Slice> slices_;
   std::vector<Port> ports_;
   size_t input_count_;
   std::optional<Flag> flag_;

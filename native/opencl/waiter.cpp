@@ -10,20 +10,13 @@ namespace {
 constexpr Seconds kOversleep{60e-6};
 constexpr Seconds kLongestNap{1e-3};
 
-bool finished(Handle event) {
-  int32_t status = 0;
-  check(clGetEventInfo(event, kEventStatus, sizeof status, &status, nullptr), "clGetEventInfo");
-  check(status, "a command on the device");
-  return status == 0;
-}
-
 }  // namespace
 
-void Waiter::wait(Handle event) {
-  if (!driver_spins_) return check(clWaitForEvents(1, &event), "a command on the device");
+void Waiter::wait(const Event& event) {
+  if (!driver_spins_) return event.wait();
   const auto start = Clock::now();
   Seconds unfinished{0};
-  while (!finished(event)) {
+  while (!event.finished()) {
     unfinished = Clock::now() - start;
     const Seconds left = expected_ - unfinished;
     if (std::chrono::abs(left) < kOversleep) continue;

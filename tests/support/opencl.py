@@ -24,14 +24,16 @@ CARD = {
     "megahertz": 1980,
     "local_bytes": 48 << 10,
 }
+# On an NVIDIA card, this has OpenCL launch the kernels, as it does on every other device.
+WITHOUT_CUDA = {"extensions": frozenset()}
 
 
-def open_opencl(cache_dir, budget=None, serving=False, **traits):
+def open_opencl(cache_dir, budget=None, **traits):
     found = discover()
     if not found.devices:
         missing("opencl", " ".join(found.notes))
     entry = found.devices[0]
-    return replace(entry, traits=replace(entry.traits, **traits)).open(cache_dir, budget, serving)
+    return replace(entry, traits=replace(entry.traits, **traits)).open(cache_dir, budget)
 
 
 def _reported(vendor, name, units, megahertz, extensions="", *, group=256, local=32, **more):

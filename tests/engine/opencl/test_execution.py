@@ -20,7 +20,7 @@ from convserve.engine.tune.cache import TuningCache
 from convserve.errors import DeviceFault, FailedPrecondition, ResourceExhausted
 from convserve.ir.tensors import aligned_bytes
 from convserve.model.pipeline import as_pipeline
-from tests.support.opencl import open_opencl
+from tests.support.opencl import WITHOUT_CUDA, open_opencl
 
 DOUBLE = as_pipeline(cs.Conv2d(2 * np.eye(4).reshape(4, 4, 1, 1)))
 
@@ -39,12 +39,21 @@ class Ledger:
 
 
 @pytest.fixture(params=["shared", "intel", "nvidia"])
-def cl_device(request):
+def traits(request):
     """Any runtime can be driven as a discrete card is, through pinned memory and by polling."""
-    discrete = (
+    return (
         {"shares_host_memory": False, "vendor": request.param} if request.param != "shared" else {}
     )
-    return open_opencl(default_cache_dir(), Ledger(), **discrete)
+
+
+@pytest.fixture
+def cl_device(traits):
+    return open_opencl(default_cache_dir(), Ledger(), **traits)
+
+
+@pytest.fixture
+def plain_device(traits):
+    return open_opencl(default_cache_dir(), **traits | WITHOUT_CUDA)
 
 
 def plan_for(device, size):
@@ -92,7 +101,9 @@ def test_mali_imports_the_callers_arrays_or_else_copies_them(granted):
         if not granted:
             return None
         host = (c_char * size).from_address(memory)
-        buffers.append(cl.Buffer(device.context, flags | cl.mem_flags.USE_HOST_PTR, hostbuf=host))
+        buffers.append(
+            cl.Buffer(device.api.context, flags | cl.mem_flags.USE_HOST_PTR, hostbuf=host)
+        )
         buffers.append(cl.Buffer.from_int_ptr(buffers[-1].int_ptr, retain=True))
         pythonapi.Py_IncRef(py_object(buffers[-1]))  # this reference is the caller's to release
         return buffers[-1].int_ptr
@@ -181,8 +192,8 @@ def test_arrays_of_the_wrong_size_are_refused(cl_device):
         execution.run([np.zeros(100, np.float32)], [np.zeros(99, np.float32)])
 
 
-def test_a_driver_error_is_a_device_fault_and_spares_the_worker(cl_device):
-    plan, worker = plan_for(cl_device, 5), cl_device.open_context()
+def test_a_driver_error_is_a_device_fault_and_spares_the_worker(plain_device):
+    plan, worker = plan_for(plain_device, 5), plain_device.open_context()
     step = plan.steps[0]
     unset = tuple(replace(it, arguments=it.arguments[:-2]) for it in step.launches)
     broken = worker.bind(replace(plan, steps=(step._replace(launches=unset), *plan.steps[1:])))
@@ -191,10 +202,10 @@ def test_a_driver_error_is_a_device_fault_and_spares_the_worker(cl_device):
     run_and_check(worker.bind(plan))
 
 
-def test_other_threads_run_while_one_waits_for_the_device(cl_device):
-    worker = cl_device.open_context()
-    execution = worker.bind(plan_for(cl_device, 5))
-    gate, results = cl.UserEvent(cl_device.context), []
+def test_other_threads_run_while_one_waits_for_the_device(plain_device):
+    worker = plain_device.open_context()
+    execution = worker.bind(plan_for(plain_device, 5))
+    gate, results = cl.UserEvent(plain_device.api.context), []
     held = cl.enqueue_barrier(worker.queue, wait_for=[gate])
     worker = threading.Thread(target=lambda: results.append(run_and_check(execution)))
     worker.start()

@@ -13,13 +13,12 @@ from convserve.engine.backend.candidates import candidates
 from convserve.engine.check.bench import CandidateBench
 from convserve.engine.devices import default_cache_dir
 from convserve.engine.opencl import _replay
-from convserve.engine.opencl.runtime import execution
 from convserve.engine.opencl.runtime.slices import SLICE_SECONDS, slices
 from convserve.engine.opencl.traits import read_traits
 from convserve.errors import DeviceFault
 from tests.support.cases import conv_problem
 from tests.support.devices import prepare_on
-from tests.support.opencl import REPORTS, in_own_forms, open_opencl
+from tests.support.opencl import REPORTS, WITHOUT_CUDA, in_own_forms, open_opencl
 
 DOUBLE = cs.Conv2d(2 * np.eye(4).reshape(4, 4, 1, 1))
 X = np.arange(4 * 64 * 64, dtype=np.float32).reshape(1, 4, 64, 64)
@@ -50,13 +49,18 @@ def test_the_limit_follows_the_kernels_driver(name, limit):
 @pytest.mark.parametrize("wanted", [1, 2, 5, 17, 60, 1000])
 def test_slices_cover_each_work_group_once(wanted):
     grid, local = (40, 12, 3), (8, 3, 1)
-    covered, found = np.zeros(grid, int), list(slices(grid, local, wanted))
+    covered, found = np.zeros(grid, int), list(slices(grid, local, wanted, grid))
     for offset, size, share in found:
         assert not np.any(np.mod([offset, size], local))
         assert share < 4 / min(wanted, 60)
         covered[tuple(map(slice, offset, np.add(offset, size)))] += 1
     assert (covered == 1).all()
     assert min(wanted, 60) <= len(found) < 2 * wanted
+
+
+def test_no_slice_has_more_work_groups_on_an_axis_than_the_driver_takes():
+    found = list(slices((8, 22, 1), (4, 2, 1), 1, (9, 4, 4)))
+    assert [it.grid for it in found] == [(8, 6, 1), (8, 8, 1), (8, 8, 1)]
 
 
 @pytest.mark.parametrize("name", ["direct", "winograd", "implicit_gemm", "subgroup"])
@@ -87,7 +91,7 @@ def stall(run, times, monkeypatch):
     def stalled(execution):
         replay = replay_of(execution)
         if next(left, None) is not None:
-            gate = cl.UserEvent(worker.device.context)
+            gate = cl.UserEvent(worker.device.api.context)
             cl.enqueue_barrier(worker.queue, wait_for=[gate])
             threading.Timer(0.3, gate.set_status, [cl.command_execution_status.COMPLETE]).start()
         return replay
@@ -97,7 +101,9 @@ def stall(run, times, monkeypatch):
 
 def test_a_wait_that_reaches_the_limit_is_done_again_and_then_is_a_fault(monkeypatch):
     # Through pinned memory, so that no blocking upload sits out the stall.
-    device = open_opencl(default_cache_dir(), job_limit=0.25, shares_host_memory=False)
+    device = open_opencl(
+        default_cache_dir(), job_limit=0.25, shares_host_memory=False, **WITHOUT_CUDA
+    )
     run = prepare_on(device, DOUBLE, algorithm="pointwise")
     run(X)
     stall(run, 1, monkeypatch)
@@ -117,8 +123,8 @@ def test_a_driver_without_timestamps_is_timed_on_the_host(monkeypatch):
             raise cl.LogicError(cl._cl._ErrorRecord("CommandQueue", code, ""))
         return make(context)
 
-    monkeypatch.setattr(execution.cl, "CommandQueue", refusing)
-    run = prepare_on(open_opencl(default_cache_dir()), DOUBLE)
+    monkeypatch.setattr(cl, "CommandQueue", refusing)
+    run = prepare_on(open_opencl(default_cache_dir(), **WITHOUT_CUDA), DOUBLE)
     y = run(X)
     times = run.kernel_times()
     assert len(times) == len(run.plan.kernels) and min(seconds for _, seconds in times) > 0

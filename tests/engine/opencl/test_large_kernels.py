@@ -12,8 +12,7 @@ from convserve.engine.check.int8_cases import int8_layer
 from convserve.engine.devices import default_cache_dir
 from convserve.engine.opencl.large.ring_tiling import RingTiling, RingVariant
 from convserve.engine.opencl.large.tensor_tiling import Variant, Warps, column_counts, run_length
-from convserve.engine.opencl.runtime import ptx, sources
-from convserve.errors import DeviceFault
+from convserve.engine.opencl.runtime import sources
 from convserve.ir.functions import Activation
 from convserve.ir.tensors import Form
 from tests.support.cases import conv_problem
@@ -166,14 +165,6 @@ def test_int8_on_tensor_cores_gives_the_references_bits(
     general = candidates(tensor_cores, problem, "int8_tensor_core")[-1]
     candidate = general if real else refinements(tensor_cores, problem, general)[0]
     assert CandidateBench(tensor_cores, problem).check(candidate).error == 0
-
-
-def test_wgmma_is_used_only_where_the_drivers_binary_is_ptx_with_its_comments():
-    text = b".version 9.0\n.target sm_90, texmode_independent\n\t//sm_90a wgmma.fence;\n"
-    assert ptx.for_sm_90a(text).endswith(b"sm_90a, texmode_independent\n\twgmma.fence;\n")
-    for other in text.replace(b"sm_90,", b"sm_89,"), text.partition(b"//")[0]:
-        with pytest.raises(DeviceFault):
-            ptx.for_sm_90a(other)
 
 
 def favourite(device, problem):

@@ -3,7 +3,6 @@
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from types import SimpleNamespace
 
 import pytest
 
@@ -21,7 +20,7 @@ SMALL = Launch(
 
 def builds(device):
     device.compile([SMALL])
-    assert device.programs.kernel(SMALL).function_name == "pack_weights"
+    assert device.api.kernel(device.programs.program(SMALL), SMALL, (), device.api.buffer(4))
     return device.programs.built
 
 
@@ -70,20 +69,6 @@ def test_threads_that_want_one_program_build_it_once():
     device = open_opencl(None)
     with ThreadPoolExecutor(4) as pool:
         assert set(pool.map(builds, [device] * 4)) == {1}
-
-
-def test_a_server_on_nvidia_builds_in_another_context_than_it_runs_in(tmp_path, monkeypatch):
-    contexts, make = [], programs._cl._Program
-
-    def noted(context, *rest):
-        contexts.append(context)
-        return make(context, *rest)
-
-    monkeypatch.setattr(programs, "_cl", SimpleNamespace(_Program=noted))
-    for from_source in 1, 0:
-        device = open_opencl(tmp_path, serving=True, vendor="nvidia")
-        assert builds(device) == from_source
-        assert [it == device.context for it in contexts[-2:]] == [False, True]
 
 
 def test_only_programs_in_use_and_the_latest_stay_in_memory(monkeypatch):

@@ -27,7 +27,7 @@ def oclgrind(monkeypatch):
 
     def own_buffer(arena, ref):
         nans = np.full(max(ref.nbytes, 1), 0xFF, np.uint8)
-        return cl.Buffer(device.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=nans)
+        return cl.Buffer(device.api.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=nans)
 
     monkeypatch.setattr(Arena, "region", own_buffer)
     monkeypatch.setattr(programs, "_MOST_BUILDS_AT_ONCE", 1)  # its compiler is not thread-safe
@@ -55,9 +55,9 @@ def assert_clean(oclgrind, capfd):
 @pytest.mark.parametrize(("index", "report"), [("0", "data race"), ("i + 1", "Invalid write")])
 def test_a_deliberate_fault_is_reported(oclgrind, capfd, index, report):
     source = f"kernel void bad(global int* p) {{ int i = get_global_id(0); p[{index}] = i; }}"
-    queue = cl.CommandQueue(oclgrind.context)
-    buffer = cl.Buffer(oclgrind.context, cl.mem_flags.READ_WRITE, 8)
-    cl.Program(oclgrind.context, source).build().bad(queue, (2,), (2,), buffer).wait()
+    queue = cl.CommandQueue(oclgrind.api.context)
+    buffer = cl.Buffer(oclgrind.api.context, cl.mem_flags.READ_WRITE, 8)
+    cl.Program(oclgrind.api.context, source).build().bad(queue, (2,), (2,), buffer).wait()
     assert report in capfd.readouterr().err
 
 

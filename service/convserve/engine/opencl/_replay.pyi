@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import Enum
 
 from convserve.checks import Array
@@ -12,7 +12,14 @@ class Timer(Enum):
     HOST = 2
 
 def extension_function(platform: int, name: str, /) -> int: ...
+def device_uuid(device: int, /) -> bytes: ...
 def converts_halves() -> bool: ...
+
+class Api:
+    @staticmethod
+    def opencl(context: int, /) -> Api: ...
+    @staticmethod
+    def cuda(context: int, address_of: Callable[[str], int], /) -> Api: ...
 
 class Interrupt:
     def set(self, raised: bool, /) -> None: ...
@@ -27,6 +34,8 @@ class Launch:
         local: Sequence[int],
         seconds: float,
         position: int,
+        arguments: Sequence[int],
+        local_bytes: int,
         /,
     ) -> None: ...
 
@@ -49,7 +58,7 @@ class Flag:
 class Replay:
     def __init__(
         self,
-        context: int,
+        api: Api,
         driver_spins: bool,
         copy_threads: int,
         slice_seconds: float,

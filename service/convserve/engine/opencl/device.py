@@ -14,6 +14,7 @@ from convserve.engine.backend.device import DeviceInfo
 from convserve.engine.backend.resource import Budget
 from convserve.engine.opencl._replay import converts_halves
 from convserve.engine.opencl.algorithms import algorithms_for
+from convserve.engine.opencl.runtime.cuda_api import CudaApi
 from convserve.engine.opencl.runtime.driver import DriverDevice
 from convserve.engine.opencl.runtime.execution import OpenClContext
 from convserve.engine.opencl.runtime.faults import driver_errors
@@ -48,16 +49,15 @@ class OpenClDevice(OfflineDevice, DriverDevice):
         traits: Traits,
         cache_dir: Path | None,
         budget: Budget | None = None,
-        serving: bool = False,
         threads: int | None = None,
     ) -> None:
         OfflineDevice.__init__(self, traits)
-        DriverDevice.__init__(self, handle, info, traits, cache_dir, budget, serving, threads)
+        DriverDevice.__init__(self, handle, info, traits, cache_dir, budget, threads)
         self.cold_byte_seconds = self.costs.cold_share / self.bandwidth
         self.halves_in_transit = traits.large and converts_halves()
         self.model_error = self.costs.model_error
         self.specialises = self.family == "nvidia"  # the one whose model is fitted
-        self.warpgroups = self.warpgroups and self.programs.builds_for_sm_90a()
+        self.warpgroups = self.warpgroups and isinstance(self.api, CudaApi)
         # Slices that leave the device idle in part are slow, but a killed job is worse.
         unit_items = self.costs.lanes if traits.job_limit < math.inf else self.costs.busy_items
         self.fewest_slice_items = int(unit_items * traits.compute_units)
@@ -69,7 +69,6 @@ class OpenClDevice(OfflineDevice, DriverDevice):
             self.info.compute_units,
             sources_digest(),
             self.costs,
-            self.warpgroups,
         )
         return hashlib.sha256(repr(parts).encode()).hexdigest()
 

@@ -23,12 +23,9 @@ class Found:
         self,
         cache_dir: Path | None,
         budget: Budget | None = None,
-        serving: bool = False,
         threads: int | None = None,
     ) -> OpenClDevice:
-        return OpenClDevice(
-            self.handle, self.info, self.traits, cache_dir, budget, serving, threads
-        )
+        return OpenClDevice(self.handle, self.info, self.traits, cache_dir, budget, threads)
 
 
 class Discovery(NamedTuple):

@@ -47,6 +47,16 @@ class Traits:
         return self.compute_capability >= (8, 0)
 
     @property
+    def is_hopper(self) -> bool:
+        return self.compute_capability == (9, 0)
+
+    @property
+    def has_cuda(self) -> bool:
+        """Whether it is an NVIDIA card that CUDA's driver can be asked for by its UUID."""
+        needed = {"cl_nv_device_attribute_query", "cl_khr_device_uuid"}
+        return self.vendor == "nvidia" and self.large and needed <= self.extensions
+
+    @property
     def large(self) -> bool:
         """A discrete card."""
         return self.vendor != "cpu" and not self.shares_host_memory
@@ -71,7 +81,7 @@ class Target:
         else:
             self.family = traits.vendor if traits.vendor in _SMALL_FAMILIES else "integrated"
         self.costs = load_costs(Costs, self.family)
-        self.warpgroups = traits.compute_capability == (9, 0)  # whether kernels may use wgmma
+        self.warpgroups = traits.is_hopper  # whether kernels may use wgmma
 
     @property
     def flops(self) -> float:

@@ -50,7 +50,7 @@ def open_listed(info: DeviceInfo, cache_dir: Path, threads: int | None, budget: 
 
     for entry in discover().devices:
         if (entry.info.name, entry.info.description) == (info.name, info.description):
-            return entry.open(cache_dir, budget, serving=True, threads=threads)
+            return entry.open(cache_dir, budget, threads)
     raise DeviceFault(f"the driver no longer lists {info.description}.")
 
 

@@ -1,15 +1,12 @@
 """A Plan's kernel objects, with their arguments set for one arena."""
 
 import math
-import struct
-from collections import defaultdict
 from collections.abc import Iterator
 from typing import cast
 
-import pyopencl as cl
-
 from convserve.engine.backend.plan import ArenaRef, ConstantRef, InputRef, Plan, Step
 from convserve.engine.opencl import _replay
+from convserve.engine.opencl.runtime.api import Handle, Kernel
 from convserve.engine.opencl.runtime.arena import Arena
 from convserve.engine.opencl.runtime.driver import DriverDevice
 from convserve.engine.opencl.runtime.launch import Launch, Slot
@@ -61,15 +58,18 @@ class Binding:
         self._overflow = overflow
         self._device, self._plan, self._arena = device, plan, arena
         self._ports = layout.ports
-        self._regions: dict[ArenaRef, cl.Buffer] = {
+        self._regions: dict[ArenaRef, Handle] = {
             ref: arena.buffers[at] for ref, at in layout.homes.items()
         }
-        self._kernels: list[cl.Kernel] = []
-        self._uses: dict[ArenaRef, list[tuple[int, int]]] = defaultdict(list)
+        self._kernels: list[Kernel] = []
+        # By the identity of a port's buffer: the kernels that take it, and as which argument.
+        self._uses: dict[int, list[tuple[int, int]]] = {
+            id(self._region(it)): [] for it in self._ports
+        }
         self._slice_seconds = device.slice_seconds
         launches = [launch for step in plan.steps for launch in self._bind_step(step)]
         self.replay = _replay.Replay(
-            device.context.int_ptr,
+            device.api.native,
             device.traits.vendor in ("nvidia", "intel"),  # their drivers spin while they wait
             device.copy_threads,
             self._slice_seconds,
@@ -89,7 +89,7 @@ class Binding:
             pinned and pinned + region.offset - self._ports[0].offset,
             _borrow_alignment(self._device.traits, region.nbytes),
             self._device.import_function,
-            self._uses[region],
+            self._uses[id(self._region(region))],
         )
 
     def _bind_step(self, step: Step) -> Iterator[_replay.Launch]:
@@ -101,58 +101,61 @@ class Binding:
             share = max(launch.operations / operations, 1 / len(step.launches))
             yield from self._sliced(self._kernel(step, launch), launch, share * seconds)
 
-    def _sliced(self, kernel: cl.Kernel, launch: Launch, seconds: float) -> list[_replay.Launch]:
+    def _sliced(self, kernel: Kernel, launch: Launch, seconds: float) -> list[_replay.Launch]:
         local = self._local_size(kernel, launch)
         grid = [round_up(*pair) for pair in zip((*launch.grid, 1, 1), local, strict=False)]
         most = max(1, math.prod(grid) // self._device.fewest_slice_items)
         wanted = min(most, int(seconds / self._slice_seconds) + 1)
         name, position = f"launching {launch.kernel}", len(self._kernels) - 1
         return [
-            _replay.Launch(kernel.int_ptr, name, offset, size, local, share * seconds, position)
-            for offset, size, share in slices(grid, local, wanted)
+            _replay.Launch(
+                kernel.handle.int_ptr,
+                name,
+                offset,
+                size,
+                local,
+                share * seconds,
+                position,
+                kernel.arguments,
+                kernel.local_bytes,
+            )
+            for offset, size, share in slices(grid, local, wanted, self._device.api.most_groups)
         ]
 
-    def _kernel(self, step: Step, launch: Launch) -> cl.Kernel:
-        kernel = self._device.programs.kernel(launch)
+    def _kernel(self, step: Step, launch: Launch) -> Kernel:
+        values = [self._buffer(step, it) if isinstance(it, Slot) else it for it in launch.arguments]
+        program = self._device.programs.program(launch)
+        kernel = self._device.api.kernel(program, launch, values, self._overflow.buffer)
         self._kernels.append(kernel)
-        for position, argument in enumerate(launch.arguments):
-            if isinstance(argument, Slot):
-                kernel.set_arg(position, self._buffer(step, argument, position))
-            elif argument is None:
-                kernel.set_arg(position, None)
-            else:
-                code = "f" if isinstance(argument, float) else "i"
-                kernel.set_arg(position, struct.pack(code, argument))
-        if kernel.num_args == len(launch.arguments) + 1:  # it has an OVERFLOW_PARAMETER
-            kernel.set_arg(len(launch.arguments), self._overflow.buffer)
+        for position, value in enumerate(values):
+            if id(value) in self._uses:
+                self._uses[id(value)].append((kernel.handle.int_ptr, position))
         return kernel
 
-    def _local_size(self, kernel: cl.Kernel, launch: Launch) -> list[int]:
-        local = [*launch.local, 1, 1][:3]
-        names, handle = cl.kernel_work_group_info, self._device.handle
-        if any(kernel.get_work_group_info(names.COMPILE_WORK_GROUP_SIZE, handle)):
+    def _local_size(self, kernel: Kernel, launch: Launch) -> list[int]:
+        device = self._device
+        local = [*(launch.local or (device.group_items(math.prod(launch.grid)),)), 1, 1][:3]
+        if kernel.most_items is None:
             return local
-        limit = kernel.get_work_group_info(names.WORK_GROUP_SIZE, handle)
-        local = list(map(min, local, self._device.traits.max_group_shape))
-        while math.prod(local) > limit:
+        local = list(map(min, local, device.traits.max_group_shape))
+        while math.prod(local) > kernel.most_items:
             local[local.index(max(local))] //= 2
         return local
 
-    def _buffer(self, step: Step, slot: Slot, argument: int) -> cl.Buffer:
+    def _buffer(self, step: Step, slot: Slot) -> Handle:
         if slot.kind == "packed":
             assert step.resource is not None
-            return cast(cl.Buffer, step.resource.buffers[slot.position])
+            return cast(Handle, step.resource.buffers[slot.position])
         refs = {"read": step.reads, "write": (step.writes,), "scratch": step.workspace}
         ref = refs[slot.kind][slot.position]
         if isinstance(ref, ConstantRef):
-            return cast(cl.Buffer, ref.resource.buffers[0])
+            return cast(Handle, ref.resource.buffers[0])
         if not isinstance(ref, ArenaRef):
             first = 0 if isinstance(ref, InputRef) else len(self._plan.inputs)
             ref = self._ports[first + ref.position]
-            self._uses[ref].append((self._kernels[-1].int_ptr, argument))
         return self._region(ref)
 
-    def _region(self, ref: ArenaRef) -> cl.Buffer:
+    def _region(self, ref: ArenaRef) -> Handle:
         if ref not in self._regions:
             self._regions[ref] = self._arena.region(ref)
         return self._regions[ref]

@@ -7,12 +7,11 @@ from functools import cached_property
 from itertools import zip_longest
 from typing import NamedTuple, TypeVar
 
-import pyopencl as cl
-
 from convserve.checks import Array
 from convserve.engine.backend.device import Execution, Timings, WorkerContext
 from convserve.engine.backend.plan import Plan
 from convserve.engine.opencl._replay import Interrupt, Overrun, Replay, Timer
+from convserve.engine.opencl.runtime.api import Handle
 from convserve.engine.opencl.runtime.arena import Arena
 from convserve.engine.opencl.runtime.binding import Binding, check_indices
 from convserve.engine.opencl.runtime.driver import DriverDevice
@@ -40,27 +39,19 @@ class OpenClContext(WorkerContext):
 
     def __init__(self, device: DriverDevice) -> None:
         self.device = device
-        self.queue = cl.CommandQueue(device.context)
+        self.queue = device.api.queue()
         self.flag = Interrupt()
         self.contents: _Call | None = None  # whose inputs the arena holds
         self._arena: Arena | None = None
         self._bindings: weakref.WeakKeyDictionary[Execution, Binding] = weakref.WeakKeyDictionary()
 
     @cached_property
-    def timed_queue(self) -> tuple[cl.CommandQueue, Timer]:
-        """Apart, since a queue that profiles launches more slowly even when nothing is timed."""
-        profiling = cl.command_queue_properties.PROFILING_ENABLE
-        try:
-            return cl.CommandQueue(self.device.context, properties=profiling), Timer.DEVICE
-        except cl.Error as error:
-            # Rusticl refuses where the kernel's driver has no timestamps, whatever it reports.
-            if error.code != cl.status_code.INVALID_QUEUE_PROPERTIES:
-                raise
-            return self.queue, Timer.HOST
+    def timed_queue(self) -> tuple[Handle, Timer]:
+        return self.device.api.timed_queue(self.queue)
 
     @cached_property
     def overflow(self) -> OverflowFlag:
-        return OverflowFlag(self.queue)
+        return OverflowFlag(self.device.api, self.queue)
 
     def attempt(self, execution: Execution, work: Callable[[Replay], T]) -> T:
         """Work that may have been killed is done again in shorter slices. Twice is a fault."""

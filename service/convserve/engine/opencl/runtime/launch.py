@@ -54,7 +54,7 @@ class Launch:
     options: Options = field(default_factory=dict)
     arguments: tuple[Argument, ...]
     grid: tuple[int, ...]
-    local: tuple[int, ...] = (64,)  # missing axes are 1
+    local: tuple[int, ...] = ()  # missing axes are 1; empty leaves the size to the device
     registers: int = 0  # if not 0, NVIDIA's compiler gives a work item no more than this
     stage: str
     operations: int = 0

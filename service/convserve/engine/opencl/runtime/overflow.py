@@ -1,24 +1,21 @@
 """The flag of kernels/common/overflow.cl."""
 
 import numpy as np
-import pyopencl as cl
 
 from convserve.engine.opencl._replay import Flag
-from convserve.engine.opencl.runtime.arena import pinned_bytes
+from convserve.engine.opencl.runtime.api import Api, Handle
 
-_LOWERED = np.zeros(1, np.int32)
+_BYTES = 4
 
 
 class OverflowFlag:
     """A run fetches it with its outputs, since asking afterwards is another trip to the device."""
 
-    def __init__(self, queue: cl.CommandQueue) -> None:
-        self._queue = queue
-        access = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
-        self.buffer = cl.Buffer(queue.context, access, hostbuf=_LOWERED)
-        self._fetched = pinned_bytes(queue, _LOWERED.nbytes).view(_LOWERED.dtype)
-        self._fetched[0] = 0
+    def __init__(self, api: Api, queue: Handle) -> None:
+        self._api, self._queue, self.buffer = api, queue, api.buffer(_BYTES)
+        self._fetched = api.pinned(queue, _BYTES).view(np.int32)
         self.native = Flag(self.buffer.int_ptr, self._fetched.ctypes.data)
+        self.lower()
 
     @property
     def raised(self) -> bool:
@@ -26,5 +23,5 @@ class OverflowFlag:
         return bool(self._fetched.item())
 
     def lower(self) -> None:
-        cl.enqueue_copy(self._queue, self.buffer, _LOWERED)
+        self._api.fill(self._queue, self.buffer, 0, _BYTES)
         self._fetched[0] = 0

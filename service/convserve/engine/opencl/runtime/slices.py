@@ -17,12 +17,14 @@ class Slice(NamedTuple):
     share: float  # of the launch
 
 
-def slices(grid: Sequence[int], local: Sequence[int], wanted: int) -> Iterator[Slice]:
+def slices(
+    grid: Sequence[int], local: Sequence[int], wanted: int, most_groups: Sequence[int]
+) -> Iterator[Slice]:
     """At least `wanted` boxes of whole work groups, if there are that many, slowest axis first."""
     spans = []
-    for items, group in zip(reversed(grid), reversed(local), strict=True):
+    for items, group, most in reversed(list(zip(grid, local, most_groups, strict=True))):
         groups = items // group
-        parts = min(wanted, groups)
+        parts = max(min(wanted, groups), ceil_div(groups, most))
         wanted = ceil_div(wanted, parts)
         spans.append(list(pairwise(groups * part // parts * group for part in range(parts + 1))))
     for box in product(*spans):

@@ -5,24 +5,15 @@
 #pragma once
 
 #include <atomic>
-#include <cstddef>
-#include <cstdint>
-#include <memory>
-#include <stdexcept>
-#include <string>
+
+#include "api.h"
 
 namespace convserve::opencl {
 
-struct Object;
-using Handle = Object*;
-
 constexpr uint64_t kMemReadWrite = 1 << 0, kMemReadOnly = 1 << 2, kMemUseHostPtr = 1 << 3;
 constexpr uint64_t kMapRead = 1 << 0;
+constexpr uint32_t kDeviceUuid = 0x106A;
 constexpr uint32_t kEventStatus = 0x11D3, kProfilingStart = 0x1282, kProfilingEnd = 0x1283;
-
-struct DriverError : std::runtime_error {
-  using std::runtime_error::runtime_error;
-};
 
 inline void check(int32_t code, const char* what) {
   if (code < 0)
@@ -55,6 +46,7 @@ DECLARE(clCreateBuffer, Function<Handle, Handle, uint64_t, size_t, void*, int32_
 DECLARE(clReleaseMemObject, Function<int32_t, Handle>);
 DECLARE(clSetKernelArg, Function<int32_t, Handle, uint32_t, size_t, const void*>);
 DECLARE(clWaitForEvents, Function<int32_t, uint32_t, const Handle*>);
+DECLARE(clGetDeviceInfo, GetInfo);
 DECLARE(clGetEventInfo, GetInfo);
 DECLARE(clGetEventProfilingInfo, GetInfo);
 DECLARE(clRetainEvent, Function<int32_t, Handle>);
@@ -78,7 +70,6 @@ template <auto& release>
 struct Release {
   void operator()(Handle object) const { release(object); }
 };
-using Event = std::unique_ptr<Object, Release<clReleaseEvent>>;
 using Buffer = std::unique_ptr<Object, Release<clReleaseMemObject>>;
 
 }  // namespace convserve::opencl

@@ -1,4 +1,4 @@
-#include "driver.h"
+#include "loader.h"
 
 #include <dlfcn.h>
 
