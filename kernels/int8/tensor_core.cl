@@ -17,7 +17,8 @@ kernel GROUP_OF(ITEMS) void tensor_core(global const uchar* restrict src,
   local uint4 shared[LOCAL_BYTES / sizeof(uint4)];
   const Sizes size = {SIZES};
   Sums sums;
-  const Share own = sum_products(sums, shared, src, weight, coding->zeros[0] * 0x01010101u, size);
+  const Share own = share_of(size);
+  sum_products(sums, own, shared, src, weight, coding->zeros[0] * 0x01010101u, size);
   const uint lane = get_local_id(0) % 32;
   const int first = own.first_block * 16 + lane % 4 * 4, group = own.tile.group;
   int at[2 * WARP_ROWS];

@@ -1,8 +1,9 @@
-// The input patch under a tile of TILE_ROWS x TILE_COLUMNS pixels, for the tensor cores.
+// The input patch under a tile of outputs, for the tensor cores.
 //
-// Rows run on from one image into the next. A stage rounds a few channels of the patch into local
-// memory, and every tap then reads it at its own offset. A layer dilated down the rows takes each
-// image as ROW_PHASES interleaved ones, undilated.
+// A tile is TILE_PIXELS of a strip that is TILE_COLUMNS wide, whose rows run on from one image into
+// the next. A stage rounds a few channels of the patch into local memory, and every tap then reads
+// it at its own offset. A layer dilated down the rows takes each image as ROW_PHASES interleaved
+// ones, undilated.
 // A step is two chunks deep (see warp.cl): two chunks at one tap, or with CHUNKS 1 two taps.
 //
 // options  FETCHERS: how many work items fetch; SHARERS: how many of them share a pixel
@@ -46,6 +47,7 @@ typedef struct {
 // Where a work group's outputs begin.
 typedef struct {
   int channel_tile, column, row, group;
+  int skipped;     // pixels of its first row that are the last tile's
   int image_rows;  // of outputs in one image, with those that only pad it to whole tiles
 } Tile;
 
@@ -72,14 +74,18 @@ INLINE Tile tile_at(uint index, int channel_tiles, Sizes size) {
   tile.channel_tile = take(&index, channel_tiles);
   tile.column = take(&index, ceil_div(size.out_width, TILE_COLUMNS)) * TILE_COLUMNS;
   const int stacked_rows = size.images * ROW_PHASES * tile.image_rows;
-  tile.row = take(&index, ceil_div(stacked_rows, TILE_ROWS)) * TILE_ROWS;
+  // Counted in rows where it can be, since a narrow image's strip can have over 2^31 pixels.
+  const int unit = TILE_PIXELS % TILE_COLUMNS ? 1 : TILE_COLUMNS;
+  const int length = TILE_PIXELS / unit, in_row = TILE_COLUMNS / unit;
+  uint first = take(&index, ceil_div(stacked_rows * in_row, length)) * length;
+  tile.skipped = take(&first, in_row), tile.row = first;
   tile.group = take(&index, size.groups);
   return tile;
 }
 
 // The slot under the first tap of one of the tile's pixels.
 INLINE int pixel_slot(int pixel, Tile tile) {
-  uint row = min(pixel, TILE_ROWS * TILE_COLUMNS - 1);
+  uint row = tile.skipped + min(pixel, TILE_PIXELS - 1);
   const int column = take(&row, TILE_COLUMNS);
   row = stacked_row(tile.row + row, tile.image_rows) - stacked_row(tile.row, tile.image_rows);
   return row * ROW_SLOTS + column;
@@ -167,7 +173,7 @@ INLINE uint operand_word(const uint* words, int pixel, int i, Sizes size) {
   const int at = 2 * i * RUN_WORDS + pixel * sizeof(Bits) / 4;
   const uint low = words[at], high = words[at + RUN_WORDS];
   if (sizeof(Bits) == 4) return to_halves(as_float(low), as_float(high));
-  return pair_halves(low, high, pixel % 2);
+  return chosen_bytes(low, high, pixel % 2 ? 0x7632 : 0x5410);
 }
 
 INLINE void stage_run(local uint4* plane, const uint* words, const int* slots, bool all_inside,

@@ -48,17 +48,60 @@ INLINE uint to_halves(float low, float high) {
   return both;
 }
 
-// The first halves of two words, or their second.
-INLINE uint pair_halves(uint low, uint high, bool second) {
-  uint both;
-  __asm__("prmt.b32 %0, %1, %2, %3;"
-          : "=r"(both)
-          : "r"(low), "r"(high), "r"(second ? 0x7632 : 0x5410));
-  return both;
+// Each digit of `choice` names one of the two words' eight bytes.
+INLINE uint chosen_bytes(uint low, uint high, uint choice) {
+  uint chosen;
+  __asm__("prmt.b32 %0, %1, %2, %3;" : "=r"(chosen) : "r"(low), "r"(high), "r"(choice));
+  return chosen;
 }
 
 INLINE uint to_tf32(float value) {
   uint rounded;
   __asm__("cvt.rna.tf32.f32 %0, %1;" : "=r"(rounded) : "f"(value));
   return rounded;
+}
+
+INLINE float half_of(uint both, bool second) {
+  return second ? from_halves(both).y : from_halves(both).x;
+}
+
+// Unlike fmax and fmin, these keep a NaN.
+INLINE float larger_or_nan(float a, float b) {
+  __asm__("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
+INLINE float smaller_or_nan(float a, float b) {
+  __asm__("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
+// The next two take 2, 4, 8 or 16 aligned bytes, and do not branch. What is not loaded is zero.
+#define IF_WANTED(instruction) "{ .reg .pred p; setp.ne.u32 p, %5, 0; @p " instruction "; }"
+
+INLINE uint4 load_words(global const void* from, int bytes, bool wanted) {
+  uint x = 0, y = 0, z = 0, w = 0;
+#define LOAD_WORDS(text)                                       \
+  __asm__ volatile(IF_WANTED("ld.global.nc." text ", [%4]")    \
+                   : "+r"(x), "+r"(y), "+r"(z), "+r"(w)        \
+                   : "l"((ulong)from), "r"((uint)wanted))
+  if (bytes == 16) LOAD_WORDS("v4.u32 {%0, %1, %2, %3}");
+  else if (bytes == 8) LOAD_WORDS("v2.u32 {%0, %1}");
+  else if (bytes == 4) LOAD_WORDS("u32 %0");
+  else LOAD_WORDS("u16 %0");
+  return (uint4)(x, y, z, w);
+}
+
+INLINE void store_words(global void* to, uint4 words, int bytes, bool wanted) {
+#define STORE_WORDS(type, text)                                                           \
+  __asm__ volatile(IF_WANTED("st.global." type " [%4], " text)::"r"(words.x), "r"(words.y), \
+                   "r"(words.z), "r"(words.w), "l"((ulong)to), "r"((uint)wanted))
+  if (bytes == 16) STORE_WORDS("v4.u32", "{%0, %1, %2, %3}");
+  else if (bytes == 8) STORE_WORDS("v2.u32", "{%0, %1}");
+  else if (bytes == 4) STORE_WORDS("u32", "%0");
+  else STORE_WORDS("u16", "%0");
+}
+
+INLINE void prefetch_line(global const void* at) {
+  __asm__ volatile("prefetch.global.L1 [%0];" ::"l"((ulong)at));
 }

@@ -38,17 +38,22 @@ typedef struct {
   int first_pixel, first_block, slice;
 } Share;
 
-// `padding` is a word of what lies beyond the image.
-INLINE Share sum_products(Sums sums, local uint4* shared, global const Bits* restrict src,
-                          global const uint4* restrict weight, uint padding, Sizes size) {
-  const uint item = get_local_id(0), lane = item % 32;
-  const int blocks = ceil_div(size.outputs, 16);
-  const Tile tile = tile_at(get_group_id(0), ceil_div(blocks, WARP_BLOCKS * CHANNEL_WARPS), size);
-  uint warp = item / 32;
+INLINE Share share_of(Sizes size) {
+  const int channel_tiles = ceil_div(size.outputs, 16 * WARP_BLOCKS * CHANNEL_WARPS);
+  const Tile tile = tile_at(get_group_id(0), channel_tiles, size);
+  uint warp = get_local_id(0) / 32;
   const int first_block =
       (tile.channel_tile * CHANNEL_WARPS + take(&warp, CHANNEL_WARPS)) * WARP_BLOCKS;
-  const int first_pixel = take(&warp, PIXEL_WARPS) * WARP_ROWS * 16, slice = take(&warp, SLICES);
+  const int first_pixel = take(&warp, PIXEL_WARPS) * WARP_ROWS * 16;
+  return (Share){tile, first_pixel, first_block, take(&warp, SLICES)};
+}
 
+// `padding` is a word of what lies beyond the image.
+INLINE void sum_products(Sums sums, Share own, local uint4* shared, global const Bits* restrict src,
+                         global const uint4* restrict weight, uint padding, Sizes size) {
+  const uint item = get_local_id(0), lane = item % 32;
+  const int blocks = ceil_div(size.outputs, 16), slice = own.slice;
+  const Tile tile = own.tile;
   Source sources[FETCH_RUNS];
   const int sharer = find_sources(sources, item, tile, size);
   UNROLL for (int p = 0; p < FETCH_RUNS; ++p) sources[p].padding = padding;
@@ -58,13 +63,13 @@ INLINE Share sum_products(Sums sums, local uint4* shared, global const Bits* res
   global const uint4* filters[WARP_BLOCKS];
   uint4 ring[AHEAD][WARP_BLOCKS];
   EACH_BLOCK(b) {
-    const int block = tile.group * blocks + min(first_block + b, blocks - 1);
+    const int block = tile.group * blocks + min(own.first_block + b, blocks - 1);
     filters[b] = weight + ((block * STAGES * SLICES + slice) * STEPS * 32 + lane);
     UNROLL for (int step = 0; step < AHEAD; ++step) ring[step][b] = filters[b][step * 32];
   }
   int slots[WARP_ROWS];
   EACH_ROW(r) {
-    slots[r] = slice * CHUNKS * PLANE_SLOTS + pixel_slot(first_pixel + r * 16 + lane % 16, tile);
+    slots[r] = slice * CHUNKS * PLANE_SLOTS + pixel_slot(own.first_pixel + loaded_pixel(r), tile);
     EACH_BLOCK(b) UNROLL for (int i = 0; i < 8; ++i) sums[r][b][i] = 0.0f;
   }
 
@@ -94,5 +99,4 @@ INLINE Share sum_products(Sums sums, local uint4* shared, global const Bits* res
     EACH_BLOCK(b) filters[b] += SLICES * STEPS * 32;
   }
   if (SLICES > 1) join_slices(sums, (local float4*)shared, slice, item % SLICE_ITEMS);
-  return (Share){tile, first_pixel, first_block, slice};
 }

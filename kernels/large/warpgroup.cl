@@ -23,7 +23,7 @@
 typedef struct {
   uint4 weights[RING][WEIGHT_SLOTS];
   uint4 patches[RING][PATCH_SLOTS];
-  uint4 turns[DST_LAYOUT == NHWC ? 1 : PIXEL_WARPS * TURN_SLOTS];
+  uint4 turns[LARGER(1, PIXEL_WARPS * TURN_SLOTS)];
   Gate filled[RING], emptied[RING];
 } Ring;
 
@@ -111,10 +111,11 @@ INLINE void multiply_tiles(local Ring* ring, uint warp, global dst_t* restrict d
   Cursor at = {0, 0};
   ROLLED for (uint index = get_group_id(0); index < TILES; index += TILE_STRIDE) {
     const Tile tile = tile_at(index, channel_tiles(size), size);
+    prefetch_ends(tile, first_pixel, tile.channel_tile * WARP_BLOCKS, size, EPILOGUE);
     int slots[WARP_ROWS];
     Sums sums;
     EACH_ROW(r) {
-      slots[r] = pixel_slot(first_pixel + r * 16 + lane % 16, tile);
+      slots[r] = pixel_slot(first_pixel + loaded_pixel(r), tile);
       EACH_BLOCK(b) UNROLL for (int i = 0; i < 8; ++i) sums[r][b][i] = 0.0f;
     }
     ROLLED for (int s = 0; s < STAGES; ++s, advance(&at)) {
@@ -132,7 +133,7 @@ INLINE void multiply_tiles(local Ring* ring, uint warp, global dst_t* restrict d
       EACH_ROW(r) PIN_SUMS(sums[r]);
       if (lane == 0) arrive(ring->emptied + at.place);
     }
-    local float* turn = (local float*)(ring->turns + (DST_LAYOUT == NHWC ? 0 : warp * TURN_SLOTS));
+    local float* turn = (local float*)(ring->turns + warp * TURN_SLOTS);
     store_sums(sums, turn, tile, first_pixel, tile.channel_tile * WARP_BLOCKS, 0, dst, size,
                EPILOGUE);
   }

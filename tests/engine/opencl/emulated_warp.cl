@@ -58,8 +58,27 @@ INLINE uint to_halves(float low, float high) {
   return both;
 }
 
-INLINE uint pair_halves(uint low, uint high, bool second) {
-  return second ? low >> 16 | (high & 0xFFFF0000) : (low & 0xFFFF) | high << 16;
+APART uint chosen_bytes(uint low, uint high, uint choice) {
+  const uchar4 digits = convert_uchar4((uint4)choice >> (uint4)(0, 4, 8, 12) & 7);
+  return as_uint(shuffle(as_uchar8((uint2)(low, high)), digits));
 }
 
 INLINE uint to_tf32(float value) { return isnan(value) ? 0x7FFFE000 : as_uint(value) + 0x1000; }
+
+INLINE float half_of(uint both, bool second) { return vload_half(second, (const half*)&both); }
+INLINE float larger_or_nan(float a, float b) { return isunordered(a, b) ? NAN : fmax(a, b); }
+INLINE float smaller_or_nan(float a, float b) { return isunordered(a, b) ? NAN : fmin(a, b); }
+
+// A card faults where an address is not aligned. Here the values come out wrong.
+APART uint4 load_words(global const void* from, int bytes, bool wanted) {
+  uint4 words = 0;
+  for (int i = 0; wanted && i < bytes; ++i) ((uchar*)&words)[i] = ((global const uchar*)from)[i];
+  return wanted && (size_t)from % bytes ? ~0u : words;
+}
+
+APART void store_words(global void* to, uint4 words, int bytes, bool wanted) {
+  if ((size_t)to % bytes) words = ~0u;
+  for (int i = 0; wanted && i < bytes; ++i) ((global uchar*)to)[i] = ((const uchar*)&words)[i];
+}
+
+#define prefetch_line(at)

@@ -11,7 +11,13 @@ from convserve.engine.check.bench import CandidateBench
 from convserve.engine.check.int8_cases import int8_layer
 from convserve.engine.devices import default_cache_dir
 from convserve.engine.opencl.large.ring_tiling import RingTiling, RingVariant
-from convserve.engine.opencl.large.tensor_tiling import Variant, Warps, column_counts, run_length
+from convserve.engine.opencl.large.tensor_tiling import (
+    Variant,
+    Warps,
+    WarpTiling,
+    column_counts,
+    run_length,
+)
 from convserve.engine.opencl.runtime import sources
 from convserve.ir.functions import Activation
 from convserve.ir.tensors import Form
@@ -114,6 +120,28 @@ def test_tensor_cores_load_pairs_of_pixels(tensor_cores, precision, dtype, width
     assert run_length(problem) == 2
     variant = Variant(warps, column_counts(problem, warps.pixels)[0], 2, fixed=True)
     assert CandidateBench(tensor_cores, problem).check(replace(parent, variant=variant)).passed
+
+
+@pytest.mark.parametrize(
+    ("precision", "form", "outputs", "rows", "width", "interleaved"),
+    [
+        ("fp16", Form("nhwc", "float16"), 96, 1, 8, False),
+        ("fp16", Form("nhwc", "float16"), 21, 2, 1, False),
+        ("fp16", Form("nchw", "float16"), 21, 4, 4, True),
+        ("tf32", Form(), 21, 2, 4, True),
+        ("tf32", Form(), 21, 3, 4, False),
+    ],
+)
+def test_each_kind_of_store_from_tiles_that_end_within_a_row(
+    tensor_cores, precision, form, outputs, rows, width, interleaved
+):
+    problem = conv_problem((3, 9, 6, 10), outputs, (3, 3), precision, padding=1, activation="silu")
+    problem = problem.in_forms(form, form).with_residual()
+    variant = Variant(Warps(rows, 2, 1, 2), 10, 2, fixed=True, flat=True)
+    tiling = WarpTiling(problem, variant)
+    assert (tiling.store_width, tiling.interleaved) == (width, interleaved)
+    candidate = replace(candidates(tensor_cores, problem, "tensor_core")[0], variant=variant)
+    assert CandidateBench(tensor_cores, problem).check(candidate).passed
 
 
 def test_tensor_cores_take_a_widely_dilated_layer(tensor_cores):

@@ -84,20 +84,23 @@ class Costs(NamedTuple):
     tensor_weight_read: float  # 16 filters from the first cache, one step deep
     tensor_request: float  # a cache request for the patch
     tensor_weight_stream: float  # a filter from the second cache, one step deep
-    tensor_store: float  # an output, for each slice
+    tensor_store: float  # a lane's store, of any width
+    tensor_stored_byte: float  # a byte of it
+    tensor_turn: float  # an NCHW output that changes lanes first
+    tensor_join: float  # an output, for each further slice
     tensor_short_row: float  # starting a row of NCHW stores
     tensor_start_wait: float  # a group's first loads and last stores
     tensor_stage_wait: float  # a stage's barrier
     tensor_product_wait: float  # one of a warp's products
     tensor_weight_wait: float  # a load of weights, shared among the steps that it runs ahead
     tensor_request_wait: float  # a cache request for the patch
+    tensor_store_wait: float  # a warp's 16 x 16 outputs, stored one at a time
     ring_product: float  # 64 pixels by 16 filters, one step deep, with wgmma
     ring_pixel_read: float  # those pixels from local memory
     ring_stream: float  # a byte from the second cache
     ring_request: float  # a cache request for a patch that passes through registers
     ring_copy_request: float  # the same for one that is only copied
-    ring_store: float  # an NHWC output
-    ring_planar_store: float  # an NCHW output, one at a time
+    ring_store: float  # a factor on the cycles of its stores
     ring_start_wait: float  # a group's first loads and last stores
     ring_tile_wait: float  # finding a tile's place
     ring_stage_wait: float  # a stage's last products
@@ -105,4 +108,4 @@ class Costs(NamedTuple):
     ring_fetch_wait: float  # a patch, shared among the stages that are fetched ahead
     ring_copy_wait: float  # the same, shared among the ring's places
     ring_request_wait: float  # a cache request for the patch
-    ring_store_wait: float  # storing 16 pixels of 16 outputs
+    ring_store_wait: float  # the same, for the time that its products wait for them

@@ -32,20 +32,32 @@ class Axis(NamedTuple):
 class Patch(NamedTuple):
     y: Axis
     x: Axis
-    tile_rows: int
+    tile_pixels: int
     tile_columns: int
     out_height: int
     row_block: int  # images are padded to whole blocks; 1 lets tiles cross into the next image
     row_phases: int  # interleaved images that one counts as; `y` and `out_height` describe one
 
     @classmethod
-    def under(cls, sizes: Sizes, rows: int, columns: int, fixed: bool) -> "Patch":
+    def under(
+        cls, sizes: Sizes, pixels: int, columns: int, fixed: bool, flat: bool = False
+    ) -> "Patch":
+        """A `flat` tile takes all its pixels, and so may begin and end within a row."""
+        rows = pixels // columns
         phases = sizes.dilation_y if sizes.stride_y == 1 else 1
         y = Axis.of(sizes.kernel_y, sizes.stride_y, sizes.dilation_y // phases)
         x = Axis.of(sizes.kernel_x, sizes.stride_x, sizes.dilation_x)
-        crossing = y.span <= y.step or (fixed and sizes.images * phases > 1)
+        crossing = flat or y.span <= y.step or (fixed and sizes.images * phases > 1)
         height = ceil_div(sizes.out_height, phases)
-        return cls(y, x, rows, columns, height, 1 if crossing else rows, phases)
+        return cls(
+            y,
+            x,
+            pixels if flat else rows * columns,
+            columns,
+            height,
+            1 if crossing else rows,
+            phases,
+        )
 
     @property
     def image_rows(self) -> int:
@@ -58,9 +70,13 @@ class Patch(NamedTuple):
 
     @property
     def rows(self) -> int:
-        latest_start = self.image_rows - math.gcd(self.image_rows, self.tile_rows)
-        crossings = (latest_start + self.tile_rows - 1) // self.image_rows
-        return self.y.reach(self.tile_rows) + crossings * self.halo_rows
+        crossings = self._crossings(self.image_rows * self.tile_columns)
+        return self.y.reach(self._crossings(self.tile_columns) + 1) + crossings * self.halo_rows
+
+    def _crossings(self, period: int) -> int:
+        """The most times that one tile passes a multiple of so many pixels."""
+        latest_start = period - math.gcd(period, self.tile_pixels)
+        return (latest_start + self.tile_pixels - 1) // period
 
     @property
     def columns(self) -> int:
@@ -84,8 +100,8 @@ class Patch(NamedTuple):
 
     def tiles(self, sizes: Sizes) -> int:
         """How many cover every image."""
-        down = ceil_div(sizes.images * self.row_phases * self.image_rows, self.tile_rows)
-        return down * ceil_div(sizes.out_width, self.tile_columns)
+        strip = sizes.images * self.row_phases * self.image_rows * self.tile_columns
+        return ceil_div(strip, self.tile_pixels) * ceil_div(sizes.out_width, self.tile_columns)
 
     def plane_slots(self, neighbours: int) -> int:
         """Of one chunk, padded for so many neighbouring items that write a pixel's chunks."""
@@ -94,7 +110,7 @@ class Patch(NamedTuple):
 
     def options(self, neighbours: int) -> dict[str, int | str]:
         options: dict[str, int | str] = {
-            "TILE_ROWS": self.tile_rows,
+            "TILE_PIXELS": self.tile_pixels,
             "TILE_COLUMNS": self.tile_columns,
             "ROW_BLOCK": self.row_block,
             "ROW_PHASES": self.row_phases,

@@ -8,12 +8,11 @@ from typing import NamedTuple
 from convserve.engine.opencl.costs import Costs
 from convserve.engine.opencl.large.occupancy import MOST_REGISTERS, Work
 from convserve.engine.opencl.large.tensor_tiling import (
-    TURN_SLOTS,
     Tiling,
     Warps,
     chunk_channels,
     chunk_counts,
-    likely_columns,
+    likely_tiles,
 )
 from convserve.engine.opencl.traits import Target
 from convserve.ir.problems import Convolve
@@ -21,7 +20,7 @@ from convserve.ir.tensors import ceil_div, round_up
 
 FETCHERS = 128
 # Of a compute unit. The rest of its 256 KiB is the first cache, which loads under way need.
-_UNIT_LOCAL_BYTES = 192 << 10
+_UNIT_LOCAL_BYTES = 208 << 10
 _LONGEST_RING, _MOST_AHEAD = 8, 3
 _BOOKKEEPING = 36  # registers for addresses and counters
 _WARPS = tuple(
@@ -31,7 +30,8 @@ _WARPS = tuple(
         (2, 4, (1, 2, 4, 6, 8)),
         (1, 8, (2, 4, 6, 8, 12, 16)),
         (2, 8, (2, 3, 4, 6, 8)),
-        (1, 12, (4, 8)),
+        (1, 12, (4, 6, 8)),
+        (2, 12, (2, 4)),
         (4, 8, (2, 4)),
     )
     for blocks in widths
@@ -43,12 +43,13 @@ class RingVariant(NamedTuple):
     columns: int  # of a tile
     chunks: int  # of a stage
     per_unit: int  # work groups on one compute unit
+    flat: bool = False  # see Patch.under
 
 
 class RingTiling(Tiling):
     def __init__(self, problem: Convolve, variant: RingVariant, device: Target) -> None:
-        warps, columns, chunks, self.per_unit = variant
-        super().__init__(problem, warps, columns, chunks, fixed=True, fetchers=FETCHERS)
+        warps, columns, chunks, self.per_unit, flat = variant
+        super().__init__(problem, warps, columns, chunks, True, flat, FETCHERS)
         self.items = warps.items + FETCHERS
         most = device.costs.unit_registers // (self.items * self.per_unit) // 8 * 8
         self.register_limit = min(most, MOST_REGISTERS // 8 * 8)
@@ -65,7 +66,7 @@ class RingTiling(Tiling):
         self.copies = self.whole_chunks and problem.src.itemsize == 2
         self.weight_bytes = 32 * warps.channels * self.steps
         self.patch_bytes = 16 * chunks * self.patch.plane_slots(self.neighbours)
-        turns = 16 * TURN_SLOTS * warps.along_pixels * (problem.dst.layout != "nhwc")
+        turns = 16 * self.turn_slots * warps.along_pixels
         room = _UNIT_LOCAL_BYTES // self.per_unit - turns
         self._uses = laps * self.stages  # of the ring, by one work group
         ring = min(room // (self.weight_bytes + self.patch_bytes), _LONGEST_RING, self._uses)
@@ -96,20 +97,15 @@ class RingTiling(Tiling):
             costs.ring_stream * fetched,
             request * requests,
         )
-        planar = self.problem.dst.layout == "nchw"
-        store = (
-            costs.ring_planar_store / math.sqrt(self.store_width) if planar else costs.ring_store
-        )
-        if planar and self.patch.tile_columns < self.sizes.out_width:
-            store += costs.tensor_short_row / min(32, self.patch.tile_columns)
-        busy = self.stages * stage + store * warps.pixels * warps.channels
+        store = self.store_cycles(costs) * warps.pixels * warps.channels
+        busy = self.stages * stage + costs.ring_store * store
         multiplying = costs.ring_stage_wait + costs.ring_step_wait * self.steps
         if self.copies:
             fetching = costs.ring_copy_wait / max(1, self.ring - 1)
         else:
             fetching = costs.ring_fetch_wait / self.ahead + costs.ring_request_wait * requests
         waiting = self.stages * math.hypot(multiplying, fetching) + costs.ring_tile_wait
-        waiting += costs.ring_store_wait * warps.rows * warps.blocks * (1 + planar)
+        waiting += costs.ring_store_wait * store
         start = costs.ring_start_wait + costs.ring_stream * (self.weight_bytes + self.patch_bytes)
         return Work(
             self.groups, self.items, self.register_limit, busy, waiting, self.moved_bytes, start
@@ -138,16 +134,14 @@ class RingTiling(Tiling):
 
 def ring_variants(problem: Convolve, device: Target) -> Iterator[list[RingVariant]]:
     """Those that fit, a list for each shape of tile."""
-    if problem.kernel == (1, 1):  # its stores take most of the time, and are slower here
-        return
     outputs = problem.out_channels // problem.groups
     for warps in _WARPS:
         padded = ceil_div(outputs, warps.channels) * warps.channels
         if padded - outputs >= max(16, padded // 4):
             continue
         variants = (
-            RingVariant(warps, columns, chunks, per_unit)
-            for columns in likely_columns(problem, warps.pixels)
+            RingVariant(warps, columns, chunks, per_unit, flat)
+            for columns, flat in likely_tiles(problem, warps.pixels)
             for chunks in chunk_counts(problem, warps)
             for per_unit in (1, 2, 3)
         )

@@ -15,11 +15,17 @@ from convserve.engine.opencl.large.options import (
     sizes_of,
 )
 from convserve.engine.opencl.large.ring_tiling import RingTiling, RingVariant, ring_variants
-from convserve.engine.opencl.large.tensor_packing import by_step, in_lane_order, in_tile_order
+from convserve.engine.opencl.large.tensor_packing import (
+    by_step,
+    in_eights,
+    in_lane_order,
+    in_tile_order,
+)
 from convserve.engine.opencl.large.tensor_tiling import (
     MOST_TAPS,
     Variant,
     WarpTiling,
+    channel_run,
     fixed_variants,
     general_variants,
     padded_inputs,
@@ -112,12 +118,15 @@ class TensorCore(Algorithm[Convolve, AnyVariant, Target]):
             depth,
             variant.chunks == 1,
             _tile_outputs(variant),
+            channel_run(problem, variant.warps) == 8,
         )
 
     def pack(
         self, constants: Sequence[Array], problem: Convolve, variant: AnyVariant, device: Target
     ) -> list[Array]:
         weight, bias = constants
+        if channel_run(problem, variant.warps) == 8:
+            weight, bias = in_eights(weight), in_eights(bias)
         sizes = sizes_of(problem)
         tile = _tile_outputs(variant)
         outputs, inputs = (

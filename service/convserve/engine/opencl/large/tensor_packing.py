@@ -5,6 +5,11 @@ import numpy as np
 from convserve.checks import Array
 
 
+def in_eights(outputs: Array) -> Array:
+    """So that a lane's four outputs in each of two blocks are eight neighbours."""
+    return outputs.reshape(-1, 4, 2, 4, *outputs.shape[1:]).swapaxes(1, 2).reshape(outputs.shape)
+
+
 def by_step(words: Array, pair_taps: bool) -> Array:
     """From [output][tap][chunk][word] to [block][t][p][i][step][chunk of the step][word].
 

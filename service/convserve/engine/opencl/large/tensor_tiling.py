@@ -12,11 +12,11 @@ from convserve.engine.opencl.large.patch import Axis, Patch
 from convserve.engine.opencl.sizes import Layer
 from convserve.engine.opencl.traits import Target
 from convserve.ir.problems import Convolve
-from convserve.ir.tensors import ceil_div, round_up
+from convserve.ir.tensors import Form, ceil_div, round_up
 
-TURN_SLOTS = 136  # in which 16 channels of 32 pixels change lanes
+_TURN_SLOTS = 136  # in which 16 channels of 32 pixels change lanes
 MOST_TAPS = 128  # they are unrolled
-_LIKELY_COLUMNS = 2
+_LIKELY_TILES = 3
 # The driver reports 48 KiB, yet builds what the hardware has: at least this, since Ampere.
 _MOST_LOCAL_BYTES = 99 << 10
 
@@ -47,6 +47,7 @@ class Variant(NamedTuple):
     chunks: int  # of a slice in one stage
     ahead: int = 3  # steps of weights held in registers
     fixed: bool = False  # sizes are compiled in, and so tiles can cross from image to image
+    flat: bool = False  # see Patch.under
 
 
 GENERAL_WARPS = (
@@ -99,6 +100,13 @@ def chunk_channels(problem: Layer) -> int:
     return 8 if problem.precision == "fp16" else 4
 
 
+def channel_run(problem: Layer, warps: Warps) -> int:
+    """Channels in one NHWC store. Eight need the weights packed for it."""
+    outputs = sizes_of(problem).outputs
+    paired = problem.dst == Form("nhwc", "float16") and warps.blocks % 2 == outputs % 32 == 0
+    return 8 if paired else 4 if outputs % 4 == 0 else 1
+
+
 def run_length(problem: Layer) -> int:
     """Pixels in one load. A pair must be aligned, and either all padding or all image.
 
@@ -115,13 +123,20 @@ class Tiling:
     """What both kernels on the tensor cores share: kernels/large/patch.cl and tile_sums.cl."""
 
     def __init__(
-        self, problem: Layer, warps: Warps, columns: int, chunks: int, fixed: bool, fetchers: int
+        self,
+        problem: Layer,
+        warps: Warps,
+        columns: int,
+        chunks: int,
+        fixed: bool,
+        flat: bool,
+        fetchers: int,
     ) -> None:
         self.problem, self.warps, self.sizes = problem, warps, sizes_of(problem)
         self.chunks, self.fixed, self.fetchers = chunks, fixed, fetchers
         if self.sizes.pointwise:
             self.sizes = self.sizes.in_rows_of(columns)
-        self.patch = Patch.under(self.sizes, warps.pixels // columns, columns, fixed)
+        self.patch = Patch.under(self.sizes, warps.pixels, columns, fixed, flat)
         self.run = run_length(problem) if fixed else 1
         self.lead = -self.sizes.left % self.run
         self._runs = self.patch.rows * ceil_div(self.lead + self.patch.columns, self.run)
@@ -131,14 +146,36 @@ class Tiling:
         self.channels_last = problem.src.layout == "nhwc"
         self.whole_chunks = self.channels_last and self.sizes.inputs % chunk_channels(problem) == 0
 
-    @property
+    @cached_property
     def store_width(self) -> int:
-        """Four, if the tile's pixels fall into aligned fours of an NCHW plane."""
+        """Neighbours in memory that one store takes: channels in NHWC, and pixels in NCHW."""
         sizes, patch = self.sizes, self.patch
+        if self.problem.dst.layout == "nhwc":
+            return channel_run(self.problem, self.warps)
         counts = patch.tile_columns, sizes.out_width
         if patch.tile_columns == sizes.out_width and patch.row_phases == 1:
-            counts = patch.tile_rows * patch.tile_columns, sizes.plane
+            counts = patch.tile_pixels, sizes.plane
         return 4 if self.fixed and math.gcd(*counts) % 4 == 0 else 1
+
+    @property
+    def interleaved(self) -> bool:
+        """Whether each lane sums four neighbouring pixels, and so can store NCHW by itself."""
+        planar = self.problem.dst.layout == "nchw"
+        return planar and self.store_width == 4 and self.warps.rows % 2 == 0
+
+    @property
+    def turn_slots(self) -> int:
+        return 0 if self.problem.dst.layout == "nhwc" or self.interleaved else _TURN_SLOTS
+
+    def store_cycles(self, costs: Costs) -> float:
+        """For one output."""
+        cycles = costs.tensor_stored_byte * self.problem.dst.itemsize
+        cycles += costs.tensor_store / self.store_width
+        if self.turn_slots:
+            cycles += costs.tensor_turn
+        if self.problem.dst.layout == "nchw" and self.patch.tile_columns < self.sizes.out_width:
+            cycles += costs.tensor_short_row / min(32, self.patch.tile_columns)
+        return cycles
 
     def _fetched_runs(self, sharers: int) -> int:
         return ceil_div(self._runs * sharers, self.fetchers)
@@ -204,7 +241,8 @@ class Tiling:
             "SLICES": self.warps.slices,
             "CHUNKS": self.chunks,
             "STAGES": self.stages,
-            "TURN_SLOTS": TURN_SLOTS,
+            "TURN_SLOTS": self.turn_slots,
+            "INTERLEAVED": int(self.interleaved),
             "CHUNK_CHANNELS": chunk_channels(self.problem),
             "STEPS": self.steps,
             "FETCHERS": self.fetchers,
@@ -219,8 +257,8 @@ class WarpTiling(Tiling):
     """For kernels/large/warp_products.cl, where every warp fetches and multiplies."""
 
     def __init__(self, problem: Layer, variant: Variant) -> None:
-        warps, columns, chunks, ahead, fixed = variant
-        super().__init__(problem, warps, columns, chunks, fixed, warps.items)
+        warps, columns, chunks, ahead, fixed, flat = variant
+        super().__init__(problem, warps, columns, chunks, fixed, flat, warps.items)
         self.ahead = min(ahead, self.steps)
 
     @property
@@ -234,7 +272,7 @@ class WarpTiling(Tiling):
         warps = self.warps
         slots = min(self.stages, 2) * self.stage_chunks * self.patch.plane_slots(self.neighbours)
         joining = 2 * warps.blocks * warps.items if warps.slices > 1 else 0
-        return 16 * max(slots, joining, warps.items // 32 * TURN_SLOTS)
+        return 16 * max(slots, joining, warps.items // 32 * self.turn_slots)
 
     @cached_property
     def registers(self) -> int:
@@ -250,22 +288,21 @@ class WarpTiling(Tiling):
         return self.registers <= MOST_REGISTERS and self.local_bytes <= local_bytes
 
     def work(self, costs: Costs) -> Work:
-        warps, problem = self.warps, self.problem
+        warps = self.warps
         warp_steps = warps.items // 32 * self.steps
         multiplying = costs.tensor_product * warp_steps * warps.rows * warps.blocks
         requests = self.fetch_requests()
         operands = costs.tensor_pixel_read * warps.rows + costs.tensor_weight_read * warps.blocks
         reading = warp_steps * operands + costs.tensor_request * requests
         weights = costs.tensor_weight_stream * warps.channels * warps.slices * self.steps
-        storing = costs.tensor_store * warps.slices
-        if problem.dst.layout == "nchw" and self.patch.tile_columns < self.sizes.out_width:
-            storing += costs.tensor_short_row / min(32, self.patch.tile_columns)
+        storing = self.store_cycles(costs) + costs.tensor_join * (warps.slices - 1)
         stage = math.hypot(multiplying, reading, weights)
         busy = self.stages * stage + storing * warps.pixels * warps.channels
         step = costs.tensor_product_wait * warps.rows * warps.blocks
         step += costs.tensor_weight_wait / self.ahead
         stage = costs.tensor_stage_wait + self.steps * step + costs.tensor_request_wait * requests
         waiting = costs.tensor_start_wait + self.stages * stage
+        waiting += costs.tensor_store_wait * warps.rows * warps.blocks / self.store_width
         registers = self.register_limit(costs)
         return Work(self.groups, warps.items, registers, busy, waiting, self.moved_bytes)
 
@@ -300,16 +337,20 @@ def column_counts(problem: Layer, pixels: int) -> list[int]:
 
 
 @lru_cache(maxsize=256)
-def likely_columns(problem: Layer, pixels: int) -> list[int]:
-    """The few that waste least on part-filled tiles, on overlapping patches and on short rows."""
-    sizes, counts = sizes_of(problem), column_counts(problem, pixels)
+def likely_tiles(problem: Layer, pixels: int) -> list[tuple[int, bool]]:
+    """Columns, and whether flat.
 
-    def work(columns: int) -> float:
-        patch = Patch.under(sizes, pixels // columns, columns, fixed=True)
-        short_rows = patch.rows if columns < sizes.out_width else 0
+    The few that waste least on part-filled tiles, on overlapping patches and on short rows.
+    """
+    sizes, counts = sizes_of(problem), column_counts(problem, pixels)
+    tiles = [(it, False) for it in counts] + [(it, True) for it in counts if pixels % it]
+
+    def work(tile: tuple[int, bool]) -> float:
+        patch = Patch.under(sizes, pixels, tile[0], True, tile[1])
+        short_rows = patch.rows if patch.tile_columns < sizes.out_width else 0
         return patch.tiles(sizes) * (pixels + (patch.pixels + 8 * short_rows) / 4)
 
-    return counts if sizes.pointwise else sorted(counts, key=work)[:_LIKELY_COLUMNS]
+    return tiles if sizes.pointwise else sorted(tiles, key=work)[:_LIKELY_TILES]
 
 
 def padded_inputs(problem: Layer, warps: Warps, chunks: int) -> int:
@@ -331,8 +372,8 @@ def fixed_variants(problem: Layer) -> Iterator[list[Variant]]:
     """Those that fit, a list for each arrangement of warps."""
     for warps in WARPS:
         shapes = (
-            Variant(warps, columns, chunks, ahead, fixed=True)
-            for columns in likely_columns(problem, warps.pixels)
+            Variant(warps, columns, chunks, ahead, True, flat)
+            for columns, flat in likely_tiles(problem, warps.pixels)
             for chunks in chunk_counts(problem, warps)
             for ahead in (2, 3 if sizes_of(problem).taps % 3 == 0 else 4)
         )
