@@ -23,7 +23,8 @@ _DENSE = (
 )
 _DEPTHWISE = ((3, (3, 3), 1, 1), (2, (3, 3), 2, 1), (1, (5, 5), 1, 1), (1, (7, 7), 1, 1))
 _STEMS = ((2, (3, 3), 2, 1), (1, (7, 7), 2, 1), (1, (4, 4), 4, 1), (1, (5, 5), 1, 1))
-_SIDES = (7, 8, 10, 13, 14, 16, 19, 20, 28, 32, 35, 40, 56, 64, 80, 112, 160)
+_SIDES = (7, 8, 10, 13, 14, 16, 19, 20, 28, 32, 35, 40, 56, 64, 73, 80, 112, 160)
+_STEM_SIDES = (128, 224, 227, 320, 513, 640)
 
 
 class Layer(NamedTuple):
@@ -63,7 +64,7 @@ def random_layer(pick: random.Random, device: Device, precision: str) -> Layer:
     if kinds is _DEPTHWISE:
         outputs = groups = inputs
     elif kinds is _STEMS:
-        inputs, outputs, side = 3, pick.choice([16, 32, 64, 96]), pick.choice([128, 224, 320, 640])
+        inputs, outputs, side = 3, pick.choice([16, 32, 64, 96]), pick.choice(_STEM_SIDES)
     elif kernel == (3, 3) and pick.random() < 0.15:
         outputs, groups = inputs, inputs // 8
     shape = pick.choice([1, 1, 1, 2, 4, 8, 16, 32, 32, 64]), inputs, side, side

@@ -14,10 +14,14 @@ INLINE uint address_of(local const void* pointer) { return (uint)(size_t)pointer
 typedef ulong Gate;
 
 INLINE void open_gate(local Gate* gate, uint arrivals) {
-  __asm__ volatile("mbarrier.init.shared.b64 [%0], %1; fence.proxy.async;" ::"r"(address_of(gate)),
-                   "r"(arrivals)
+  __asm__ volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(address_of(gate)), "r"(arrivals)
                    : "memory");
 }
+
+// Shows the gates that this item has opened to the engine that copies blocks.
+#define PUBLISH_GATES() __asm__ volatile("fence.proxy.async;" ::: "memory")
+// A barrier that warps may reach at different places in the kernel.
+#define MEET() __asm__ volatile("barrier.sync 0;" ::: "memory")
 
 INLINE void arrive(local Gate* gate) {
   __asm__ volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(address_of(gate)) : "memory");

@@ -39,7 +39,8 @@
 #define BITS_UINT8 uchar
 typedef PASTE(BITS_, SRC_TYPE) Bits;
 #define VECTOR_VALUES (16 / (int)sizeof(Bits))
-#define RUN_WORDS ((RUN * (int)sizeof(Bits) + 3) / 4)
+#define RUN_VALUES (RUN == 1 ? 1 : RUN * SKIP_X)  // with those that a stride passes over
+#define RUN_WORDS ((RUN_VALUES * (int)sizeof(Bits) + 3) / 4)
 typedef struct {
   uint words[CHUNK_CHANNELS * RUN_WORDS];
 } Chunk;
@@ -157,7 +158,7 @@ INLINE void fetch(Chunk chunks[FETCH_RUNS][FETCH_CHUNKS], global const Bits* res
         const bool real =
             wanted & sources[p].at >= 0 & (whole || first_channel + channel < size.inputs);
         uint* words = chunks[p][k].words + c * RUN_WORDS;
-        const int count = whole_chunks(size) ? VECTOR_VALUES : RUN;
+        const int count = whole_chunks(size) ? VECTOR_VALUES : RUN_VALUES;
         if (!whole_chunks(size) || c % VECTOR_VALUES == 0)
           load_values(words, from + channel * step, count, real, sources[p].padding);
       }
@@ -170,10 +171,10 @@ INLINE uint operand_word(const uint* words, int pixel, int i, Sizes size) {
   if (sizeof(Bits) == 1) return words[i];
   if (!HALF) return to_tf32(as_float(words[i * RUN + pixel]));
   if (sizeof(Bits) == 2 && whole_chunks(size)) return words[i];
-  const int at = 2 * i * RUN_WORDS + pixel * sizeof(Bits) / 4;
+  const int value = pixel * SKIP_X, at = 2 * i * RUN_WORDS + value * sizeof(Bits) / 4;
   const uint low = words[at], high = words[at + RUN_WORDS];
   if (sizeof(Bits) == 4) return to_halves(as_float(low), as_float(high));
-  return chosen_bytes(low, high, pixel % 2 ? 0x7632 : 0x5410);
+  return chosen_bytes(low, high, value % 2 ? 0x7632 : 0x5410);
 }
 
 INLINE void stage_run(local uint4* plane, const uint* words, const int* slots, bool all_inside,

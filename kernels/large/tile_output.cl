@@ -28,10 +28,10 @@ INLINE float activated(float sum, float* worst, ACTIVATION_PARAMETERS) {
 #endif
 }
 
-// Swaps a lane's four interleaved pixels (see tile_sums.cl) into their order, or out of it.
+// Swaps a lane's interleaved pixels (see tile_sums.cl) into their order, or out of it.
 INLINE uint4 reordered(uint4 words) {
   if (!INTERLEAVED) return words;
-  const uint turn = get_local_id(0) % 32 / 8;
+  const uint turn = get_local_id(0) % 32 * STORE_WIDTH / 32;
   if (HALF_DST)
     return (uint4)(chosen_bytes(words.x, words.y, 0x3210 ^ 0x2222 * turn),
                    chosen_bytes(words.x, words.y, 0x7654 ^ 0x2222 * turn), 0, 0);
@@ -137,18 +137,28 @@ INLINE void store_pair(PAIR_PARAMETERS) {
   }
 }
 #elif INTERLEAVED
+#define EACH_RUN(i, c)                              \
+  UNROLL for (int i = 0; i < 4; i += STORE_WIDTH)   \
+  UNROLL for (int c = 0; c < 4; ++c) if (4 * pair + i < 2 * WARP_ROWS)
+
 INLINE void store_pair(PAIR_PARAMETERS) {
   const int lane = get_local_id(0) % 32, own = lane % 4 * 4;
-  const int at = destination_of(first_pixel + lane / 4 * 4, blocks.channel + own, tile, size);
+  int at[4];
+  UNROLL for (int i = 0; i < 4; i += STORE_WIDTH) {
+    const int pixel = first_pixel + i * 8 + lane / 4 * STORE_WIDTH;
+    at[i] = destination_of(pixel, blocks.channel + own, tile, size);
+  }
   EACH_BLOCK(b) {
-    Run runs[4];
-    UNROLL for (int c = 0, channel = b * 16; c < 4; ++c, ++channel)
-      runs[c] = run_at(dst, residual, at, channel * out_plane(size), own + channel < blocks.channels);
+    Run runs[4][4];
+    EACH_RUN(i, c) {
+      const bool exists = b * 16 + own + c < blocks.channels;
+      runs[i][c] = run_at(dst, residual, at[i], (b * 16 + c) * out_plane(size), exists);
+    }
     float values[4][8];
     scaled_sums(values, 0, sums, pair, b, blocks);
-    UNROLL for (int c = 0; c < 4; ++c) {
+    EACH_RUN(i, c) {
       const float pixels[] = {values[0][c], values[1][c], values[2][c], values[3][c]};
-      store_run(runs[c], pixels, worst, ACTIVATION);
+      store_run(runs[i][c], pixels + i, worst, ACTIVATION);
     }
   }
 }
@@ -156,29 +166,28 @@ INLINE void store_pair(PAIR_PARAMETERS) {
 // Where a channel's 32 pixels lie while they change lanes. The gaps spread the banks.
 INLINE int turn_row(int channel) { return channel * 32 + channel / 4 * 8; }
 
-// Results change lanes through `turn`, so that a store covers 32 neighbouring pixels.
+// Results change lanes through `turn`, so that a store covers 32 neighbouring pixels. A row block
+// without a partner has 16, and half of the lanes then take its last eight channels.
 INLINE void store_pair(PAIR_PARAMETERS) {
-  const int lane = get_local_id(0) % 32, own = lane * STORE_WIDTH / 32;
-  const int pixel = lane * STORE_WIDTH % 32;
-  const int at = destination_of(first_pixel + pixel, blocks.channel + own, tile, size);
-  const bool in_warp = 32 * pair + pixel < 16 * WARP_ROWS;
+  const int pixels = 2 * pair + 1 < WARP_ROWS ? 32 : 16, channels = pixels / 2;
+  const int lane = get_local_id(0) % 32, own = lane / pixels * channels;
+  const int at = destination_of(first_pixel + lane % pixels, blocks.channel + own, tile, size);
   EACH_BLOCK(b) {
     Run runs[16];
-    UNROLL for (int c = 0; c < 16; c += STORE_WIDTH) {
-      const bool exists = in_warp & b * 16 + own + c < blocks.channels;
-      runs[c] = run_at(dst, residual, at, (b * 16 + c) * out_plane(size), exists);
+    UNROLL for (int c = 0; c < 16; ++c) {
+      const bool exists = b * 16 + own + c < blocks.channels;
+      if (c < channels) runs[c] = run_at(dst, residual, at, (b * 16 + c) * out_plane(size), exists);
     }
     float values[4][8];
     scaled_sums(values, 0, sums, pair, b, blocks);
     WARP_BARRIER();
     UNROLL for (int i = 0; i < 4; ++i) UNROLL for (int c = 0; c < 4; ++c)
-      turn[turn_row(lane % 4 * 4) + c * 32 + i * 8 + lane / 4] = values[i][c];
+      if (i * 8 < pixels) turn[turn_row(lane % 4 * 4) + c * 32 + i * 8 + lane / 4] = values[i][c];
     WARP_BARRIER();
-    UNROLL for (int c = 0; c < 16; c += STORE_WIDTH) {
-      local const float* from = turn + turn_row(c) + lane * STORE_WIDTH;
-      const float4 run = STORE_WIDTH == 4 ? *(local const float4*)from : (float4)*from;
-      const float pixels[] = {run.x, run.y, run.z, run.w};
-      store_run(runs[c], pixels, worst, ACTIVATION);
+    UNROLL for (int c = 0; c < 16; ++c) {
+      if (c >= channels) continue;
+      const float sum = turn[turn_row(own) + turn_row(c) + lane % pixels];
+      store_run(runs[c], &sum, worst, ACTIVATION);
     }
   }
 }

@@ -1,8 +1,10 @@
 // A warp's sums on the tensor cores, and where they belong. int8 keeps integers in the floats' bits.
 //
 // options  WARP_ROWS: a warp's blocks of 16 pixels; WARP_BLOCKS: its blocks of 16 outputs
-//          CHANNEL_WARPS: how many warps share out a tile's outputs; INTERLEAVED: 0 or 1
+//          CHANNEL_WARPS: how many warps share out a tile's outputs; STORE_WIDTH: see tile_output.cl
 #include "large/patch.cl"
+
+#define INTERLEAVED (DST_LAYOUT == NCHW && STORE_WIDTH > 1)
 
 typedef float Sums[WARP_ROWS][WARP_BLOCKS][8];
 #define EACH_BLOCK(b) UNROLL for (int b = 0; b < WARP_BLOCKS; ++b)
@@ -10,11 +12,12 @@ typedef float Sums[WARP_ROWS][WARP_BLOCKS][8];
 
 // Which of a warp's pixels this lane points at when row block r is loaded.
 //
-// INTERLEAVED gives lane 4g + t the four pixels from 4g of a pair of blocks, as NCHW stores them.
+// INTERLEAVED gives lane 4g + t the g-th STORE_WIDTH neighbours, of one row block or of a pair.
 // Each lane has them in an order of its own, so that the rows of one matrix miss each other's banks.
 INLINE int loaded_pixel(int r) {
-  const uint row = get_local_id(0) % 16, g = row % 8;
-  return INTERLEAVED ? r / 2 * 32 + 4 * g + ((r % 2 * 2 + row / 8) ^ g / 2) : r * 16 + row;
+  const uint row = get_local_id(0) % 16, g = row % 8, i = 2 * r + row / 8;
+  if (!INTERLEAVED) return 8 * i + g;
+  return (i / STORE_WIDTH * 8 + g) * STORE_WIDTH + (i % STORE_WIDTH ^ g * STORE_WIDTH / 8);
 }
 
 // Where in dst a pixel of the tile goes, or -1.

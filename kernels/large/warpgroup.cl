@@ -9,7 +9,7 @@
 // grid      min(TILES, TILE_STRIDE) work groups
 // options   PIXEL_WARPS: a multiple of four; STAGES; STEPS: of a stage; RING: how many places
 //           AHEAD: how many stages a fetcher holds in registers, or 0 if chunks are only copied
-//           PENDING: how many steps' products may be under way when the next loads its pixels
+//           EARLY: 1 to load pixels a step early, while the products keep local memory busy
 //           FETCHER_REGISTERS, MULTIPLIER_REGISTERS: how the items share out the group's
 //           RESIDENT: 1 if each place of the ring always has the same weights
 #include "large/tile_output.cl"
@@ -72,7 +72,9 @@ INLINE void fetch_tiles(local Ring* ring, global const Bits* restrict src,
     Source sources[FETCH_RUNS];
     const int sharer = find_sources(sources, get_local_id(0) % FETCHERS, tile, size);
     const int channel = sharer * CHUNK_CHANNELS;
+    const bool is_first = index < TILE_STRIDE;  // the gates are opened meanwhile
 #if AHEAD == 0
+    if (is_first) MEET();
     ROLLED for (int s = 0; s < STAGES; ++s, advance(&at)) {
       claim(ring, at, weights + s * WEIGHT_SLOTS);
       local uint4* planes = ring->patches[at.place] + sharer * PLANE_SLOTS;
@@ -83,6 +85,7 @@ INLINE void fetch_tiles(local Ring* ring, global const Bits* restrict src,
     Chunk chunks[AHEAD][FETCH_RUNS][FETCH_CHUNKS];
     UNROLL for (int s = 0; s < AHEAD; ++s)
       fetch(chunks[s], src, sources, s * STAGE_CHANNELS + channel, ALL_PARTS, true, size);
+    if (is_first) MEET();
     ROLLED for (int first = 0; first < STAGES; first += AHEAD) {
       UNROLL for (int held = 0; held < AHEAD; ++held) {
         const int s = first + held;
@@ -101,8 +104,29 @@ INLINE void fetch_tiles(local Ring* ring, global const Bits* restrict src,
   if (AHEAD == 0) wait_at(ring->filled + (at.place + RING - 1) % RING, (at.lap - !at.place) & 1);
 }
 
+// Multiplies one stage. The assembler keeps a product's registers from other uses only up to the
+// next branch, so every product has ended when this returns.
+INLINE void multiply_stage(Sums sums, local Ring* ring, uint place, const int* slots) {
+  const bool second = get_local_id(0) % 32 >= 16;
+  uint4 pixels[STEPS][WARP_ROWS];
+  EACH_ROW(r) PIN_SUMS(sums[r]);
+  UNROLL for (int step = -EARLY; step < STEPS; ++step) {
+    const int loaded = step + EARLY;
+    if (loaded < STEPS)
+      EACH_ROW(r) pixels[loaded][r] = load_pixels(ring->patches[place] + slots[r], loaded, second);
+    if (step < 0) continue;
+    BEGIN_PRODUCTS();
+    EACH_ROW(r) multiply_tile(sums[r], pixels[step][r], ring->weights[place], step * STEP_SLOTS);
+    END_PRODUCTS();
+    if (loaded + 1 < STEPS) AWAIT_PRODUCTS(1);
+  }
+  AWAIT_PRODUCTS(0);
+  EACH_ROW(r) PIN_SUMS(sums[r]);
+}
+
 INLINE void multiply_tiles(local Ring* ring, uint warp, global dst_t* restrict dst, Sizes size,
                            EPILOGUE_PARAMETERS) {
+  MEET();
 #if FETCHER_REGISTERS < MULTIPLIER_REGISTERS
   TAKE_REGISTERS(MULTIPLIER_REGISTERS);
 #endif
@@ -120,17 +144,7 @@ INLINE void multiply_tiles(local Ring* ring, uint warp, global dst_t* restrict d
     }
     ROLLED for (int s = 0; s < STAGES; ++s, advance(&at)) {
       wait_at(ring->filled + at.place, at.lap & 1);
-      EACH_ROW(r) PIN_SUMS(sums[r]);
-      UNROLL for (int step = 0; step < STEPS; ++step) {
-        uint4 pixels[WARP_ROWS];
-        EACH_ROW(r) pixels[r] = load_pixels(ring->patches[at.place] + slots[r], step, lane >= 16);
-        BEGIN_PRODUCTS();
-        EACH_ROW(r) multiply_tile(sums[r], pixels[r], ring->weights[at.place], step * STEP_SLOTS);
-        END_PRODUCTS();
-        if (step + 1 < STEPS) AWAIT_PRODUCTS(PENDING);
-      }
-      AWAIT_PRODUCTS(0);
-      EACH_ROW(r) PIN_SUMS(sums[r]);
+      multiply_stage(sums, ring, at.place, slots);
       if (lane == 0) arrive(ring->emptied + at.place);
     }
     local float* turn = (local float*)(ring->turns + warp * TURN_SLOTS);
@@ -146,11 +160,13 @@ kernel GROUP_OF(MULTIPLIERS + FETCHERS) void warpgroup(global const Bits* restri
   local Ring ring __attribute__((aligned(128)));
   const Sizes size = {SIZES};
   const uint item = get_local_id(0), warp = uniform_in_warp(item / 32);
-  if (item < RING) {
-    open_gate(ring.filled + item, FETCHERS);
-    open_gate(ring.emptied + item, PIXEL_WARPS);
+  if (item == 0) {
+    UNROLL for (int place = 0; place < RING; ++place) {
+      open_gate(ring.filled + place, FETCHERS);
+      open_gate(ring.emptied + place, PIXEL_WARPS);
+    }
+    PUBLISH_GATES();
   }
-  barrier(CLK_LOCAL_MEM_FENCE);
   if (warp >= PIXEL_WARPS) fetch_tiles(&ring, src, weight, size);
   else multiply_tiles(&ring, warp, dst, size, EPILOGUE);
 }

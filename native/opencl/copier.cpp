@@ -5,8 +5,8 @@
 namespace convserve::opencl {
 namespace {
 
-// This much is worth starting a thread for, and would not stay in a core's cache.
-constexpr size_t kLongCopy = 2 << 20;
+constexpr size_t kThreadsShare = 1 << 20;  // less is not worth starting one for
+constexpr size_t kLongCopy = 2 << 20;      // would not stay in a core's cache
 
 }  // namespace
 
@@ -15,7 +15,7 @@ Copier::Copier(std::span<const Piece> pieces, size_t most_threads)
   size_t size = 0;
   for (const Piece& it : pieces) size += it.array_size();
   long_ = size >= kLongCopy;
-  const size_t threads = std::min(most_threads, size / kLongCopy);
+  const size_t threads = std::min(most_threads, size / kThreadsShare);
   // With either policy allowed, a process at its limit of threads gets no exception.
   for (size_t helper = 1; helper < threads; ++helper)
     helpers_.push_back(std::async(std::launch::async | std::launch::deferred, &Copier::help, this));

@@ -9,7 +9,7 @@ namespace convserve::opencl {
 namespace {
 
 // Copies through pinned memory go in pieces, so that the host's copy overlaps the transfer.
-constexpr size_t kPiece = 1 << 20;
+constexpr size_t kPiece = 512 << 10;
 
 bool fits(const Parts& parts, const Port& port) {
   size_t size = 0;
@@ -77,11 +77,13 @@ class Replay::Call {
         arrays_arrived_.push_back(publish(queue_, borrowed_[index].get(), port.size));
       }
     }
+    api_.flush(queue_);
+    copier_.emplace(pieces_, replay_.copy_threads_);  // its threads start while the device works
   }
 
   void finish_download() {
     for (const auto& it : arrays_arrived_) replay_.copy_waiter_.wait(*it);
-    Copier copier(pieces_, replay_.copy_threads_);
+    Copier& copier = *copier_;
     for (size_t index = 0; index < pieces_.size(); ++index) {
       replay_.copy_waiter_.wait(*pieces_arrived_[index]);
       copier.release(index + 1);
@@ -159,6 +161,7 @@ class Replay::Call {
   std::vector<Piece> pieces_;  // of the outputs
   std::vector<std::unique_ptr<Event>> pieces_arrived_, arrays_arrived_;
   std::unique_ptr<Event> flag_arrived_;
+  std::optional<Copier> copier_;
 };
 
 Replay::Replay(std::shared_ptr<Api> api, bool driver_spins, size_t copy_threads, Pacing pacing,

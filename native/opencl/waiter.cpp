@@ -6,8 +6,8 @@
 namespace convserve::opencl {
 namespace {
 
-// A sleep ends about this late, Linux's timer slack and the wake-up together.
-constexpr Seconds kOversleep{60e-6};
+// A sleep can end this late: Linux's timer slack, and a core's waking from a deep idle state.
+constexpr Seconds kOversleep{200e-6};
 constexpr Seconds kLongestNap{1e-3};
 
 }  // namespace

@@ -109,6 +109,7 @@ def test_tensor_cores_across_images(tensor_cores, precision, form, channels, str
         ("fp16", "float16", 14, (3, 3), {"padding": 1}),
         ("fp16", "float16", 7, (1, 1), {}),
         ("fp16", "float32", 16, (3, 3), {"stride": 2, "padding": 1}),
+        ("fp16", "float16", 20, (1, 1), {"stride": 2}),
         ("tf32", "float32", 12, (2, 2), {}),
         ("fp16", "float16", 10, (3, 3), {"dilation": (4, 2), "padding": (4, 2)}),
     ],
@@ -123,23 +124,25 @@ def test_tensor_cores_load_pairs_of_pixels(tensor_cores, precision, dtype, width
 
 
 @pytest.mark.parametrize(
-    ("precision", "form", "outputs", "rows", "width", "interleaved"),
+    ("precision", "form", "outputs", "rows", "width"),
     [
-        ("fp16", Form("nhwc", "float16"), 96, 1, 8, False),
-        ("fp16", Form("nhwc", "float16"), 21, 2, 1, False),
-        ("fp16", Form("nchw", "float16"), 21, 4, 4, True),
-        ("tf32", Form(), 21, 2, 4, True),
-        ("tf32", Form(), 21, 3, 4, False),
+        ("fp16", Form("nhwc", "float16"), 96, 1, 8),
+        ("fp16", Form("nhwc", "float16"), 21, 2, 1),
+        ("fp16", Form("nchw", "float16"), 21, 4, 4),
+        ("fp16", Form("nchw", "float16"), 21, 1, 2),
+        ("tf32", Form(), 21, 2, 4),
+        ("tf32", Form(), 21, 3, 2),
+        ("tf32", Form(), 21, 3, 1),
     ],
 )
 def test_each_kind_of_store_from_tiles_that_end_within_a_row(
-    tensor_cores, precision, form, outputs, rows, width, interleaved
+    tensor_cores, precision, form, outputs, rows, width
 ):
-    problem = conv_problem((3, 9, 6, 10), outputs, (3, 3), precision, padding=1, activation="silu")
+    shape = (3, 9, 6, 10) if width > 1 else (3, 9, 5, 7)
+    problem = conv_problem(shape, outputs, (3, 3), precision, padding=1, activation="silu")
     problem = problem.in_forms(form, form).with_residual()
-    variant = Variant(Warps(rows, 2, 1, 2), 10, 2, fixed=True, flat=True)
-    tiling = WarpTiling(problem, variant)
-    assert (tiling.store_width, tiling.interleaved) == (width, interleaved)
+    variant = Variant(Warps(rows, 2, 1, 2), shape[3], 2, fixed=True, flat=True)
+    assert WarpTiling(problem, variant).store_width == width
     candidate = replace(candidates(tensor_cores, problem, "tensor_core")[0], variant=variant)
     assert CandidateBench(tensor_cores, problem).check(candidate).passed
 
@@ -176,6 +179,18 @@ def test_hoppers_ring(tensor_cores, precision, form, shape, kernel, warps, chunk
     assert tiling.fits and tiling.ring == tiling.stages
     candidate = replace(candidates(tensor_cores, problem, "tensor_core")[0], variant=variant)
     assert CandidateBench(tensor_cores, problem).check(candidate).passed
+
+
+@pytest.mark.parametrize("form", [Form("nhwc", "float16"), Form("nchw", "float16")], ids=str)
+@pytest.mark.parametrize("warps", [Warps(1, 8, 12, 1), Warps(2, 4, 8, 1), Warps(2, 8, 8, 1)], ids=str)
+def test_hoppers_ring_over_many_laps(card, form, warps):
+    """Products that are still under way show only on a card, and only when it is full."""
+    if not card.warpgroups:
+        pytest.skip("needs wgmma")
+    problem = conv_problem((48, 192, 28, 28), 256, (3, 3), "fp16", padding=1).in_forms(form, form)
+    variant = RingVariant(warps, 28, 2, 1, flat=True)
+    candidate = replace(candidates(card, problem, "tensor_core")[0], variant=variant)
+    assert CandidateBench(card, problem).check(candidate).passed
 
 
 @pytest.mark.parametrize(

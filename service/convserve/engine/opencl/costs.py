@@ -74,6 +74,7 @@ class Costs(NamedTuple):
     stencil_start_wait: float  # a group's first loads and last stores
     stencil_band_wait: float  # a window's loads
     stencil_instruction_wait: float  # one of an item's instructions
+    turned_value: float  # operations' worth of time for a value that an op moves to another layout
     depthwise_pixel: float  # finding, widening and choosing four NHWC channels
     attention_slowdown: float  # a factor on ops/attention.cl, which is made for few work items
     attention_product: float  # a multiply-add with a value from local memory
@@ -89,6 +90,7 @@ class Costs(NamedTuple):
     tensor_turn: float  # an NCHW output that changes lanes first
     tensor_join: float  # an output, for each further slice
     tensor_short_row: float  # starting a row of NCHW stores
+    tensor_split_row: float  # the same, if another tile has the rest of its first sector
     tensor_start_wait: float  # a group's first loads and last stores
     tensor_stage_wait: float  # a stage's barrier
     tensor_product_wait: float  # one of a warp's products
@@ -96,7 +98,8 @@ class Costs(NamedTuple):
     tensor_request_wait: float  # a cache request for the patch
     tensor_store_wait: float  # a warp's 16 x 16 outputs, stored one at a time
     ring_product: float  # 64 pixels by 16 filters, one step deep, with wgmma
-    ring_pixel_read: float  # those pixels from local memory
+    ring_filter_read: float  # those filters from local memory
+    ring_pixel_read: float  # those pixels
     ring_stream: float  # a byte from the second cache
     ring_request: float  # a cache request for a patch that passes through registers
     ring_copy_request: float  # the same for one that is only copied
@@ -105,6 +108,9 @@ class Costs(NamedTuple):
     ring_tile_wait: float  # finding a tile's place
     ring_stage_wait: float  # a stage's last products
     ring_step_wait: float  # a step's pixels
+    ring_late_wait: float  # more, if they are not loaded a step early
+    ring_row_wait: float  # and for each further row block
+    ring_product_wait: float  # one of a warp's products
     ring_fetch_wait: float  # a patch, shared among the stages that are fetched ahead
     ring_copy_wait: float  # the same, shared among the ring's places
     ring_request_wait: float  # a cache request for the patch

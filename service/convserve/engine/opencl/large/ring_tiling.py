@@ -20,9 +20,10 @@ from convserve.ir.tensors import ceil_div, round_up
 
 FETCHERS = 128
 # Of a compute unit. The rest of its 256 KiB is the first cache, which loads under way need.
-_UNIT_LOCAL_BYTES = 208 << 10
+_UNIT_LOCAL_BYTES = 192 << 10
 _LONGEST_RING, _MOST_AHEAD = 8, 3
 _BOOKKEEPING = 36  # registers for addresses and counters
+_MARGIN = 24  # with so many more, the compiler need spill nothing
 _WARPS = tuple(
     Warps(rows, blocks, warps, 1)
     for rows, warps, widths in (
@@ -53,17 +54,16 @@ class RingTiling(Tiling):
         self.items = warps.items + FETCHERS
         most = device.costs.unit_registers // (self.items * self.per_unit) // 8 * 8
         self.register_limit = min(most, MOST_REGISTERS // 8 * 8)
-        needed = round_up(_BOOKKEEPING + warps.rows * (8 * warps.blocks + 12), 8)
-        self.multiplier_registers = max(needed, self.register_limit)
-        taken = (self.multiplier_registers - self.register_limit) * warps.items // FETCHERS
-        self.fetcher_registers = self.register_limit - taken
+        self.copies = self.whole_chunks and problem.src.itemsize == 2
+        # Long products hide the next load by themselves, and leave no registers for it.
+        self.early = warps.rows * warps.blocks < 16
+        self.multiplier_registers, self.fetcher_registers = self._shared_out_registers()
         self.channel_tiles = ceil_div(self.sizes.outputs, warps.channels)
         slots = device.traits.compute_units * self.per_unit
         laps = ceil_div(self.groups, slots)
         # Work groups keep to one tile of channels, and so to its weights, if that costs no lap.
         aligned = slots - slots % self.channel_tiles
         self.stride = aligned if aligned and ceil_div(self.groups, aligned) == laps else slots
-        self.copies = self.whole_chunks and problem.src.itemsize == 2
         self.weight_bytes = 32 * warps.channels * self.steps
         self.patch_bytes = 16 * chunks * self.patch.plane_slots(self.neighbours)
         turns = 16 * self.turn_slots * warps.along_pixels
@@ -74,6 +74,17 @@ class RingTiling(Tiling):
         self.resident = same_weights and ring >= self.stages
         self.ring = ring - ring % self.stages if self.resident else ring
 
+    def _shared_out_registers(self) -> tuple[int, int]:
+        """Multipliers take what they need, and a little more if the fetchers can spare it."""
+        warps, limit = self.warps, self.register_limit
+        needed = _BOOKKEEPING + warps.rows * (8 * warps.blocks + 12)
+        held = 0 if self.copies else min(self.stages, _MOST_AHEAD) * self.fetch_registers
+        spare = limit - _BOOKKEEPING - _MARGIN - self.source_registers - held
+        offered = limit + spare * FETCHERS // warps.items // 8 * 8
+        wanted = min(round_up(needed + _MARGIN, 8), offered, MOST_REGISTERS // 8 * 8)
+        own = max(round_up(needed, 8), wanted, limit)
+        return own, limit - (own - limit) * warps.items // FETCHERS
+
     @cached_property
     def ahead(self) -> int:
         """Stages of the patch that a fetcher holds in registers."""
@@ -83,7 +94,9 @@ class RingTiling(Tiling):
     @property
     def fits(self) -> bool:
         least = _BOOKKEEPING + self.source_registers + (0 if self.copies else self.fetch_registers)
-        return self.fetcher_registers >= least and self.ring >= min(2, self._uses)
+        # The assembler spills sums that exceed the limit at the start, whatever is taken later.
+        assembles = self.register_limit >= 8 * self.warps.rows * self.warps.blocks + 32
+        return assembles and self.fetcher_registers >= least and self.ring >= min(2, self._uses)
 
     def work(self, costs: Costs) -> Work:
         warps, requests = self.warps, self.fetch_requests()
@@ -92,14 +105,17 @@ class RingTiling(Tiling):
         pixels = self.stage_chunks * chunk_channels(self.problem) * self.patch.pixels
         fetched = weights + pixels * self.problem.src.itemsize * self.patch.x.skip
         request = costs.ring_copy_request if self.copies else costs.ring_request
+        local = products * (costs.ring_filter_read * warps.blocks + costs.ring_pixel_read)
         stage = math.hypot(
-            products * (costs.ring_product * warps.blocks + costs.ring_pixel_read),
+            costs.ring_product * products * warps.blocks,
+            local + request * requests,
             costs.ring_stream * fetched,
-            request * requests,
         )
         store = self.store_cycles(costs) * warps.pixels * warps.channels
         busy = self.stages * stage + costs.ring_store * store
-        multiplying = costs.ring_stage_wait + costs.ring_step_wait * self.steps
+        step = costs.ring_step_wait + costs.ring_product_wait * warps.rows * warps.blocks
+        step += costs.ring_row_wait * (warps.rows - 1) + costs.ring_late_wait * (not self.early)
+        multiplying = costs.ring_stage_wait + step * self.steps
         if self.copies:
             fetching = costs.ring_copy_wait / max(1, self.ring - 1)
         else:
@@ -119,7 +135,7 @@ class RingTiling(Tiling):
         return super().options() | {
             "RING": self.ring,
             "AHEAD": self.ahead,
-            "PENDING": 1,
+            "EARLY": int(self.early),
             "FETCHER_REGISTERS": self.fetcher_registers,
             "MULTIPLIER_REGISTERS": self.multiplier_registers,
             "FETCH_STEPS": 1,

@@ -100,11 +100,22 @@ def chunk_channels(problem: Layer) -> int:
     return 8 if problem.precision == "fp16" else 4
 
 
+def _across(problem: Layer) -> Axis:
+    sizes = sizes_of(problem)
+    return Axis.of(sizes.kernel_x, sizes.stride_x, sizes.dilation_x)
+
+
 def channel_run(problem: Layer, warps: Warps) -> int:
     """Channels in one NHWC store. Eight need the weights packed for it."""
     outputs = sizes_of(problem).outputs
     paired = problem.dst == Form("nhwc", "float16") and warps.blocks % 2 == outputs % 32 == 0
     return 8 if paired else 4 if outputs % 4 == 0 else 1
+
+
+def splits_sectors(problem: Layer, columns: int) -> bool:
+    """Whether tiles this wide share 32-byte sectors of NCHW rows, which memory must then merge."""
+    row_bytes = math.gcd(columns, problem.output_shape[3]) * problem.dst.itemsize
+    return problem.dst.layout == "nchw" and row_bytes % 32 > 0
 
 
 def run_length(problem: Layer) -> int:
@@ -114,9 +125,11 @@ def run_length(problem: Layer) -> int:
     """
     sizes = sizes_of(problem)
     width = sizes.plane if sizes.pointwise else sizes.width
-    dense = Axis.of(sizes.kernel_x, sizes.stride_x, sizes.dilation_x).skip == 1
+    skip = _across(problem).skip
+    # Every other half of four fills the registers that two single loads would.
+    close = skip == 1 or (skip == problem.src.itemsize == 2 and sizes.left == 0)
     planar = problem.src.layout == "nchw" and problem.padding_mode == "zeros"
-    return 2 if planar and dense and width % 2 == 0 else 1
+    return 2 if planar and close and width % (2 * skip) == 0 else 1
 
 
 class Tiling:
@@ -155,26 +168,22 @@ class Tiling:
         counts = patch.tile_columns, sizes.out_width
         if patch.tile_columns == sizes.out_width and patch.row_phases == 1:
             counts = patch.tile_pixels, sizes.plane
-        return 4 if self.fixed and math.gcd(*counts) % 4 == 0 else 1
-
-    @property
-    def interleaved(self) -> bool:
-        """Whether each lane sums four neighbouring pixels, and so can store NCHW by itself."""
-        planar = self.problem.dst.layout == "nchw"
-        return planar and self.store_width == 4 and self.warps.rows % 2 == 0
+        # A lane holds two pixels of each row block, and stores a pair of blocks at a time.
+        return math.gcd(*counts, 4, 2 * self.warps.rows) if self.fixed else 1
 
     @property
     def turn_slots(self) -> int:
-        return 0 if self.problem.dst.layout == "nhwc" or self.interleaved else _TURN_SLOTS
+        return _TURN_SLOTS if self.problem.dst.layout == "nchw" and self.store_width == 1 else 0
 
     def store_cycles(self, costs: Costs) -> float:
         """For one output."""
-        cycles = costs.tensor_stored_byte * self.problem.dst.itemsize
-        cycles += costs.tensor_store / self.store_width
+        dst = self.problem.dst
+        cycles = costs.tensor_stored_byte * dst.itemsize + costs.tensor_store / self.store_width
         if self.turn_slots:
             cycles += costs.tensor_turn
-        if self.problem.dst.layout == "nchw" and self.patch.tile_columns < self.sizes.out_width:
-            cycles += costs.tensor_short_row / min(32, self.patch.tile_columns)
+        if dst.layout == "nchw" and (columns := self.patch.tile_columns) < self.sizes.out_width:
+            split = splits_sectors(self.problem, columns)
+            cycles += (costs.tensor_split_row if split else costs.tensor_short_row) / columns
         return cycles
 
     def _fetched_runs(self, sharers: int) -> int:
@@ -196,7 +205,8 @@ class Tiling:
     def fetch_registers(self) -> int:
         """For an item's part of one stage's patch."""
         itemsize = self.problem.src.itemsize
-        words = chunk_channels(self.problem) * ceil_div(self.run * itemsize, 4)
+        values = self.run * self.patch.x.skip if self.run > 1 else 1
+        words = chunk_channels(self.problem) * ceil_div(values * itemsize, 4)
         if self.whole_chunks:
             words = words * itemsize // 4
         return self._fetched_runs(self.sharers) * self.stage_chunks // self.sharers * words
@@ -242,7 +252,6 @@ class Tiling:
             "CHUNKS": self.chunks,
             "STAGES": self.stages,
             "TURN_SLOTS": self.turn_slots,
-            "INTERLEAVED": int(self.interleaved),
             "CHUNK_CHANNELS": chunk_channels(self.problem),
             "STEPS": self.steps,
             "FETCHERS": self.fetchers,
@@ -330,7 +339,7 @@ def column_counts(problem: Layer, pixels: int) -> list[int]:
     run = run_length(problem)
     if sizes_of(problem).pointwise:
         return [run]
-    width, block = problem.output_shape[3], run // math.gcd(run, problem.stride[1])
+    width, block = problem.output_shape[3], run // math.gcd(run, _across(problem).step)
     even = (round_up(ceil_div(width, parts), block) for parts in range(2, 9))
     counts = dict.fromkeys((width, *even, *(n for n in (8, 16, 32, 64) if n < width)))
     return [count for count in counts if min(width, 4) <= count <= pixels]
@@ -348,7 +357,8 @@ def likely_tiles(problem: Layer, pixels: int) -> list[tuple[int, bool]]:
     def work(tile: tuple[int, bool]) -> float:
         patch = Patch.under(sizes, pixels, tile[0], True, tile[1])
         short_rows = patch.rows if patch.tile_columns < sizes.out_width else 0
-        return patch.tiles(sizes) * (pixels + (patch.pixels + 8 * short_rows) / 4)
+        waste = 16 if splits_sectors(problem, patch.tile_columns) else 2
+        return patch.tiles(sizes) * (pixels + patch.pixels / 4 + waste * short_rows)
 
     return tiles if sizes.pointwise else sorted(tiles, key=work)[:_LIKELY_TILES]
 

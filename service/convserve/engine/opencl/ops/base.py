@@ -1,5 +1,6 @@
 """What the ops have in common: one variant, and a cost that is their memory traffic."""
 
+import math
 from collections.abc import Sequence
 from typing import Generic
 
@@ -21,7 +22,10 @@ class Op(Algorithm[P, None, Target], Generic[P]):
         # Four channels of an unblocked tensor take four loads or stores, not one.
         scattered = sum(form.layout not in CHANNEL_BLOCKS for form in (problem.src, problem.dst))
         moved = problem.moved_bytes * (1 + 0.1 * scattered)
-        return device.seconds(problem.operations, moved)
+        turned = (it for it in problem.reads if it.form.layout != problem.dst.layout)
+        values = min(sum(math.prod(it.shape) for it in turned), math.prod(problem.output_shape))
+        turning = device.costs.turned_value * values / device.flops if device.traits.large else 0
+        return device.seconds(problem.operations, moved) + turning
 
 
 def stored_channels(problem: Problem) -> int:
