@@ -22,6 +22,8 @@ INLINE void open_gate(local Gate* gate, uint arrivals) {
 #define PUBLISH_GATES() __asm__ volatile("fence.proxy.async;" ::: "memory")
 // A barrier that warps may reach at different places in the kernel.
 #define MEET() __asm__ volatile("barrier.sync 0;" ::: "memory")
+// One for only so many items.
+#define MEET_FIRST(items) __asm__ volatile("barrier.sync 1, %0;" ::"n"(items) : "memory")
 
 INLINE void arrive(local Gate* gate) {
   __asm__ volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(address_of(gate)) : "memory");

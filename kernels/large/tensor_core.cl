@@ -13,9 +13,10 @@ kernel GROUP_OF(ITEMS) void tensor_core(global const Bits* restrict src,
   const Sizes size = {SIZES};
   Sums sums;
   const Share own = share_of(size);
-  prefetch_ends(own.tile, own.first_pixel, own.first_block, size, EPILOGUE);
+  const Blocks blocks = blocks_from(own.first_block, own.tile, bias, 0, size);
+  prefetch_ends(own.tile, own.first_pixel, blocks, size, EPILOGUE);
   sum_products(sums, own, shared, src, weight, 0, size);
   if (TURN_SLOTS) barrier(CLK_LOCAL_MEM_FENCE);
   local float* turn = (local float*)(shared + get_local_id(0) / 32 * TURN_SLOTS);
-  store_sums(sums, turn, own.tile, own.first_pixel, own.first_block, own.slice, dst, size, EPILOGUE);
+  store_sums(sums, turn, own.tile, own.first_pixel, blocks, own.slice, dst, size, EPILOGUE);
 }

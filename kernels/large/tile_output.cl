@@ -5,6 +5,7 @@
 // bias     [group][block of 16 outputs][the biases, then what each filter was divided by]
 // options  STORE_WIDTH: how many neighbours in dst one store takes. With 8, packing has put
 //            channels 8t to 8t + 3 of 32 in the first of two blocks, and the next four in the second
+//          HOLDS_BIAS: 1 if the kernel keeps its tile's part of `bias` in local memory
 //          TURN_SLOTS: a warp's part of local memory while its results change lanes, or 0
 #include "large/output.cl"
 #include "large/tile_sums.cl"
@@ -70,26 +71,27 @@ INLINE void store_run(Run run, const float* sums, float* worst, ACTIVATION_PARAM
 
 // A warp's blocks of outputs.
 typedef struct {
-  global const float* finish;  // a lane's part of `bias`, for the first
+  global const float* finish;  // their part of `bias`
+  local const float* held;     // with HOLDS_BIAS, a copy of that part
   int last;                    // of those that exist, counted from the first
   int channel, channels;       // the first in dst, and how many exist from there on
 } Blocks;
 
-INLINE Blocks blocks_from(int first, Tile tile, global const float* bias, Sizes size) {
+INLINE Blocks blocks_from(int first, Tile tile, global const float* bias, local const float* held,
+                          Sizes size) {
   const int count = ceil_div(size.outputs, 16), real = min(first, count - 1);
   // If no channel is missing, constants that pass every test.
   const bool whole = size.outputs % (16 * WARP_BLOCKS * CHANNEL_WARPS) == 0;
-  return (Blocks){bias + ((tile.group * count + real) * 32 + get_local_id(0) % 4 * 4),
+  return (Blocks){bias + (tile.group * count + real) * 32, held,
                   whole ? WARP_BLOCKS : count - 1 - real, tile.group * size.outputs + first * 16,
                   whole ? 32 * WARP_BLOCKS : size.outputs - first * 16};
 }
 
 // Sends for the biases and an NHWC residual, which would otherwise be waited for at the end.
-INLINE void prefetch_ends(Tile tile, int first_pixel, int first_block, Sizes size,
+INLINE void prefetch_ends(Tile tile, int first_pixel, Blocks blocks, Sizes size,
                           EPILOGUE_PARAMETERS) {
-  const Blocks blocks = blocks_from(first_block, tile, bias, size);
-  const uint lane = get_local_id(0) % 32;
-  prefetch_line(blocks.finish + min((int)lane % WARP_BLOCKS, blocks.last) * 32);
+  const int lane = get_local_id(0) % 32;
+  if (!HOLDS_BIAS) prefetch_line(blocks.finish + min(lane % WARP_BLOCKS, blocks.last) * 32);
   if (!RESIDUAL || DST_LAYOUT != NHWC) return;
   UNROLL for (int pair = 0; pair < ROW_PAIRS; ++pair) {
     const int at = destination_of(first_pixel + 32 * pair + lane, blocks.channel, tile, size);
@@ -100,9 +102,15 @@ INLINE void prefetch_ends(Tile tile, int first_pixel, int first_block, Sizes siz
 
 // Of a pair of row blocks: a lane's four pixels, with its four channels of block b.
 INLINE void scaled_sums(float values[4][8], int first, Sums sums, int pair, int b, Blocks blocks) {
-  global const float* finish = blocks.finish + min(b, blocks.last) * 32;
+  const int own = get_local_id(0) % 4 * 4;
+#if HOLDS_BIAS
+  local const float4* finish = (local const float4*)(blocks.held + own) + b * 8;
+  const float4 offset = finish[0], scale = finish[4];
+#else
+  global const float* finish = blocks.finish + own + min(b, blocks.last) * 32;
   const float4 offset = as_float4(load_words(finish, 16, true));
   const float4 scale = as_float4(load_words(finish + 16, 16, true));
+#endif
   UNROLL for (int i = 0; i < 4; ++i) {
     const float4 sum = channels_of(sums, SMALLER(4 * pair + i, 2 * WARP_ROWS - 1), b);
     const float4 value = fma(sum, scale, offset);
@@ -194,9 +202,8 @@ INLINE void store_pair(PAIR_PARAMETERS) {
 #endif
 
 // Each slice stores its own pairs of row blocks.
-INLINE void store_sums(Sums sums, local float* turn, Tile tile, int first_pixel, int first_block,
+INLINE void store_sums(Sums sums, local float* turn, Tile tile, int first_pixel, Blocks blocks,
                        int slice, global dst_t* restrict dst, Sizes size, EPILOGUE_PARAMETERS) {
-  const Blocks blocks = blocks_from(first_block, tile, bias, size);
   float worst = 0.0f;
   UNROLL for (int pair = 0; pair < ROW_PAIRS; ++pair) {
     if (slice == pair % SLICES)

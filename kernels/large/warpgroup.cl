@@ -24,6 +24,7 @@ typedef struct {
   uint4 weights[RING][WEIGHT_SLOTS];
   uint4 patches[RING][PATCH_SLOTS];
   uint4 turns[LARGER(1, PIXEL_WARPS * TURN_SLOTS)];
+  float bias[HOLDS_BIAS ? 32 * WARP_BLOCKS : 4];
   Gate filled[RING], emptied[RING];
 } Ring;
 
@@ -124,9 +125,23 @@ INLINE void multiply_stage(Sums sums, local Ring* ring, uint place, const int* s
   EACH_ROW(r) PIN_SUMS(sums[r]);
 }
 
+INLINE Blocks blocks_of(Tile tile, local Ring* ring, global const float* bias, Sizes size) {
+  return blocks_from(tile.channel_tile * WARP_BLOCKS, tile, bias, ring->bias, size);
+}
+
+// For a work group whose tiles all have the same outputs. The patches push it out of the cache.
+INLINE void hold_bias(local Ring* ring, global const float* bias, Sizes size) {
+  const Tile tile = tile_at(get_group_id(0), channel_tiles(size), size);
+  const Blocks blocks = blocks_of(tile, ring, bias, size);
+  for (int at = get_local_id(0); at < 32 * WARP_BLOCKS; at += MULTIPLIERS)
+    ring->bias[at] = blocks.finish[min(at / 32, blocks.last) * 32 + at % 32];
+  MEET_FIRST(MULTIPLIERS);
+}
+
 INLINE void multiply_tiles(local Ring* ring, uint warp, global dst_t* restrict dst, Sizes size,
                            EPILOGUE_PARAMETERS) {
   MEET();
+  if (HOLDS_BIAS) hold_bias(ring, bias, size);
 #if FETCHER_REGISTERS < MULTIPLIER_REGISTERS
   TAKE_REGISTERS(MULTIPLIER_REGISTERS);
 #endif
@@ -135,7 +150,8 @@ INLINE void multiply_tiles(local Ring* ring, uint warp, global dst_t* restrict d
   Cursor at = {0, 0};
   ROLLED for (uint index = get_group_id(0); index < TILES; index += TILE_STRIDE) {
     const Tile tile = tile_at(index, channel_tiles(size), size);
-    prefetch_ends(tile, first_pixel, tile.channel_tile * WARP_BLOCKS, size, EPILOGUE);
+    const Blocks blocks = blocks_of(tile, ring, bias, size);
+    prefetch_ends(tile, first_pixel, blocks, size, EPILOGUE);
     int slots[WARP_ROWS];
     Sums sums;
     EACH_ROW(r) {
@@ -148,8 +164,7 @@ INLINE void multiply_tiles(local Ring* ring, uint warp, global dst_t* restrict d
       if (lane == 0) arrive(ring->emptied + at.place);
     }
     local float* turn = (local float*)(ring->turns + warp * TURN_SLOTS);
-    store_sums(sums, turn, tile, first_pixel, tile.channel_tile * WARP_BLOCKS, 0, dst, size,
-               EPILOGUE);
+    store_sums(sums, turn, tile, first_pixel, blocks, 0, dst, size, EPILOGUE);
   }
 }
 

@@ -8,6 +8,7 @@ typedef ulong Gate;
 #define open_gate(...)
 #define PUBLISH_GATES()
 #define MEET() (void)0
+#define MEET_FIRST(items)
 #define arrive(...) (void)0
 #define wait_at(...) (void)0
 #define arrive_after_chunks(...)

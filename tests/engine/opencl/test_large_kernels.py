@@ -44,8 +44,10 @@ def tensor_cores(card, monkeypatch):
         text = (HERE / f"emulated_{name}.cl").read_text()
         monkeypatch.setitem(sources._GENERATED, f"large/{name}.cl", text)
     ring = (sources.KERNELS / "large/warpgroup.cl").read_text()
-    in_turn = "barrier(CLK_LOCAL_MEM_FENCE); if (warp < PIXEL_WARPS) multiply_tiles"
-    ring = ring.replace("else multiply_tiles", in_turn)
+    hold = "if (HOLDS_BIAS) hold_bias(ring, bias, size);"
+    in_turn = "else if (HOLDS_BIAS) hold_bias(&ring, bias, size); barrier(CLK_LOCAL_MEM_FENCE);"
+    in_turn += " if (warp < PIXEL_WARPS) multiply_tiles"
+    ring = ring.replace(hold, "").replace("else multiply_tiles", in_turn)
     monkeypatch.setitem(sources._GENERATED, "large/warpgroup.cl", ring)
     monkeypatch.setattr(sources, "_expanded", sources._expanded.__wrapped__)
     return open_opencl(default_cache_dir(), compute_capability=(8, 0), **CARD)
@@ -182,7 +184,9 @@ def test_hoppers_ring(tensor_cores, precision, form, shape, kernel, warps, chunk
 
 
 @pytest.mark.parametrize("form", [Form("nhwc", "float16"), Form("nchw", "float16")], ids=str)
-@pytest.mark.parametrize("warps", [Warps(1, 8, 12, 1), Warps(2, 4, 8, 1), Warps(2, 8, 8, 1)], ids=str)
+@pytest.mark.parametrize(
+    "warps", [Warps(1, 8, 12, 1), Warps(2, 4, 8, 1), Warps(2, 8, 8, 1)], ids=str
+)
 def test_hoppers_ring_over_many_laps(card, form, warps):
     """Products that are still under way show only on a card, and only when it is full."""
     if not card.warpgroups:

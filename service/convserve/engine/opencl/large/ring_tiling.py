@@ -20,7 +20,7 @@ from convserve.ir.tensors import ceil_div, round_up
 
 FETCHERS = 128
 # Of a compute unit. The rest of its 256 KiB is the first cache, which loads under way need.
-_UNIT_LOCAL_BYTES = 192 << 10
+_UNIT_LOCAL_BYTES = 194 << 10
 _LONGEST_RING, _MOST_AHEAD = 8, 3
 _BOOKKEEPING = 36  # registers for addresses and counters
 _MARGIN = 24  # with so many more, the compiler need spill nothing
@@ -45,16 +45,17 @@ class RingVariant(NamedTuple):
     chunks: int  # of a stage
     per_unit: int  # work groups on one compute unit
     flat: bool = False  # see Patch.under
+    copies: bool = True
 
 
 class RingTiling(Tiling):
     def __init__(self, problem: Convolve, variant: RingVariant, device: Target) -> None:
-        warps, columns, chunks, self.per_unit, flat = variant
+        warps, columns, chunks, self.per_unit, flat, copies = variant
         super().__init__(problem, warps, columns, chunks, True, flat, FETCHERS)
         self.items = warps.items + FETCHERS
         most = device.costs.unit_registers // (self.items * self.per_unit) // 8 * 8
         self.register_limit = min(most, MOST_REGISTERS // 8 * 8)
-        self.copies = self.whole_chunks and problem.src.itemsize == 2
+        self.copies = copies and self.whole_chunks and problem.src.itemsize == 2
         # Long products hide the next load by themselves, and leave no registers for it.
         self.early = warps.rows * warps.blocks < 16
         self.multiplier_registers, self.fetcher_registers = self._shared_out_registers()
@@ -67,11 +68,12 @@ class RingTiling(Tiling):
         self.weight_bytes = 32 * warps.channels * self.steps
         self.patch_bytes = 16 * chunks * self.patch.plane_slots(self.neighbours)
         turns = 16 * self.turn_slots * warps.along_pixels
-        room = _UNIT_LOCAL_BYTES // self.per_unit - turns
+        room = _UNIT_LOCAL_BYTES // self.per_unit - turns - 8 * warps.channels
         self._uses = laps * self.stages  # of the ring, by one work group
         ring = min(room // (self.weight_bytes + self.patch_bytes), _LONGEST_RING, self._uses)
-        same_weights = self.sizes.groups == 1 and self.stride % self.channel_tiles == 0
-        self.resident = same_weights and ring >= self.stages
+        alike = self.sizes.groups == 1 and self.stride % self.channel_tiles == 0
+        self.same_outputs = alike or laps == 1  # in all of a work group's tiles
+        self.resident = self.same_outputs and ring >= self.stages
         self.ring = ring - ring % self.stages if self.resident else ring
 
     def _shared_out_registers(self) -> tuple[int, int]:
@@ -139,6 +141,7 @@ class RingTiling(Tiling):
             "FETCHER_REGISTERS": self.fetcher_registers,
             "MULTIPLIER_REGISTERS": self.multiplier_registers,
             "FETCH_STEPS": 1,
+            "HOLDS_BIAS": int(self.same_outputs),
             "RESIDENT": int(self.resident),
             "TILES": self.groups,
             "TILE_STRIDE": self.stride,

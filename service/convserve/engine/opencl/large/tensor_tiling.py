@@ -17,6 +17,7 @@ from convserve.ir.tensors import Form, ceil_div, round_up
 _TURN_SLOTS = 136  # in which 16 channels of 32 pixels change lanes
 MOST_TAPS = 128  # they are unrolled
 _LIKELY_TILES = 3
+_CACHE_BYTES = 24 << 20
 # The driver reports 48 KiB, yet builds what the hardware has: at least this, since Ampere.
 _MOST_LOCAL_BYTES = 99 << 10
 
@@ -113,9 +114,13 @@ def channel_run(problem: Layer, warps: Warps) -> int:
 
 
 def splits_sectors(problem: Layer, columns: int) -> bool:
-    """Whether tiles this wide share 32-byte sectors of NCHW rows, which memory must then merge."""
+    """Whether tiles this wide share 32-byte sectors of an NCHW output that leaves the cache.
+
+    Memory must then read each such sector to write a part of it.
+    """
     row_bytes = math.gcd(columns, problem.output_shape[3]) * problem.dst.itemsize
-    return problem.dst.layout == "nchw" and row_bytes % 32 > 0
+    large = problem.writes.nbytes > _CACHE_BYTES
+    return problem.dst.layout == "nchw" and row_bytes % 32 > 0 and large
 
 
 def run_length(problem: Layer) -> int:
@@ -319,6 +324,7 @@ class WarpTiling(Tiling):
         return super().options() | {
             "AHEAD": self.ahead,
             "FETCH_STEPS": self.fetch_steps,
+            "HOLDS_BIAS": 0,
             "LOCAL_BYTES": self.local_bytes,
         }
 
