@@ -48,18 +48,6 @@ INLINE void copy_block(local uint4* to, global const uint4* from, uint bytes, lo
       : "memory");
 }
 
-// Sixteen bytes, or else zeros.
-INLINE void copy_chunk(local uint4* to, global const void* from, bool real) {
-  __asm__ volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address_of(to)),
-                   "l"((ulong)from), "r"(real ? 16 : 0)
-                   : "memory");
-}
-
-INLINE void arrive_after_chunks(local Gate* gate) {
-  __asm__ volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(address_of(gate))
-                   : "memory");
-}
-
 // Lane 0's value, by which the compiler knows that a warp stays together.
 INLINE uint uniform_in_warp(uint value) {
   __asm__ volatile("shfl.sync.idx.b32 %0, %0, 0, 31, -1;" : "+r"(value));

@@ -8,7 +8,7 @@
 // weight    [group][channel tile][stage][step][8 outputs][chunk][output], scaled for tile_output.cl
 // grid      min(TILES, TILE_STRIDE) work groups
 // options   PIXEL_WARPS: a multiple of four; STAGES; STEPS: of a stage; RING: how many places
-//           AHEAD: how many stages a fetcher holds in registers, or 0 if chunks are only copied
+//           AHEAD: how many stages a fetcher holds in registers
 //           EARLY: 1 to load pixels a step early, while the products keep local memory busy
 //           FETCHER_REGISTERS, MULTIPLIER_REGISTERS: how the items share out the group's
 //           RESIDENT: 1 if each place of the ring always has the same weights
@@ -45,21 +45,6 @@ INLINE void claim(local Ring* ring, Cursor at, global const uint4* weights) {
     copy_block(ring->weights[at.place], weights, 16 * WEIGHT_SLOTS, ring->filled + at.place);
 }
 
-// NHWC halves need no rounding, so they go to local memory without passing through registers.
-INLINE void copy_patch(local uint4* planes, global const Bits* src, const Source* sources,
-                       int first_channel, Sizes size) {
-  UNROLL for (int p = 0; p < FETCH_RUNS; ++p) {
-    if ((p + 1) * FETCH_ITEMS > PATCH_RUNS && sources[p].slots[0] < 0) continue;
-    global const Bits* from = src + max(sources[p].at, 0) + first_channel;
-    UNROLL for (int k = 0; k < FETCH_CHUNKS; ++k) {
-      const int channel = k * SHARERS * CHUNK_CHANNELS;
-      const bool exists = size.inputs % STAGE_CHANNELS == 0 || first_channel + channel < size.inputs;
-      copy_chunk(planes + k * SHARERS * PLANE_SLOTS + sources[p].slots[0],
-                 exists ? from + channel : src, exists && sources[p].at >= 0);
-    }
-  }
-}
-
 INLINE void fetch_tiles(local Ring* ring, global const Bits* restrict src,
                         global const uint4* restrict weight, Sizes size) {
 #if FETCHER_REGISTERS < MULTIPLIER_REGISTERS
@@ -73,20 +58,10 @@ INLINE void fetch_tiles(local Ring* ring, global const Bits* restrict src,
     Source sources[FETCH_RUNS];
     const int sharer = find_sources(sources, get_local_id(0) % FETCHERS, tile, size);
     const int channel = sharer * CHUNK_CHANNELS;
-    const bool is_first = index < TILE_STRIDE;  // the gates are opened meanwhile
-#if AHEAD == 0
-    if (is_first) MEET();
-    ROLLED for (int s = 0; s < STAGES; ++s, advance(&at)) {
-      claim(ring, at, weights + s * WEIGHT_SLOTS);
-      local uint4* planes = ring->patches[at.place] + sharer * PLANE_SLOTS;
-      copy_patch(planes, src, sources, s * STAGE_CHANNELS + channel, size);
-      arrive_after_chunks(ring->filled + at.place);
-    }
-#else
     Chunk chunks[AHEAD][FETCH_RUNS][FETCH_CHUNKS];
     UNROLL for (int s = 0; s < AHEAD; ++s)
       fetch(chunks[s], src, sources, s * STAGE_CHANNELS + channel, ALL_PARTS, true, size);
-    if (is_first) MEET();
+    if (index < TILE_STRIDE) MEET();  // the gates were opened meanwhile
     ROLLED for (int first = 0; first < STAGES; first += AHEAD) {
       UNROLL for (int held = 0; held < AHEAD; ++held) {
         const int s = first + held;
@@ -99,10 +74,7 @@ INLINE void fetch_tiles(local Ring* ring, global const Bits* restrict src,
         if (s + AHEAD < STAGES) fetch(chunks[held], src, sources, next, ALL_PARTS, true, size);
       }
     }
-#endif
   }
-  // Copies that are under way need their items alive.
-  if (AHEAD == 0) wait_at(ring->filled + (at.place + RING - 1) % RING, (at.lap - !at.place) & 1);
 }
 
 // Multiplies one stage. The assembler keeps a product's registers from other uses only up to the

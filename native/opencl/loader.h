@@ -13,6 +13,7 @@ namespace convserve::opencl {
 constexpr uint64_t kMemReadWrite = 1 << 0, kMemReadOnly = 1 << 2, kMemUseHostPtr = 1 << 3;
 constexpr uint64_t kMapRead = 1 << 0;
 constexpr uint32_t kDeviceUuid = 0x106A;
+constexpr uint32_t kBinarySizes = 0x1165, kBinaries = 0x1166, kBuildLog = 0x1183;
 constexpr uint32_t kEventStatus = 0x11D3, kProfilingStart = 0x1282, kProfilingEnd = 0x1283;
 
 inline void check(int32_t code, const char* what) {
@@ -46,6 +47,13 @@ DECLARE(clCreateBuffer, Function<Handle, Handle, uint64_t, size_t, void*, int32_
 DECLARE(clReleaseMemObject, Function<int32_t, Handle>);
 DECLARE(clSetKernelArg, Function<int32_t, Handle, uint32_t, size_t, const void*>);
 DECLARE(clWaitForEvents, Function<int32_t, uint32_t, const Handle*>);
+DECLARE(clCreateProgramWithSource,
+        Function<Handle, Handle, uint32_t, const char**, const size_t*, int32_t*>);
+DECLARE(clBuildProgram,
+        Function<int32_t, Handle, uint32_t, const Handle*, const char*, void*, void*>);
+DECLARE(clGetProgramInfo, GetInfo);
+DECLARE(clGetProgramBuildInfo, Function<int32_t, Handle, Handle, uint32_t, size_t, void*, size_t*>);
+DECLARE(clReleaseProgram, Function<int32_t, Handle>);
 DECLARE(clGetDeviceInfo, GetInfo);
 DECLARE(clGetEventInfo, GetInfo);
 DECLARE(clGetEventProfilingInfo, GetInfo);

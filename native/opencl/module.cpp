@@ -9,6 +9,7 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include "compiler.h"
 #include "cuda_api.h"
 #include "moves.h"
 #include "opencl_api.h"
@@ -58,6 +59,15 @@ NB_MODULE(_replay, module) {
     check(clGetDeviceInfo(handle(device), kDeviceUuid, sizeof uuid, uuid, nullptr), "its UUID");
     return nb::bytes(uuid, sizeof uuid);
   });
+
+  module.def("binary_of",
+             [](uintptr_t context, uintptr_t device, const char* source, const char* flags) {
+               const std::string binary = [&] {
+                 const nb::gil_scoped_release released;
+                 return binary_of(handle(context), handle(device), source, flags);
+               }();
+               return nb::bytes(binary.data(), binary.size());
+             });
 
   module.def("converts_halves", converts_halves);
 

@@ -5,6 +5,7 @@ Its functions are real C functions with the signatures of cuda.h. Its "PTX" is O
 
 import ctypes
 import itertools
+import re
 import struct
 import threading
 import time
@@ -59,7 +60,9 @@ class FakeCuda:
 
     def api(self, uuid=UUID):
         def compile_ptx(source):
-            return f".target sm_80\n.address_size 64\n{source.encode().hex()}".encode()
+            names = re.findall(r"kernel (?:GROUP_OF\S* )?void (\w+)", source)
+            entries = "".join(f".entry {name}()\n" for name in names)
+            return f".target sm_80\n.address_size 64\n{entries}{source.encode().hex()}".encode()
 
         return CudaApi(Context(self.library, uuid), compile_ptx)
 

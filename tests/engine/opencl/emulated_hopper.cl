@@ -11,7 +11,6 @@ typedef ulong Gate;
 #define MEET_FIRST(items)
 #define arrive(...) (void)0
 #define wait_at(...) (void)0
-#define arrive_after_chunks(...)
 #define uniform_in_warp(value) (value)
 #define KEEP_REGISTERS(count)
 #define TAKE_REGISTERS(count)
@@ -22,10 +21,6 @@ typedef ulong Gate;
 
 INLINE void copy_block(local uint4* to, global const uint4* from, uint bytes, local Gate* gate) {
   for (uint slot = 0; slot < bytes / 16; ++slot) to[slot] = from[slot];
-}
-
-INLINE void copy_chunk(local uint4* to, global const void* from, bool real) {
-  *to = real ? *(global const uint4*)from : 0;
 }
 
 INLINE void multiply_tile(float sum[WARP_BLOCKS][8], uint4 pixels, local const uint4* filters,

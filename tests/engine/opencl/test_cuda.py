@@ -3,6 +3,7 @@
 import gc
 
 import numpy as np
+import pyopencl as cl
 import pytest
 
 import convserve as cs
@@ -14,7 +15,7 @@ from convserve.engine.opencl.runtime.faults import BuildError
 from convserve.errors import DeviceFault
 from tests.support.devices import prepare_on
 from tests.support.fake_cuda import ILLEGAL_ADDRESS, FakeCuda
-from tests.support.opencl import CARD, open_opencl
+from tests.support.opencl import CARD, WITHOUT_CUDA, open_opencl
 
 NVIDIA = CARD | {"extensions": frozenset({"cl_nv_device_attribute_query", "cl_khr_device_uuid"})}
 WEIGHT = np.random.default_rng(0).standard_normal((4, 4, 3, 3)) / 6
@@ -115,6 +116,14 @@ def test_a_card_that_cuda_does_not_list_is_left_to_opencl(fake, monkeypatch, cap
     assert_right(prepare_on(device, MODEL))
 
 
+def test_the_compiler_gives_a_binary_or_its_log():
+    api = open_opencl(None, **WITHOUT_CUDA).api
+    program = api.load(api.binary_of("kernel void k(global int* p) { *p = 1; }"), 0)
+    assert cl.Kernel(program, "k").num_args == 1
+    with pytest.raises(BuildError, match="nonsense"):
+        api.binary_of("kernel void k() { nonsense; }")
+
+
 OPENCL_PTX = b""".target sm_90, texmode_independent
 .address_size 64
 .entry k(
@@ -131,8 +140,8 @@ OPENCL_PTX = b""".target sm_90, texmode_independent
 
 
 def test_the_compilers_ptx_is_made_fit_for_cuda():
-    text, local_bytes = ptx.for_cuda(OPENCL_PTX, 96, for_hopper=True)
-    assert local_bytes == 65536
+    text, kernels, local_bytes = ptx.for_cuda(OPENCL_PTX, 96, for_hopper=True)
+    assert (kernels, local_bytes) == (["k"], 65536)
     assert b" ".join(text.split()) == (
         b".target sm_90a .address_size 64 .extern .shared .align 16 .b8 k_$_tile[]; .entry k("
         b".param .u32 offset3, .param .u32 offset4, .param .u32 offset5, .param .u32 k_param_0 )"

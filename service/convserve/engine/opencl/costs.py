@@ -101,8 +101,8 @@ class Costs(NamedTuple):
     ring_filter_read: float  # those filters from local memory
     ring_pixel_read: float  # those pixels
     ring_stream: float  # a byte from the second cache
-    ring_request: float  # a cache request for a patch that passes through registers
-    ring_copy_request: float  # the same for one that is only copied
+    ring_request: float  # a cache request for the patch
+    ring_chunk_request: float  # the same for whole NHWC chunks
     ring_store: float  # a factor on the cycles of its stores
     ring_start_wait: float  # a group's first loads and last stores
     ring_tile_wait: float  # finding a tile's place
@@ -112,6 +112,5 @@ class Costs(NamedTuple):
     ring_row_wait: float  # and for each further row block
     ring_product_wait: float  # one of a warp's products
     ring_fetch_wait: float  # a patch, shared among the stages that are fetched ahead
-    ring_copy_wait: float  # the same, shared among the ring's places
     ring_request_wait: float  # a cache request for the patch
     ring_store_wait: float  # the same, for the time that its products wait for them

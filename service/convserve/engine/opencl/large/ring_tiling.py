@@ -45,17 +45,15 @@ class RingVariant(NamedTuple):
     chunks: int  # of a stage
     per_unit: int  # work groups on one compute unit
     flat: bool = False  # see Patch.under
-    copies: bool = True
 
 
 class RingTiling(Tiling):
     def __init__(self, problem: Convolve, variant: RingVariant, device: Target) -> None:
-        warps, columns, chunks, self.per_unit, flat, copies = variant
+        warps, columns, chunks, self.per_unit, flat = variant
         super().__init__(problem, warps, columns, chunks, True, flat, FETCHERS)
         self.items = warps.items + FETCHERS
         most = device.costs.unit_registers // (self.items * self.per_unit) // 8 * 8
         self.register_limit = min(most, MOST_REGISTERS // 8 * 8)
-        self.copies = copies and self.whole_chunks and problem.src.itemsize == 2
         # Long products hide the next load by themselves, and leave no registers for it.
         self.early = warps.rows * warps.blocks < 16
         self.multiplier_registers, self.fetcher_registers = self._shared_out_registers()
@@ -80,7 +78,7 @@ class RingTiling(Tiling):
         """Multipliers take what they need, and a little more if the fetchers can spare it."""
         warps, limit = self.warps, self.register_limit
         needed = _BOOKKEEPING + warps.rows * (8 * warps.blocks + 12)
-        held = 0 if self.copies else min(self.stages, _MOST_AHEAD) * self.fetch_registers
+        held = min(self.stages, _MOST_AHEAD) * self.fetch_registers
         spare = limit - _BOOKKEEPING - _MARGIN - self.source_registers - held
         offered = limit + spare * FETCHERS // warps.items // 8 * 8
         wanted = min(round_up(needed + _MARGIN, 8), offered, MOST_REGISTERS // 8 * 8)
@@ -91,13 +89,13 @@ class RingTiling(Tiling):
     def ahead(self) -> int:
         """Stages of the patch that a fetcher holds in registers."""
         spare = self.fetcher_registers - _BOOKKEEPING - self.source_registers
-        return 0 if self.copies else min(spare // self.fetch_registers, self.stages, _MOST_AHEAD)
+        return min(spare // self.fetch_registers, self.stages, _MOST_AHEAD)
 
     @property
     def fits(self) -> bool:
-        least = _BOOKKEEPING + self.source_registers + (0 if self.copies else self.fetch_registers)
+        least = _BOOKKEEPING + self.source_registers + self.fetch_registers
         # The assembler spills sums that exceed the limit at the start, whatever is taken later.
-        assembles = self.register_limit >= 8 * self.warps.rows * self.warps.blocks + 32
+        assembles = self.register_limit >= 8 * self.warps.rows * self.warps.blocks + 40
         return assembles and self.fetcher_registers >= least and self.ring >= min(2, self._uses)
 
     def work(self, costs: Costs) -> Work:
@@ -106,7 +104,7 @@ class RingTiling(Tiling):
         weights = 0 if self.resident else self.weight_bytes
         pixels = self.stage_chunks * chunk_channels(self.problem) * self.patch.pixels
         fetched = weights + pixels * self.problem.src.itemsize * self.patch.x.skip
-        request = costs.ring_copy_request if self.copies else costs.ring_request
+        request = costs.ring_chunk_request if self.whole_chunks else costs.ring_request
         local = products * (costs.ring_filter_read * warps.blocks + costs.ring_pixel_read)
         stage = math.hypot(
             costs.ring_product * products * warps.blocks,
@@ -118,10 +116,7 @@ class RingTiling(Tiling):
         step = costs.ring_step_wait + costs.ring_product_wait * warps.rows * warps.blocks
         step += costs.ring_row_wait * (warps.rows - 1) + costs.ring_late_wait * (not self.early)
         multiplying = costs.ring_stage_wait + step * self.steps
-        if self.copies:
-            fetching = costs.ring_copy_wait / max(1, self.ring - 1)
-        else:
-            fetching = costs.ring_fetch_wait / self.ahead + costs.ring_request_wait * requests
+        fetching = costs.ring_fetch_wait / self.ahead + costs.ring_request_wait * requests
         waiting = self.stages * math.hypot(multiplying, fetching) + costs.ring_tile_wait
         waiting += costs.ring_store_wait * store
         start = costs.ring_start_wait + costs.ring_stream * (self.weight_bytes + self.patch_bytes)

@@ -2,8 +2,8 @@
 
 import ctypes
 import inspect
+import json
 import logging
-import struct
 from collections.abc import Callable, Sequence
 from ctypes import byref, c_int, c_size_t, c_void_p
 from functools import cache
@@ -29,17 +29,16 @@ _log = logging.getLogger(__name__)
 _STREAM_NON_BLOCKING, _INPUT_PTX = 1, 1
 _ERROR_LOG, _ERROR_LOG_BYTES = 5, 6
 _MOST_ITEMS, _MOST_DYNAMIC_BYTES = 0, 8
-_HEADER = struct.Struct("<I")  # before the machine code in a binary: its dynamic local bytes
-
-
-class _Program(NamedTuple):
-    module: Owned
-    local_bytes: int
 
 
 class _Function(NamedTuple):
     int_ptr: int
     module: Owned  # it goes with this
+
+
+# By name. They are looked up with the build, since each call that releases the GIL can cost a
+# worker milliseconds beside a planner.
+_Program = dict[str, Kernel]
 
 
 class CudaApi(Api):
@@ -53,8 +52,9 @@ class CudaApi(Api):
         self.native = _replay.Api.cuda(context.int_ptr, context.address_of)
 
     def build(self, source: str, registers: int) -> tuple[_Program, bytes]:
-        text, local_bytes = ptx.for_cuda(self._compile_ptx(source), registers, ptx.SM_90A in source)
-        binary = _HEADER.pack(local_bytes) + self._assembled(text)
+        made = ptx.for_cuda(self._compile_ptx(source), registers, ptx.SM_90A in source)
+        about = json.dumps([made.kernels, made.local_bytes]).encode()
+        binary = about + b"\n" + self._assembled(made.text)
         return self.load(binary, registers), binary
 
     def _assembled(self, text: bytes) -> bytes:
@@ -74,25 +74,27 @@ class CudaApi(Api):
             call("cuLinkDestroy", linker)
 
     def load(self, binary: bytes, registers: int) -> _Program:
+        about, _, code = binary.partition(b"\n")
         try:
-            code = binary[_HEADER.size :]
+            names, local_bytes = json.loads(about)
             module = Owned(self._context, "cuModuleLoadData", "cuModuleUnload", code)
-        except _replay.DriverError as error:
+            return {name: self._looked_up(module, name, local_bytes) for name in names}
+        except (ValueError, _replay.DriverError) as error:
             raise BuildError(error) from error
-        return _Program(module, *_HEADER.unpack_from(binary))
+
+    def _looked_up(self, module: Owned, name: str, local_bytes: int) -> Kernel:
+        context, most_items = self._context, c_int()
+        function = context.made("cuModuleGetFunction", module, name.encode())
+        context.call("cuFuncGetAttribute", byref(most_items), _MOST_ITEMS, function)
+        if local_bytes:
+            context.call("cuFuncSetAttribute", function, _MOST_DYNAMIC_BYTES, local_bytes)
+        return Kernel(_Function(function.value or 0, module), most_items.value, (), local_bytes)
 
     def kernel(
         self, program: _Program, launch: Launch, arguments: Sequence[Value], overflow: Handle
     ) -> Kernel:
-        context, most_items = self._context, c_int()
-        function = context.made("cuModuleGetFunction", program.module, launch.kernel.encode())
-        context.call("cuFuncGetAttribute", byref(most_items), _MOST_ITEMS, function)
-        if program.local_bytes:
-            context.call("cuFuncSetAttribute", function, _MOST_DYNAMIC_BYTES, program.local_bytes)
         # The driver reads as many as the kernel takes.
-        values = list(map(_bits, (*arguments, overflow)))
-        handle = _Function(function.value or 0, program.module)
-        return Kernel(handle, most_items.value, values, program.local_bytes)
+        return program[launch.kernel]._replace(arguments=list(map(_bits, (*arguments, overflow))))
 
     def queue(self) -> Handle:
         return Owned(self._context, "cuStreamCreate", "cuStreamDestroy_v2", _STREAM_NON_BLOCKING)
@@ -156,7 +158,7 @@ def open_cuda(device: cl.Device, hopper: bool) -> Api | None:
     compiler = OpenClApi(device, shares_host_memory=False)
     try:
         context = Context(ctypes.CDLL("libcuda.so.1"), _replay.device_uuid(device.int_ptr))
-        api = CudaApi(context, lambda source: compiler.build(source, 0)[1])
+        api = CudaApi(context, compiler.binary_of)
         check_work_items(api, hopper)
     except (OSError, BuildError, _replay.DriverError) as error:
         _log.warning("cuda_graphs_unavailable", extra={"cause": str(error)})

@@ -15,7 +15,7 @@ class BuildError(DeviceFault):
     """A driver refused a program."""
 
     def __init__(self, cause: object, log: str = "") -> None:
-        super().__init__(f"{cause}\n{log[:_LONGEST_LOG]}".rstrip())
+        super().__init__(f"{cause}\n{log}"[:_LONGEST_LOG].rstrip())
 
 
 @contextmanager

@@ -23,6 +23,10 @@ class Context:
         self._handle = c_void_p()
         self._checked("cuDevicePrimaryCtxRetain", byref(self._handle), self._card_with(uuid))
         self.int_ptr = self._handle.value or 0
+        # These two are quick, and taking the GIL back after each would not be.
+        holding = ctypes.PYFUNCTYPE(c_int, c_void_p)
+        self._push = holding(self.address_of("cuCtxPushCurrent_v2"))
+        self._pop = holding(self.address_of("cuCtxPopCurrent_v2"))
 
     def _card_with(self, uuid: bytes) -> c_int:
         count, card, found = c_int(), c_int(), ctypes.create_string_buffer(_UUID_BYTES)
@@ -51,11 +55,11 @@ class Context:
 
     def call(self, name: str, *arguments: object) -> None:
         """A plain int is passed as 32 bits. The thread's own context is left as it was."""
-        self._checked("cuCtxPushCurrent_v2", self._handle)
+        self._push(self._handle)  # if it fails, so does the call
         try:
             self._checked(name, *arguments)
         finally:
-            self._function("cuCtxPopCurrent_v2")(byref(c_void_p()))
+            self._pop(byref(c_void_p()))
 
     def made(self, name: str, *arguments: object) -> c_void_p:
         """What a function leaves in its first argument."""

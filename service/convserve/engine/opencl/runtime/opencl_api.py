@@ -16,13 +16,13 @@ from convserve.engine.opencl.runtime.launch import Launch
 
 # Nothing that assumes finite values or reorders sums: the accuracy contract rules those out.
 # No warnings, since some compilers print them on the process's own stderr.
-_FLAGS = b"-cl-std=CL1.2 -w"
+_FLAGS = "-cl-std=CL1.2 -w"
 _LARGEST_FILL = 1 << 28  # NVIDIA's driver can hang on one fill of several GiB
 _HOST_VISIBLE = cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR
 
 
 class OpenClApi(Api):
-    revision = _FLAGS.decode()
+    revision = _FLAGS
     most_groups = (2**31 - 1,) * 3
 
     def __init__(self, device: cl.Device, shares_host_memory: bool) -> None:
@@ -35,6 +35,13 @@ class OpenClApi(Api):
         (binary,) = cast(list[bytes], program.get_info(cl.program_info.BINARIES))
         return program, binary
 
+    def binary_of(self, source: str) -> bytes:
+        """Without keeping a program, and without the GIL."""
+        try:
+            return _replay.binary_of(self.context.int_ptr, self._device.int_ptr, source, _FLAGS)
+        except _replay.DriverError as error:
+            raise BuildError(error) from error
+
     def load(self, binary: bytes, registers: int) -> _cl._Program:
         try:
             return self._built(_cl._Program(self.context, [self._device], [binary]), registers)
@@ -43,9 +50,9 @@ class OpenClApi(Api):
 
     def _built(self, program: _cl._Program, registers: int) -> _cl._Program:
         capped = registers and "cl_nv_compiler_options" in self._device.extensions
-        flags = _FLAGS + (b" -cl-nv-maxrregcount=%d" % registers if capped else b"")
+        flags = _FLAGS + (f" -cl-nv-maxrregcount={registers}" if capped else "")
         try:
-            program._build(flags, [self._device])
+            program._build(flags.encode(), [self._device])
         except cl.Error as error:
             log = program.get_build_info(self._device, cl.program_build_info.LOG)
             raise BuildError(error, str(log)) from error

@@ -1,6 +1,7 @@
 """Makes what NVIDIA's OpenCL compiler gives, which is PTX text, fit for CUDA's driver."""
 
 import re
+from typing import NamedTuple
 
 from convserve.engine.opencl.runtime.faults import BuildError
 
@@ -17,11 +18,14 @@ _OFFSET = re.compile(r"mov\.[bu]32\s+(%\w+), %envreg([345]);")
 _OFFSET_PARAMETERS = "".join(f".param .u32 offset{register}, " for register in (3, 4, 5))
 
 
-def for_cuda(binary: bytes, registers: int, for_hopper: bool) -> tuple[bytes, int]:
-    """The text, and the local memory that a launch must ask for.
+class Ptx(NamedTuple):
+    text: bytes
+    kernels: list[str]  # each takes the three offsets of a slice first
+    local_bytes: int  # that a launch must ask for
 
-    Its kernels take the three offsets of a slice first. `registers`, unless 0, caps an item's.
-    """
+
+def for_cuda(binary: bytes, registers: int, for_hopper: bool) -> Ptx:
+    """`registers`, unless 0, caps a work item's."""
     text = binary.rstrip(b"\0").decode("latin-1")
     target = _TARGET.search(text)
     if target is None or (for_hopper and SM_90A not in text):  # that would multiply nothing
@@ -37,4 +41,5 @@ def for_cuda(binary: bytes, registers: int, for_hopper: bool) -> tuple[bytes, in
         text, dynamic = text.replace(large[0][0], ""), f"\n.extern .shared {large[0][1]}[];"
     text = _TARGET.sub(f".target {target[1]}{'a' * for_hopper}", text)
     text = text.replace(".address_size 64", f".address_size 64{dynamic}")
-    return text.encode("latin-1"), int(large[0][2]) if large else 0
+    kernels = re.findall(r"\.entry (\w+)", text)
+    return Ptx(text.encode("latin-1"), kernels, int(large[0][2]) if large else 0)
