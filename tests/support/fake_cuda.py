@@ -5,6 +5,7 @@ Its functions are real C functions with the signatures of cuda.h. Its "PTX" is O
 
 import ctypes
 import itertools
+import math
 import re
 import struct
 import threading
@@ -19,8 +20,9 @@ from convserve.engine.opencl.runtime.cuda_api import CudaApi
 from convserve.engine.opencl.runtime.libcuda import Context
 
 UUID = bytes(range(16))
-INVALID_CONTEXT, ILLEGAL_ADDRESS = 201, 700
+OUT_OF_MEMORY, INVALID_CONTEXT, ILLEGAL_ADDRESS = 2, 201, 700
 _ERRORS = {
+    OUT_OF_MEMORY: c_char_p(b"CUDA_ERROR_OUT_OF_MEMORY"),
     INVALID_CONTEXT: c_char_p(b"CUDA_ERROR_INVALID_CONTEXT"),
     ILLEGAL_ADDRESS: c_char_p(b"CUDA_ERROR_ILLEGAL_ADDRESS"),
 }
@@ -45,14 +47,19 @@ def _host(address, nbytes):
 
 
 class FakeCuda:
-    """`live` has what is not yet destroyed. `fault`, if set, is what every launch returns."""
+    """`live` has what is not yet destroyed. `fault`, if set, is what every launch returns.
+
+    Buffers may take `memory` bytes, and freeing one waits until `idle` is set.
+    """
 
     def __init__(self, device):
         self._context = cl.Context([device])
         self._queue = cl.CommandQueue(self._context)
         self._handles, self._thread = itertools.count(_SPACING, _SPACING), threading.local()
         self.live, self.fault, self.graph_launches, self.kernel_launches = {}, 0, 0, 0
-        self.library, self._kept, self._functions = SimpleNamespace(), [], {}
+        self.memory, self.idle = math.inf, threading.Event()
+        self.idle.set()
+        self.library, self._functions = SimpleNamespace(), {}
         for name, (signature, function) in self._without_context().items():
             self._export(name, signature, function, needs_context=False)
         for name, (signature, function) in self._with_context().items():
@@ -78,8 +85,10 @@ class FakeCuda:
             result = function(*arguments)
             return result if type(result) is int else 0
 
-        self._kept.append(CFUNCTYPE(c_int, *map(_TYPES.get, signature))(call))
-        setattr(self.library, name, _Untyped(ctypes.cast(self._kept[-1], c_void_p).value))
+        typed = CFUNCTYPE(c_int, *map(_TYPES.get, signature))(call)
+        exported = _Untyped(ctypes.cast(typed, c_void_p).value)
+        exported.kept = typed
+        setattr(self.library, name, exported)
 
     def _new(self, out, value):
         out[0] = handle = next(self._handles)
@@ -108,14 +117,15 @@ class FakeCuda:
 
     def _with_context(self):
         live, new = self.live, self._new
-        destroying = "StreamDestroy_v2 MemFree_v2 MemFreeHost ModuleUnload LinkDestroy"
+        destroying = "StreamDestroy_v2 MemFreeHost ModuleUnload LinkDestroy"
         destroying += " EventDestroy_v2 GraphDestroy GraphExecDestroy"
         waiting = "StreamSynchronize EventQuery EventSynchronize"  # all work is done at once
         return {
             **{f"cu{it}": ("p", live.pop) for it in destroying.split()},
             **{f"cu{it}": ("p", live.__getitem__) for it in waiting.split()},
             "cuStreamCreate": ("oi", lambda out, _: new(out, None)),
-            "cuMemAlloc_v2": ("op", lambda out, size: new(out, cl.Buffer(self._context, 0, size))),
+            "cuMemAlloc_v2": ("op", self._allocate),
+            "cuMemFree_v2": ("p", lambda it: self.idle.wait() and live.pop(it)),
             "cuMemAllocHost_v2": ("op", self._pinned),
             "cuMemcpyHtoDAsync_v2": ("pppp", lambda to, at, n, _: self._copy(to, _host(at, n))),
             "cuMemcpyDtoHAsync_v2": ("pppp", lambda to, at, n, _: self._copy(at, _host(to, n), -1)),
@@ -135,6 +145,12 @@ class FakeCuda:
             "cuGraphInstantiateWithFlags": ("opp", lambda out, it, _: new(out, list(live[it]))),
             "cuGraphLaunch": ("pp", self._launch),
         }
+
+    def _allocate(self, out, nbytes):
+        used = sum(it.size for it in list(self.live.values()) if isinstance(it, cl.Buffer))
+        if used + nbytes > self.memory:
+            return OUT_OF_MEMORY
+        return self._new(out, cl.Buffer(self._context, 0, nbytes))
 
     def _pinned(self, out, nbytes):
         memory = np.empty(nbytes, np.uint8)

@@ -1,6 +1,7 @@
 """Launching through CUDA's driver: on a stand-in for it, and on a card where there is one."""
 
 import gc
+import threading
 
 import numpy as np
 import pyopencl as cl
@@ -16,6 +17,7 @@ from convserve.errors import DeviceFault
 from tests.support.devices import prepare_on
 from tests.support.fake_cuda import ILLEGAL_ADDRESS, FakeCuda
 from tests.support.opencl import CARD, WITHOUT_CUDA, open_opencl
+from tests.support.server import eventually
 
 NVIDIA = CARD | {"extensions": frozenset({"cl_nv_device_attribute_query", "cl_khr_device_uuid"})}
 WEIGHT = np.random.default_rng(0).standard_normal((4, 4, 3, 3)) / 6
@@ -93,7 +95,19 @@ def test_a_fault_has_cudas_name_and_nothing_is_left_behind(fake):
     assert fake.live and fake.depth == 0
     del run
     gc.collect()
-    assert not fake.live
+    eventually(lambda: not fake.live, "everything to be destroyed")
+
+
+def test_dropping_a_buffer_never_waits_for_the_card_but_its_successor_may(fake):
+    api, fake.memory = fake.api(), 100
+    fake.idle.clear()
+    api.buffer(60)
+    assert fake.live
+    threading.Timer(0.1, fake.idle.set).start()
+    kept = api.buffer(70)
+    with pytest.raises(DriverError, match="cuMemAlloc_v2 failed with CUDA_ERROR_OUT_OF_MEMORY"):
+        api.buffer(31)
+    assert list(fake.live) == [kept.int_ptr]
 
 
 def test_a_driver_that_drops_the_offset_is_found_out(fake, monkeypatch):

@@ -13,7 +13,8 @@ from convserve.errors import DeviceFault
 from convserve.model.pipeline import as_pipeline
 from tests.support.opencl import CARD, open_opencl
 
-LAYER = as_pipeline(cs.Conv2d(np.ones((64, 1, 3, 3)), padding=1, groups=64))
+WEIGHT = np.random.default_rng(0).standard_normal((64, 1, 3, 3))
+LAYER = as_pipeline(cs.Conv2d(WEIGHT, padding=1, groups=64))
 
 
 @pytest.fixture

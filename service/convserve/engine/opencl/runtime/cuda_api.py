@@ -6,7 +6,7 @@ import json
 import logging
 from collections.abc import Callable, Sequence
 from ctypes import byref, c_int, c_size_t, c_void_p
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -103,7 +103,12 @@ class CudaApi(Api):
         return queue, _replay.Timer.DEVICE
 
     def buffer(self, nbytes: int) -> Owned:
-        return Owned(self._context, "cuMemAlloc_v2", "cuMemFree_v2", c_size_t(nbytes))
+        allocate = partial(Owned, self._context, "cuMemAlloc_v2", "cuMemFree_v2", c_size_t(nbytes))
+        try:
+            return allocate()
+        except _replay.DriverError:  # the buffer that this one replaces may not be freed yet
+            self._context.finish_destroying()
+            return allocate()
 
     def constant(self, array: Array) -> Handle:
         buffer, queue = self.buffer(array.nbytes), self.queue()

@@ -1,9 +1,13 @@
 """NVIDIA's driver library, which its OpenCL driver loads too. Calls release the GIL."""
 
 import ctypes
+import threading
 import weakref
+from collections.abc import Callable
 from contextlib import suppress
 from ctypes import byref, c_char_p, c_int, c_void_p
+from functools import partial
+from queue import SimpleQueue
 from typing import Any
 
 from convserve.engine.opencl._replay import DriverError
@@ -27,6 +31,9 @@ class Context:
         holding = ctypes.PYFUNCTYPE(c_int, c_void_p)
         self._push = holding(self.address_of("cuCtxPushCurrent_v2"))
         self._pop = holding(self.address_of("cuCtxPopCurrent_v2"))
+        # Freeing waits for the card, which may be busy or hung, and any thread may drop an object.
+        self._chores: SimpleQueue[Callable[[], object]] = SimpleQueue()
+        threading.Thread(target=self._do_chores, name="cuda-free", daemon=True).start()
 
     def _card_with(self, uuid: bytes) -> c_int:
         count, card, found = c_int(), c_int(), ctypes.create_string_buffer(_UUID_BYTES)
@@ -67,13 +74,20 @@ class Context:
         self.call(name, byref(result), *arguments)
         return result
 
-    def _destroy(self, name: str, handle: c_void_p) -> None:
-        with suppress(DriverError):  # after a fault the card refuses everything
-            self.call(name, handle)
+    def _do_chores(self) -> None:
+        while True:
+            with suppress(DriverError):  # after a fault the card refuses everything
+                self._chores.get()()
 
     def destroy_with(self, owner: object, name: str, handle: c_void_p) -> None:
         # Not at exit, when a worker may still be using it.
-        weakref.finalize(owner, self._destroy, name, handle).atexit = False
+        weakref.finalize(owner, self._chores.put, partial(self.call, name, handle)).atexit = False
+
+    def finish_destroying(self) -> None:
+        """Waits until what has been dropped so far is gone."""
+        done = threading.Event()
+        self._chores.put(done.set)
+        done.wait()
 
 
 class Owned:
