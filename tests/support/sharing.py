@@ -27,13 +27,13 @@ CAMERA = cs.Pipeline(
 
 
 @contextmanager
-def sharing_server(*flags):
+def sharing_server(*flags, **options):
     """Its folder is short enough for a socket's path, and open to other users."""
     with TemporaryDirectory() as name:
         folder = Path(name)
         folder.chmod(0o755)
         sharing = "--shared-memory-socket", folder / "shm"
-        with running_server(folder, "--devices", "cpu", *sharing, *flags) as server:
+        with running_server(folder, "--devices", "cpu", *sharing, *flags, **options) as server:
             server.socket = folder / "shm"
             with server.client() as client:
                 client.register("layer", LAYER, precision="fp32-strict")

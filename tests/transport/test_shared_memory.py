@@ -1,4 +1,3 @@
-import fcntl
 import gc
 import os
 import socket
@@ -17,6 +16,7 @@ import convserve as cs
 from convserve import errors
 from convserve.v1 import service_pb2 as pb
 from convserve.v1.tensor_pb2 import Attachment, Span, Tensor
+from convserve.wire import memfd
 from convserve.wire.failures import error_of
 from tests.support.server import PATIENCE, eventually, running_server
 from tests.support.sharing import IDENTITY, sharing_server
@@ -34,11 +34,11 @@ class Caller(ExitStack):
         channel = self.enter_context(grpc.insecure_channel(server.address))
         self.call = channel.unary_unary("/convserve.v1.ConvService/Run")
 
-    def memfd(self, size=4096, seals=fcntl.F_SEAL_SHRINK, flags=0):
-        file = os.memfd_create("test", os.MFD_ALLOW_SEALING | flags)
+    def sealed(self, size=4096, seals=memfd.SEAL_SHRINK, flags=0):
+        file = memfd.create("test", flags)
         self.callback(os.close, file)
         os.ftruncate(file, size)
-        fcntl.fcntl(file, fcntl.F_ADD_SEALS, seals)
+        memfd.seal(file, seals)
         return file
 
     def attach(self, *files):
@@ -73,7 +73,7 @@ def mapped(server):
 
 
 def test_a_call_reads_and_writes_its_spans_and_nothing_else(caller):
-    file = caller.memfd()
+    file = caller.sealed()
     region = caller.attach(file).region
     os.pwrite(file, X.tobytes(), 4)
     (output,) = caller.run((region, 4, 16), (region, 20, 100)).outputs
@@ -97,7 +97,7 @@ def test_a_call_reads_and_writes_its_spans_and_nothing_else(caller):
     ],
 )
 def test_a_bad_span_is_an_error(caller, source, destination, message):
-    file = caller.memfd()
+    file = caller.sealed()
     region = caller.attach(file).region
     os.pwrite(file, b"\1" * 4096, 0)
     assert message in caller.run((region, *source), (region, *destination)).message
@@ -105,28 +105,47 @@ def test_a_bad_span_is_an_error(caller, source, destination, message):
 
 
 def test_one_memfd_attached_twice_still_overlaps(caller):
-    file = caller.memfd()
+    file = caller.sealed()
     first, second = caller.attach(file).region, caller.attach(file).region
     assert "overlaps" in caller.run((first, 0, 16), (second, 0, 16)).message
-    other = caller.attach(caller.memfd()).region
+    other = caller.attach(caller.sealed()).region
     assert caller.run((first, 0, 16), (other, 0, 16)).outputs
 
 
 def test_only_a_sealed_writable_memfd_within_the_limit_is_taken(caller):
     for files, message in [
-        ([caller.memfd(seals=fcntl.F_SEAL_GROW)], "not sealed"),
-        ([caller.memfd(size=0)], "is empty"),
-        ([caller.memfd(seals=fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_WRITE)], "cannot be mapped"),
-        ([caller.memfd(size=1 << 40)], "--shared-memory-max-bytes"),
+        ([caller.sealed(seals=memfd.SEAL_GROW)], "not sealed"),
+        ([caller.sealed(size=0)], "is empty"),
+        ([caller.sealed(seals=memfd.SEAL_SHRINK | memfd.SEAL_WRITE)], "cannot be mapped"),
+        ([caller.sealed(size=1 << 40)], "--shared-memory-max-bytes"),
         ([caller.enter_context(socket.socket()).fileno()], "not a memfd"),
         ([], "no descriptor"),
     ]:
         assert message in caller.attach(*files).failure.message
 
 
+def test_both_ends_work_on_a_python_that_has_no_memfds(monkeypatch):
+    script = """if True:
+        import fcntl, os
+        for name in "memfd_create", "F_GET_SEALS", "F_SEAL_SHRINK":
+            vars(os).pop(name, None), vars(fcntl).pop(name, None)
+        from convserve.cli import main
+        main()"""
+    for name in "os.memfd_create", "fcntl.F_ADD_SEALS", "fcntl.F_SEAL_SHRINK":
+        monkeypatch.delattr(name, raising=False)
+    with (
+        sharing_server(launcher=(sys.executable, "-c", script)) as server,
+        server.client(shared_memory=True) as client,
+    ):
+        x = client.empty(X.shape)
+        x[...] = X
+        np.testing.assert_array_equal(client.run("identity", x), X)
+        assert mapped(server)
+
+
 def test_huge_pages_are_refused(caller):
     try:
-        file = caller.memfd(size=2 << 20, flags=os.MFD_HUGETLB)
+        file = caller.sealed(size=2 << 20, flags=memfd.HUGE_PAGES)
     except OSError:
         pytest.skip("this kernel has no huge pages")
     assert "huge pages" in caller.attach(file).failure.message
@@ -134,7 +153,7 @@ def test_huge_pages_are_refused(caller):
 
 def test_a_region_is_reached_only_by_its_secret_and_only_until_its_socket_closes(server, caller):
     eventually(lambda: not mapped(server), "earlier tests' regions to go")
-    region = caller.attach(caller.memfd()).region
+    region = caller.attach(caller.sealed()).region
     assert len(region) >= 22 and caller.run((region, 0, 16)).outputs
     for other in ("", "0", region[:-1]):
         assert "not attached" in caller.run((other, 0, 16)).message
@@ -148,7 +167,7 @@ def test_a_release_during_a_call_is_an_error(server, client, caller):
     client.register("patient", IDENTITY, batch_delay=1.0)
 
     def released_while_queued():
-        region = caller.attach(caller.memfd()).region
+        region = caller.attach(caller.sealed()).region
         with ThreadPoolExecutor(1) as pool:
             call = pool.submit(caller.run, (region, 0, 16), (region, 64, 16), name="patient")
             eventually(lambda: call.done() or server.metrics().total("convserve_queue_depth"))
@@ -220,7 +239,7 @@ def _if_up(client, x, y):
 
 
 def test_a_destination_that_was_taken_back_refuses_a_call_still_on_its_way(server, caller):
-    file = caller.memfd()
+    file = caller.sealed()
     region = caller.attach(file).region
     os.pwrite(file, X.tobytes(), 0)
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as asking:

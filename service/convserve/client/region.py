@@ -1,6 +1,5 @@
 """A sealed memfd that the server maps too, and the socket over which it is attached."""
 
-import fcntl
 import mmap
 import os
 import socket
@@ -15,6 +14,7 @@ from convserve.checks import Array
 from convserve.client.steps import on_a_thread
 from convserve.errors import FailedPrecondition, ResourceExhausted, Unavailable, shown
 from convserve.v1.tensor_pb2 import Attachment
+from convserve.wire import memfd
 from convserve.wire.calls import Span
 from convserve.wire.failures import decode_failure
 
@@ -36,17 +36,17 @@ class Region(mmap.mmap):
     @classmethod
     def create(cls, size: int) -> Self:
         try:
-            memfd = os.memfd_create("convserve", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+            file = memfd.create("convserve")
             try:
-                os.ftruncate(memfd, size)
-                fcntl.fcntl(memfd, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW)
-                region = cls(memfd, size)
+                os.ftruncate(file, size)
+                memfd.seal(file, memfd.SEAL_SHRINK | memfd.SEAL_GROW)
+                region = cls(file, size)
             except BaseException:
-                os.close(memfd)
+                os.close(file)
                 raise
         except (OSError, OverflowError) as error:
             raise ResourceExhausted(f"cannot make {size} bytes of shared memory: {error}") from None
-        region._memfd, region._lock = memfd, threading.Lock()
+        region._memfd, region._lock = file, threading.Lock()
         region._address = _address_of(np.frombuffer(region, np.uint8))
         return region
 
@@ -123,13 +123,13 @@ def _address_of(array: Array) -> int:
     return address
 
 
-def _hand_over(link: socket.socket, path: str, memfd: int) -> str:
+def _hand_over(link: socket.socket, path: str, file: int) -> str:
     link.settimeout(_ATTACH_SECONDS)
     problem = f"cannot reach the server's shared-memory socket {shown(path)}"
     try:
         link.connect(path)
         with suppress(BrokenPipeError):  # a full server answers without waiting for it
-            socket.send_fds(link, [b"\0"], [memfd])
+            socket.send_fds(link, [b"\0"], [file])
         answer = Attachment.FromString(link.recv(4096))
     except (FileNotFoundError, PermissionError) as error:
         raise FailedPrecondition(

@@ -1,7 +1,6 @@
 """Regions that callers share with the server: sealed memfds, passed over a Unix socket."""
 
 import asyncio
-import fcntl
 import logging
 import mmap
 import os
@@ -19,6 +18,7 @@ from convserve.server.rpc.region import Region
 from convserve.server.settings import Settings
 from convserve.v1 import tensor_pb2
 from convserve.v1.tensor_pb2 import Attachment
+from convserve.wire import memfd
 from convserve.wire.calls import Span
 from convserve.wire.failures import encode_failure
 
@@ -161,13 +161,13 @@ class SharedMemory:
 def _checked_memfd(file: int) -> os.stat_result:
     """Touching a page that cannot be supplied is SIGBUS: one cut off, or a missing huge page."""
     try:
-        seals = fcntl.fcntl(file, fcntl.F_GET_SEALS)
+        seals = memfd.seals_of(file)
     except OSError:
         raise InvalidArgument("the descriptor is not a memfd.") from None
-    if not seals & fcntl.F_SEAL_SHRINK:
+    if not seals & memfd.SEAL_SHRINK:
         raise InvalidArgument("the memfd is not sealed; expected F_SEAL_SHRINK.")
     status = os.fstat(file)
-    with open(os.memfd_create("ordinary"), "rb") as ordinary:
+    with open(memfd.create("ordinary"), "rb") as ordinary:
         if status.st_dev != os.fstat(ordinary.fileno()).st_dev:
             raise InvalidArgument("the memfd has huge pages; expected one without MFD_HUGETLB.")
     if not status.st_size:
