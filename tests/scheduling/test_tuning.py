@@ -125,7 +125,7 @@ async def test_a_result_is_dropped_if_live_calls_show_it_slower(tmp_path, brisk,
         result = await box.core.tuning.tune(shaped, cpu, "fast")
         result.rival_seconds, observe, seen = 1e-4, result.observe, set()
         if really:
-            result.observe = lambda seconds, timings: observe(seconds, timings._replace(compute=1))
+            result.observe = lambda took, it, share: observe(took, it._replace(compute=1), share)
         box.cpu.quick = False
         while len(seen) < 2 or box.core.tuning._turn.locked():
             await box.run("edges", X)

@@ -102,10 +102,12 @@ class _Execution(_Proxy):
     run_batch = Execution.run_batch
 
     def run(self, inputs, outputs, timed=False):
+        began = time.monotonic()
         self._strings.on_run(inputs)
+        compute = max(1e-3, time.monotonic() - began)
         self._strings.plans_run.append(inputs[0].shape)
         timings = self._real.run(inputs, outputs, timed)
-        return timings._replace(compute=0.0 if self._strings.quick else 1e-3)
+        return timings._replace(compute=0.0 if self._strings.quick else compute)
 
 
 class Rig:

@@ -120,15 +120,34 @@ async def test_a_size_that_measures_slower_is_given_up(tmp_path):
         assert 2 in sizes and sizes[-1] == 1
 
 
+def is_kept(device, runs):
+    """A size of two, where one call takes a second. A run is its time, its work and its share."""
+    idle = SimpleNamespace(preparing=False, name=device)
+    lone, batch = (Placement(SimpleNamespace(seconds=1.0), None, calls) for calls in (1, 2))
+    lone.batches = (batch,)
+    for _ in range(8):
+        lone.observe(1.0, Timings(0.0, 1.0, 0.0, ()))
+    for seconds, worked, share in runs:
+        batch.observe(seconds, Timings(0.0, worked, 0.0, ()), share)
+        Batcher().review(idle, lone, batch)
+    return bool(lone.batches)
+
+
 @pytest.mark.parametrize(("stalls", "kept"), [(2, True), (6, False)])
 def test_a_size_that_pays_outlasts_a_few_stalled_runs(stalls, kept):
-    idle = SimpleNamespace(preparing=False)
-    lone, batch = (Placement(SimpleNamespace(seconds=1.0), None, calls) for calls in (1, 2))
-    lone.batches, lone.runs = (batch,), 100
-    for seconds in [1.2] * 5 + [100.0] * stalls + [1.2] * 20:
-        batch.observe(seconds, Timings(0.0, seconds, 0.0, ()))
-        Batcher().review(idle, lone, batch)
-    assert bool(lone.batches) == kept
+    times = [1.2] * 5 + [100.0] * stalls + [1.2] * 20
+    assert is_kept("cpu", [(it, it, 1.0) for it in times]) == kept
+
+
+@pytest.mark.parametrize("device", ["cpu", "opencl:0"])
+def test_a_size_is_not_blamed_for_its_workers_wait_for_a_busy_event_loop(device):
+    assert is_kept(device, [(5.0, 1.2, 1.0)] * 20)
+    assert not is_kept(device, [(5.0, 2.0, 1.0)] * 20)
+
+
+def test_a_size_on_a_gpu_is_charged_only_its_share_of_overlapping_runs():
+    assert is_kept("opencl:0", [(2.4, 2.4, 0.5)] * 20)
+    assert not is_kept("cpu", [(2.4, 2.4, 0.5)] * 20)
 
 
 @on_loop

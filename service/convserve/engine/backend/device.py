@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from time import thread_time
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,8 +60,10 @@ class Execution(ABC):
         self, parts: Sequence[Sequence[Array]], outputs: Sequence[Array], timed: bool = False
     ) -> Timings:
         """Like `run`, with each input as parts to be joined along their first axis."""
+        began = thread_time()
         inputs = [it[0] if len(it) == 1 else np.concatenate(it) for it in parts]
-        return self.run(inputs, outputs, timed)
+        joining, timings = thread_time() - began, self.run(inputs, outputs, timed)
+        return timings._replace(upload=timings.upload + joining)
 
     @abstractmethod
     def replay(self, count: int) -> float:

@@ -10,6 +10,7 @@ from convserve.ir.graph import Graph
 from convserve.model.stacking import stacked, stacked_pipeline
 from convserve.scheduling.background import patiently
 from convserve.scheduling.devices.supervisor import DeviceSupervisor
+from convserve.scheduling.queue.executor import INLINE_SECONDS
 from convserve.scheduling.queue.placement import Placement
 from convserve.scheduling.shaped_layer import ShapedLayer
 from convserve.scheduling.tasks import Tasks
@@ -52,8 +53,10 @@ class Batcher:
         if supervisor.preparing or not batch.settled or batch not in lone.batches:
             return
         rivals = [it for it in (lone, *lone.batches) if it.calls < batch.calls and it.settled]
-        best = min((it.seconds / it.calls for it in rivals), default=math.inf)
-        losing = batch.seconds / batch.calls > _WORTHWHILE * best
+        best = min((_per_call(it, min(it.worked)) for it in rivals), default=math.inf)
+        # A GPU's times hold the runs that overlapped, where the CPU's leave out the wait for cores.
+        share = 1.0 if supervisor.name == "cpu" else batch.share
+        losing = _per_call(batch, batch.worked[-1] * share) > _WORTHWHILE * best
         batch.losing_streak = batch.losing_streak + 1 if losing else 0
         if batch.losing_streak >= _LOSING_STREAK:
             lone.batches = tuple(it for it in lone.batches if it is not batch)
@@ -76,6 +79,11 @@ class Batcher:
             return
         if batch.device is lone.device:
             lone.batches = tuple(sorted((*lone.batches, batch), key=lambda it: -it.calls))
+
+
+def _per_call(placement: Placement, worked: float) -> float:
+    """With the handing over to a worker, which a batch's calls share too."""
+    return (worked + INLINE_SECONDS) / placement.calls
 
 
 def stacked_graph(shaped: ShapedLayer, calls: int) -> Graph | None:

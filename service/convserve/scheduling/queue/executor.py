@@ -152,9 +152,9 @@ class Executor:
         job.placement.in_flight -= 1
         settle(waiter, result)
 
-    def _completed(self, placement: Placement, jobs: list[Job], run: Run, seconds: float) -> None:
+    def _completed(self, placement: Placement, jobs: list[Job], run: Run, share: float) -> None:
         if any(job.wanted for job in jobs):  # else it was cut short
-            placement.observe(seconds, run.timings)
+            placement.observe(run.seconds, run.timings, share)
         for job in jobs:
             self._end(job, Outcome(placement, run, job is jobs[0]))
 
@@ -227,8 +227,8 @@ class Executor:
             tell(self._loop, self._failed, jobs, error)
         else:
             # Runs that overlap share the device, so each is charged its share.
-            seconds = run.seconds * 2 / (overlapping + len(self._serving))
-            tell(self._loop, self._completed, placement, jobs, run, seconds)
+            share = 2 / (overlapping + len(self._serving))
+            tell(self._loop, self._completed, placement, jobs, run, share)
         finally:
             self._watchdog.relax()
         return True

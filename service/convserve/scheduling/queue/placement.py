@@ -32,6 +32,9 @@ class Placement(Runnable):
     compute_seconds: float = field(init=False)
     total_seconds: float = 0.0
     recent: deque[float] = field(default_factory=lambda: deque(maxlen=8))  # runs' compute seconds
+    # Like `recent`, with the copies. Unlike `seconds`, they hold no wait for the GIL or for cores.
+    worked: deque[float] = field(default_factory=lambda: deque(maxlen=8))
+    share: float = 1.0  # of the device, that the last run had
     _timed_runs: deque[Sequence[float]] = field(default_factory=lambda: deque(maxlen=_AVERAGED))
     account: Any = None  # for whoever keeps metrics
 
@@ -51,11 +54,13 @@ class Placement(Runnable):
         """Each launch's mean over the last timed runs. The first counts only until the second."""
         return [fmean(times) for times in zip(*self._timed_runs.copy(), strict=True)]
 
-    def observe(self, seconds: float, timings: Timings) -> None:
+    def observe(self, seconds: float, timings: Timings, share: float = 1.0) -> None:
+        seconds, self.share = seconds * share, share
         self.runs += 1
         self.last_run = monotonic()
         self.total_seconds += seconds
         self.recent.append(timings.compute)
+        self.worked.append(timings.upload + timings.compute + timings.download)
         if timings.kernels:
             if self.runs == 2:
                 self._timed_runs.clear()
