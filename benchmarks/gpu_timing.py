@@ -73,10 +73,10 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 def collected(outcomes: Iterable[object], path: Path | None) -> list:
     """The results among them. Failures are printed, and end the benchmark with status 1."""
     versions = f"PyTorch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}"
-    print(f"{torch.cuda.get_device_name()}, {versions}")
+    print(f"{(card := torch.cuda.get_device_name())}, {versions}")
     outcomes = list(outcomes)
     results = [it for it in outcomes if not isinstance(it, Exception)]
-    write_json(path, list(map(asdict, results)))
+    write_json(path, {"card": card, "versions": versions, "rows": list(map(asdict, results))})
     if failures := [str(it) for it in outcomes if isinstance(it, Exception)]:
         sys.exit("\n".join(failures))
     return results
