@@ -61,6 +61,7 @@ class Strings:
         self.name = name
         self.on_run = self.on_compile = self.on_bind = lambda *_: None
         self.quick = False  # else it reports times too long for a call to run on the event loop
+        self.seconds = lambda inputs: 1e-3  # the time that it then reports
         self.plans_run = []  # as each one's input shape
         self.openings = 0
 
@@ -102,12 +103,12 @@ class _Execution(_Proxy):
     run_batch = Execution.run_batch
 
     def run(self, inputs, outputs, timed=False):
-        began = time.monotonic()
         self._strings.on_run(inputs)
-        compute = max(1e-3, time.monotonic() - began)
         self._strings.plans_run.append(inputs[0].shape)
         timings = self._real.run(inputs, outputs, timed)
-        return timings._replace(compute=0.0 if self._strings.quick else compute)
+        return timings._replace(
+            compute=0.0 if self._strings.quick else self._strings.seconds(inputs)
+        )
 
 
 class Rig:

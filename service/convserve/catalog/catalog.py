@@ -27,6 +27,7 @@ from convserve.errors import (
 from convserve.model.description import describe
 from convserve.model.options import LayerOptions, checked_layer_name
 from convserve.model.pipeline import Pipeline
+from convserve.shielding import shield
 
 log = logging.getLogger(__name__)
 
@@ -91,7 +92,7 @@ class Catalog:
         version = self._current.get(name)
         if version is not None and (not digest or names_version(digest, version.digest)):
             return version
-        await asyncio.shield(self._refresh(checked_layer_name(name)))  # a replica may have it
+        await shield(self._refresh(checked_layer_name(name)))  # a replica may have it
         version = self._current.get(name)
         if version is None:
             problem = self.damaged.get(name) or self._not_found(name)
@@ -106,7 +107,7 @@ class Catalog:
         self, name: str, pipeline: Pipeline, options: LayerOptions, replace: bool
     ) -> Version:
         # Shielded, as a thread that is writing cannot be called back.
-        return await asyncio.shield(self._write(name, pipeline, options, replace))
+        return await shield(self._write(name, pipeline, options, replace))
 
     async def history(self, name: str) -> list[Stored]:
         """The versions on disk, the latest to be registered first."""
@@ -116,10 +117,10 @@ class Catalog:
 
     async def roll_back(self, name: str, digest: str) -> Version:
         """To the version before the current one, unless `digest` names another."""
-        return await asyncio.shield(self._roll_back(checked_layer_name(name), digest))
+        return await shield(self._roll_back(checked_layer_name(name), digest))
 
     async def delete(self, name: str) -> None:
-        await asyncio.shield(self._delete(checked_layer_name(name)))
+        await shield(self._delete(checked_layer_name(name)))
 
     async def rescan(self) -> None:
         """Catches up with files that others have added, replaced or removed."""

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from convserve.errors import Error
+from convserve.shielding import shield
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -65,7 +66,7 @@ async def in_thread_to_the_end(work: Callable[..., T], *arguments: object) -> T:
     """
     future = asyncio.get_running_loop().run_in_executor(None, work, *arguments)
     try:
-        return await asyncio.shield(future)
+        return await shield(future)
     except asyncio.CancelledError:
         await outlast(future)
         raise

@@ -15,6 +15,7 @@ from convserve.scheduling.footprint import charge, graph_object_bytes, plan_obje
 from convserve.scheduling.shaped_layer import ShapedLayer
 from convserve.scheduling.tasks import outlast
 from convserve.server.limits import Limits
+from convserve.shielding import shield
 
 _LONGEST_ALGORITHM = 64
 _MOST_UNPLANNED = 16  # of each layer: shapes whose callers left before there was a Plan
@@ -40,7 +41,7 @@ class Shapes(Resolver[ShapedLayer]):
                 return shaped
             lowering = asyncio.create_task(self._lower(layer, signature, algorithm))
             try:
-                return await asyncio.shield(lowering)
+                return await shield(lowering)
             except asyncio.CancelledError:
                 await outlast(lowering)  # its result is kept, so the caller's next try gets further
                 raise

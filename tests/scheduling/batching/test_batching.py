@@ -89,6 +89,10 @@ async def warm(box, x=X, **options):
         await box.run("edges", x, **options)
 
 
+def slower_in_batches(inputs):
+    return 0.1 if len(inputs[0]) > 1 else 1e-3
+
+
 def launch_overhead(inputs):
     time.sleep(0.01)
 
@@ -113,7 +117,7 @@ async def test_waiting_calls_run_together_and_a_nan_stays_in_its_own(tmp_path):
 @on_loop
 async def test_a_size_that_measures_slower_is_given_up(tmp_path):
     async with rig(tmp_path, workers=1) as box:
-        box.cpu.on_run = lambda inputs: time.sleep(0.1 * (len(inputs[0]) > 1))
+        box.cpu.seconds = slower_in_batches
         await box.register("edges", small_layer())
         await warm(box)
         sizes = [(await crowd(box, [X] * 2))[0].batch_size for _ in range(20)]
@@ -160,7 +164,7 @@ async def test_a_size_is_not_judged_while_a_compiler_slows_the_device(tmp_path):
         box.cpu.on_compile = compiler = Hold()
         other = box.start("new", X)
         await until(lambda: compiler.held)
-        box.cpu.on_run = launch_overhead
+        box.cpu.seconds = slower_in_batches
         assert {(await crowd(box, [X] * 2))[0].batch_size for _ in range(15)} == {2}
         compiler.release()
         await other

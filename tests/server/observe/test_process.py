@@ -57,7 +57,8 @@ def test_as_process_1_it_stops_on_a_sigterm_that_comes_while_it_loads(tmp_path, 
     if subprocess.run(["unshare", "--pid", "--fork", "true"]).returncode:
         missing("root", "a new PID namespace needs it")
     (tmp_path / f"{loading}.py").write_text(
-        f"import time; print(flush=True); time.sleep({seconds})"
+        # In steps: Python would miss a signal that came just as one long sleep began.
+        f"import time; print(flush=True); [time.sleep(0.1) for _ in range({round(seconds * 10)})]"
     )
     dockerfile = (Path(__file__).parents[3] / "deploy/Dockerfile").read_text()
     *wrapper, program = json.loads(dockerfile.partition("\nENTRYPOINT ")[2].splitlines()[0])

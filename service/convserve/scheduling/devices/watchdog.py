@@ -11,6 +11,7 @@ from typing import Any, TypeVar, cast
 from convserve.errors import DeviceFault
 from convserve.scheduling.background import giving_way
 from convserve.scheduling.tasks import outlast, settle, tell
+from convserve.shielding import shield
 
 T = TypeVar("T")
 COMPILER_TIMEOUTS = 10  # building a network's kernels on a small board takes minutes
@@ -55,7 +56,7 @@ class Watchdog:
         try:
             # A Thread would hold up the loop until it had started.
             _thread.start_new_thread(self._work, (loop, ticket, work, seconds))
-            return cast(T, await asyncio.shield(self._waiters[ticket]))
+            return cast(T, await shield(self._waiters[ticket]))
         except asyncio.CancelledError:
             if stop is not None:
                 stop.set()

@@ -19,6 +19,7 @@ from convserve.scheduling.tasks import tell
 from convserve.scheduling.tuning.pacing import Pacer
 from convserve.scheduling.tuning.review import is_suspect, review, usual_seconds
 from convserve.scheduling.tuning.target import Target, targets
+from convserve.shielding import shield
 
 log = logging.getLogger(__name__)
 
@@ -138,7 +139,7 @@ class Tuning:
         target.shaped.leases += 1
         search = asyncio.create_task(supervisor.tune(graph, effort, between_timings, target.calls))
         try:
-            placement = await asyncio.shield(search)
+            placement = await shield(search)
         except asyncio.CancelledError:
             stop.set()
             search.cancel()

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from convserve.catalog.budget import MemoryBudget
 from convserve.server.rpc.listeners import hang_up
 from convserve.server.rpc.turns import Turns
+from convserve.shielding import shield
 
 log = logging.getLogger(__name__)
 
@@ -63,7 +64,7 @@ class Outbox:
             return context.write(data)  # type: ignore[no-any-return]
         write = asyncio.ensure_future(context.write(data))
         self.sending(write, context, len(data), end)
-        return asyncio.shield(write)  # gRPC keeps the message even when its stream is ended
+        return shield(write)  # gRPC keeps the message even when its stream is ended
 
     async def watch(self) -> None:
         """For ever: while others are short of memory, it cuts off readers who have stopped."""
