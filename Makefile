@@ -62,7 +62,7 @@ clean: ## Remove .venv and all build products
 # install would outrank PYTHONPATH, through which the sanitised build is tested. The links stand
 # for two folders that a wheel holds.
 .venv/.installed: .venv/.group-build
-	"$(BIN)/pip" install --quiet --no-build-isolation . -Cwheel.cmake=false -Cwheel.exclude=convserve
+	"$(BIN)/pip" install --quiet . -Cwheel.cmake=false -Cwheel.exclude=convserve
 	echo "$(CURDIR)/service" >"$$(echo .venv/lib/python3*/site-packages)/convserve.pth"
 	ln -sfn ../../kernels service/convserve/kernels
 	ln -sfn ../../proto service/convserve/proto
