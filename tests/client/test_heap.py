@@ -4,12 +4,13 @@ import sys
 import pytest
 
 # Whether a block of 2 MB is a mapping of its own, as it is under glibc's first thresholds.
+# One block of the heap may begin where a mapped one would, but three in a row cannot.
 PROBE = """
 import ctypes, sys, numpy as np, convserve as cs
 libc = ctypes.CDLL(None)
 libc.malloc.restype = ctypes.c_void_p
 def mapped():
-    return [libc.malloc(2_000_000) % 4096 == 16 for _ in range(8)][-1]
+    return all([libc.malloc(2_000_000) % 4096 == 16 for _ in range(10)][-3:])
 client = cs.Client(sys.argv[1], keep_freed_memory=sys.argv[2] == "True")
 for side in (8, 256):
     client.run("identity", np.zeros((1, 1, side, side), np.float32))
