@@ -22,6 +22,7 @@ from tests.support.server import PATIENCE, eventually, running_server
 from tests.support.sharing import IDENTITY, sharing_server
 from tests.support.tools import missing
 
+MFD_HUGETLB, F_SEAL_WRITE = 4, 8  # which conda's Python does not name
 X = np.arange(4, dtype=np.float32).reshape(1, 1, 2, 2)
 
 
@@ -116,7 +117,7 @@ def test_only_a_sealed_writable_memfd_within_the_limit_is_taken(caller):
     for files, message in [
         ([caller.sealed(seals=memfd.SEAL_GROW)], "not sealed"),
         ([caller.sealed(size=0)], "is empty"),
-        ([caller.sealed(seals=memfd.SEAL_SHRINK | memfd.SEAL_WRITE)], "cannot be mapped"),
+        ([caller.sealed(seals=memfd.SEAL_SHRINK | F_SEAL_WRITE)], "cannot be mapped"),
         ([caller.sealed(size=1 << 40)], "--shared-memory-max-bytes"),
         ([caller.enter_context(socket.socket()).fileno()], "not a memfd"),
         ([], "no descriptor"),
@@ -145,7 +146,7 @@ def test_both_ends_work_on_a_python_that_has_no_memfds(monkeypatch):
 
 def test_huge_pages_are_refused(caller):
     try:
-        file = caller.sealed(size=2 << 20, flags=memfd.HUGE_PAGES)
+        file = caller.sealed(size=2 << 20, flags=MFD_HUGETLB)
     except OSError:
         pytest.skip("this kernel has no huge pages")
     assert "huge pages" in caller.attach(file).failure.message

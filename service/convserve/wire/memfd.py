@@ -5,8 +5,7 @@ import fcntl
 import os
 
 # From linux/memfd.h and linux/fcntl.h.
-HUGE_PAGES = 4
-SEAL_SHRINK, SEAL_GROW, SEAL_WRITE = 2, 4, 8
+SEAL_SHRINK, SEAL_GROW = 2, 4
 _CLOSE_ON_EXEC, _ALLOW_SEALING = 1, 2
 _ADD_SEALS, _GET_SEALS = 1033, 1034
 

@@ -19,7 +19,10 @@ from tests.support.fake_cuda import ILLEGAL_ADDRESS, FakeCuda
 from tests.support.opencl import CARD, WITHOUT_CUDA, open_opencl
 from tests.support.server import eventually
 
-NVIDIA = CARD | {"extensions": frozenset({"cl_nv_device_attribute_query", "cl_khr_device_uuid"})}
+NVIDIA = CARD | {
+    "extensions": frozenset({"cl_nv_device_attribute_query", "cl_khr_device_uuid"}),
+    "compute_capability": (0, 0),  # the stand-in has no tensor cores
+}
 WEIGHT = np.random.default_rng(0).standard_normal((4, 4, 3, 3)) / 6
 MODEL = cs.Pipeline(
     "x",
@@ -44,7 +47,7 @@ def fake(monkeypatch):
 def device(request):
     if request.param == "stand-in":
         request.getfixturevalue("fake")
-        return open_opencl(None, **NVIDIA | {"compute_capability": (0, 0)})
+        return open_opencl(None, **NVIDIA)
     card = open_opencl(default_cache_dir())
     if not card.traits.has_cuda:
         pytest.skip("needs an NVIDIA card")
@@ -77,7 +80,7 @@ def test_an_overflow_in_halves_is_noticed_once(device):
 
 
 def test_a_call_is_one_graph_and_a_replay_runs_each_kernel_as_often_as_asked(fake):
-    run = prepare_on(open_opencl(None, **NVIDIA | {"compute_capability": (0, 0)}), MODEL)
+    run = prepare_on(open_opencl(None, **NVIDIA), MODEL)
     run(X)
     kernels = len(run.plan.kernels)
     assert (fake.graph_launches, fake.kernel_launches) == (1, kernels)
@@ -86,7 +89,7 @@ def test_a_call_is_one_graph_and_a_replay_runs_each_kernel_as_often_as_asked(fak
 
 
 def test_a_fault_has_cudas_name_and_nothing_is_left_behind(fake):
-    run = prepare_on(open_opencl(None, **NVIDIA | {"compute_capability": (0, 0)}), MODEL)
+    run = prepare_on(open_opencl(None, **NVIDIA), MODEL)
     run(X)
     run.kernel_times()
     fake.fault = ILLEGAL_ADDRESS

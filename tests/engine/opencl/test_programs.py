@@ -9,6 +9,7 @@ import pytest
 from convserve.engine.backend.disk_cache import DiskCache
 from convserve.engine.opencl.discovery import discover
 from convserve.engine.opencl.runtime import programs, sources
+from convserve.engine.opencl.runtime.cuda_api import CudaApi
 from convserve.engine.opencl.runtime.launch import Launch
 from convserve.errors import DeviceFault
 from tests.support.opencl import open_opencl
@@ -20,7 +21,12 @@ SMALL = Launch(
 
 def builds(device):
     device.compile([SMALL])
-    assert device.api.kernel(device.programs.program(SMALL), SMALL, (), device.api.buffer(4))
+    program = device.programs.program(SMALL)
+    if isinstance(device.api, CudaApi):
+        assert "pack_weights" in program
+    else:
+        kernel = device.api.kernel(program, SMALL, (), device.api.buffer(4))
+        assert kernel.handle.function_name == "pack_weights"
     return device.programs.built
 
 

@@ -113,4 +113,4 @@ class Costs(NamedTuple):
     ring_product_wait: float  # one of a warp's products
     ring_fetch_wait: float  # a patch, shared among the stages that are fetched ahead
     ring_request_wait: float  # a cache request for the patch
-    ring_store_wait: float  # the same, for the time that its products wait for them
+    ring_store_wait: float  # a factor on the cycles of its stores, for its products' wait

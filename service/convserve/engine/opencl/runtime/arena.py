@@ -6,7 +6,7 @@ from typing import cast
 import pyopencl as cl
 
 from convserve.engine.backend.plan import ArenaRef
-from convserve.engine.opencl.runtime.api import Api, Handle
+from convserve.engine.opencl.runtime.api import Handle
 from convserve.engine.opencl.runtime.driver import DriverDevice
 
 
@@ -24,15 +24,15 @@ class Arena:
         self.pinned_address = 0
         self._api, self._queue = device.api, queue
         try:
-            self._allocate(device.api)
+            self._allocate()
         except BaseException:
             self._release()
             raise
 
-    def _allocate(self, api: Api) -> None:
-        self.buffers = list(map(api.buffer, self.sizes))
+    def _allocate(self) -> None:
+        self.buffers = list(map(self._api.buffer, self.sizes))
         if self.pinned_size:
-            self._pinned = api.pinned(self._queue, self.pinned_size)
+            self._pinned = self._api.pinned(self._queue, self.pinned_size)
             self.pinned_address = self._pinned.ctypes.data
 
     def region(self, ref: ArenaRef) -> Handle:
