@@ -17,6 +17,13 @@
 #endif
 #define LOGISTIC(T, top, x) QUOTIENT((T)(top), 1.0f + EXP(-(x)))
 #define SOFTPLUS(x) (fmax(x, 0.0f) + log1p(exp(-fabs(x))))
+// The eighth root of the normal distribution's tail beyond s, up to 8, as in native/simd/math.h.
+#define TAIL_ROOT(s)                                                                             \
+  ((((((((-2.92134388e-7f * s + 7.42227149e-6f) * s - 5.9901129e-5f) * s + 3.31270389e-5f) * s + \
+        1.50653564e-3f) * s - 6.74262937e-4f) * s - 0.0319267508f) * s - 0.0914577743f) * s +    \
+   0.91700404f)
+#define SQUARE(x) ((x) * (x))
+#define WEIGHED_TAIL(s) (s * SQUARE(SQUARE(SQUARE(TAIL_ROOT(s)))))
 
 #define F_identity(T, x, y, z) x
 #define F_clip(T, x, y, z) CLIPPED(T, x, y, z)
@@ -25,7 +32,7 @@
 #define F_silu(T, x, y, z) LOGISTIC(T, x, x)
 #define F_hard_sigmoid(T, x, y, z) CLIPPED(T, x * y + z, 0.0f, 1.0f)
 #define F_hard_swish(T, x, y, z) (x * CLIPPED(T, x * (1.0f / 6) + 0.5f, 0.0f, 1.0f))
-#define F_gelu(T, x, y, z) (0.5f * x * (1.0f + erf(x * M_SQRT1_2_F)))
+#define F_gelu(T, x, y, z) ((x < 0.0f ? (T)0 : x) - WEIGHED_TAIL(fmin(fabs(x), 8.0f)))
 #define F_gelu_tanh(T, x, y, z) LOGISTIC(T, x, x * (1.59576912f + 0.0713548163f * x * x))
 #define F_tanh(T, x, y, z) tanh(x)
 #define F_mish(T, x, y, z) (x * tanh(SOFTPLUS(x)))

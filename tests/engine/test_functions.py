@@ -49,6 +49,11 @@ def test_on_integers(device, name):
     np.testing.assert_array_equal(*computed_and_expected(device, name, INTEGERS, "int64"))
 
 
+def test_gelus_polynomial_holds_between_the_samples(device):
+    got, expected = computed_and_expected(device, "gelu", np.linspace(0, 9, 5000), "float32")
+    np.testing.assert_allclose(got, expected, rtol=2e-7, atol=3e-7)
+
+
 @pytest.mark.parametrize("shape", [(1, 3, 1, 1001), (1, 21, 13, 5), (1, 107, 7, 3)])
 @pytest.mark.parametrize("layout", ["nchw", "nhwc"])
 def test_gelu_is_as_near_over_its_whole_range_as_at_the_samples(shape, layout):
