@@ -19,16 +19,20 @@ INLINE Team join_team(int lanes, bool along_memory) {
 }
 
 // Defines name(x, team, lanes, board), which gives each item all its team's x combined. Every
-// item of the group must call it.
-#define DEFINE_COMBINE(name, T, function)                       \
-  INLINE T name(T x, Team team, int lanes, local T* board) {    \
-    const int item = get_local_id(0);                           \
-    for (int bit = 1; bit < lanes; bit *= 2) {                  \
-      board[item] = x;                                          \
-      barrier(CLK_LOCAL_MEM_FENCE);                             \
-      const T y = board[item ^ bit * team.spacing];             \
-      x = function(T, x, y, y);                                 \
-      barrier(CLK_LOCAL_MEM_FENCE);                             \
-    }                                                           \
-    return x;                                                   \
+// item of the group must call it. Eight are combined at a time, since barriers are what takes long.
+#define DEFINE_COMBINE(name, T, function)                                          \
+  INLINE T name(T x, Team team, int lanes, local T* board) {                       \
+    const int item = get_local_id(0);                                              \
+    for (int span = 1; span < lanes; span *= 8) {                                  \
+      board[item] = x;                                                             \
+      barrier(CLK_LOCAL_MEM_FENCE);                                                \
+      local const T* first = board + item - (team.lane & 7 * span) * team.spacing; \
+      x = *first;                                                                  \
+      UNROLL for (int i = 1; i < 8; ++i) {                                         \
+        const T y = first[(i * span & (lanes - 1)) * team.spacing];                \
+        if (i * span < lanes) x = function(T, x, y, y);                            \
+      }                                                                            \
+      barrier(CLK_LOCAL_MEM_FENCE);                                                \
+    }                                                                              \
+    return x;                                                                      \
   }

@@ -161,6 +161,23 @@ def test_op_matches_the_reference(device, kind):
                 assert bench.check(candidate).passed, formed
 
 
+@pytest.mark.parametrize(
+    "shape",
+    [(3, 2, 5), (2, 70, 1), (5, 200, 3), (1, 7, 33_000), (1, 13, 33_000), (1, 19, 33_000)],
+    ids=str,
+)
+def test_lines_shorter_and_longer_than_what_a_work_item_holds(device, shape):
+    whole, line = Tensor(shape), Tensor((shape[1], 1))
+    for problem in (
+        problems.Softmax(reads=(whole,), writes=whole, axes=(1,)),
+        problems.Normalise(reads=(whole, line, line), writes=whole, axes=(1,), epsilon=1e-2),
+    ):
+        reads = problem.sample_reads()
+        reads[0][0, -1, 0] = np.nan
+        bench = CandidateBench(device, problem, reads=reads)
+        assert bench.check(candidates(device, problem)[0]).passed, problem
+
+
 @pytest.mark.parametrize("kind", ["activate", "binary", "pool"])
 def test_a_nan_is_passed_on_and_goes_no_further(device, kind):
     for problem in PROBLEMS[kind]:

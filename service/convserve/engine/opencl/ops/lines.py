@@ -12,6 +12,8 @@ from convserve.ir.problems.lines import AlongLines
 
 L = TypeVar("L", bound=AlongLines)
 
+_HELD = 4, 8, 16  # few, since each is a program
+
 
 class _AlongLines(Op[L]):
     def usable(self, problem: L, device: Target) -> bool:
@@ -20,10 +22,12 @@ class _AlongLines(Op[L]):
     def _recipe(self, problem: L, *more: Argument) -> Recipe:
         outer, length, inner = problem.lines or (0, 0, 0)
         lanes = team_size(outer * inner, length, inner == 1)
+        held = next((it for it in _HELD if length <= it * lanes), _HELD[0])
+        types = {"SRC_TYPE": problem.src.dtype.upper(), "DST_TYPE": problem.dst.dtype.upper()}
         launch = Launch(
             file="ops/lines",
             function=self.name,
-            options={"SRC_TYPE": problem.src.dtype.upper(), "DST_TYPE": problem.dst.dtype.upper()},
+            options={**types, "HELD": held},
             arguments=(INPUT, OUTPUT, outer * inner, length, inner, lanes, *more),
             grid=(outer * inner * lanes,),
             local=(GROUP,),
