@@ -11,18 +11,27 @@
 #define QUERIES (ITEMS / PARTS)
 #define DEPTH_FOURS ((DEPTH + 3) / 4)
 #define COLUMN_FOURS ((COLUMNS + 3) / 4)
-#define TILE_FOURS (KEYS * (DEPTH_FOURS + COLUMN_FOURS))
+// A key's row is odd, so that items with neighbouring keys miss each other's banks.
+#define KEY_ROW (DEPTH_FOURS | 1)
+#define VALUE_ROW (COLUMN_FOURS | 1)
+#define TILE_FOURS (KEYS * (KEY_ROW + VALUE_ROW))
 #define JOIN_FOURS ((PARTS - 1) * QUERIES * (COLUMN_FOURS + 1))
 #define RUN 8  // keys scored before the sums are rescaled
 
-// Fills `tile` as [key][FOURS * 4], with zeros past the ends. Neighbouring items read neighbours.
-#define STAGE(tile, FOURS, length, type, m, key_step, step)                            \
-  for (int at = item; at < KEYS * FOURS * 4; at += ITEMS) {                            \
-    const int key = step == 1 ? at / (FOURS * 4) : at % KEYS;                          \
-    const int i = step == 1 ? at % (FOURS * 4) : at / KEYS;                            \
-    const bool real = first + key < keys && i < length;                                \
-    ((local float*)tile)[key * FOURS * 4 + i] =                                        \
-        real ? LOAD(type, m, (first + key) * key_step + i * step) : 0.0f;              \
+// Fills `tile` by key, with zeros past the ends. Neighbouring items read neighbours, and no load
+// is behind a branch, so that all are under way together.
+#define STAGE(tile, FOURS, length, type, m, key_step, step)                                   \
+  UNROLL for (int done = 0; done < KEYS * FOURS; done += ITEMS) {                             \
+    const int at = min(done + item, KEYS * FOURS - 1);                                        \
+    const int key = step == 1 ? at / FOURS : at % KEYS;                                       \
+    const int four = step == 1 ? at % FOURS : at / KEYS;                                      \
+    const int4 places = 4 * four + (int4)(0, 1, 2, 3);                                        \
+    const int4 from = min(first + key, keys - 1) * key_step + min(places, length - 1) * step; \
+    const float4 loaded = (float4)(LOAD(type, m, from.x), LOAD(type, m, from.y),              \
+                                   LOAD(type, m, from.z), LOAD(type, m, from.w));             \
+    const int4 real = places < (first + key < keys ? length : 0);                             \
+    if (done + item == at)                                                                    \
+      tile[key * (FOURS | 1) + four] = real ? loaded : 0.0f;                                  \
   }
 
 kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void tiled_attention(
@@ -32,7 +41,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void tiled_attention(
 #endif
     MATRICES(dst, DST_TYPE), int rows, int keys, float scale OVERFLOW_PARAMETER) {
   local float4 shared[TILE_FOURS > JOIN_FOURS ? TILE_FOURS : JOIN_FOURS];
-  local float4 *key_tile = shared, *value_tile = shared + KEYS * DEPTH_FOURS;
+  local float4 *key_tile = shared, *value_tile = shared + KEYS * KEY_ROW;
   const int item = get_local_id(0), part = item / QUERIES;
   const int own_row = get_group_id(0) * QUERIES + item % QUERIES, row = min(own_row, rows - 1);
   SELECT(q, get_global_id(1));
@@ -60,7 +69,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void tiled_attention(
       UNROLL for (int j = 0; j < RUN; ++j) {
         float score = 0.0f;
         UNROLL for (int d = 0; d < DEPTH_FOURS; ++d) {
-          const float4 a = query[d], b = key_tile[(key + j) * DEPTH_FOURS + d];
+          const float4 a = query[d], b = key_tile[(key + j) * KEY_ROW + d];
           score = fma(a.w, b.w, fma(a.z, b.z, fma(a.y, b.y, fma(a.x, b.x, score))));
         }
         score *= scale;
@@ -77,7 +86,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void tiled_attention(
         const float power = EXP(scores[j] - largest);
         total += power;
         UNROLL for (int c = 0; c < COLUMN_FOURS; ++c)
-          sums[c] += power * value_tile[(key + j) * COLUMN_FOURS + c];
+          sums[c] += power * value_tile[(key + j) * VALUE_ROW + c];
       }
     }
     barrier(CLK_LOCAL_MEM_FENCE);

@@ -42,7 +42,7 @@ def test_attention(card, rows, keys, form, masked):
         CandidateBench(card, problem, reads=reads),
         candidates(card, problem, "tiled_attention"),
     )
-    assert len(found) == 2
+    assert len(found) == 3
     for candidate in found:
         assert bench.check(candidate).passed, candidate
 

@@ -10,13 +10,23 @@ from convserve.engine.opencl.traits import Target
 from convserve.ir.problems import Attention
 from convserve.ir.tensors import ceil_div
 
-_ITEMS, _KEYS = 128, 32
+_ITEMS = 128
 _WIDEST = 144  # a query and a value together
 _MOST_KEYS = 4096  # the error of one running sum grows with its terms
 
 
 def _width(problem: Attention) -> int:
     return problem.sizes[1] + problem.output_shape[-1]
+
+
+def _tile_keys(parts: int) -> int:
+    return max(32, 8 * parts)
+
+
+def _local_bytes(problem: Attention, parts: int) -> int:
+    """At most, for a tile of keys and values, or for the parts' results where they meet."""
+    joining = _ITEMS * (problem.output_shape[-1] + 8) * (parts > 1)
+    return 4 * max(_tile_keys(parts) * (_width(problem) + 14), joining)
 
 
 class TiledAttention(Algorithm[Attention, int, Target]):
@@ -30,9 +40,8 @@ class TiledAttention(Algorithm[Attention, int, Target]):
         return small and problem.operands is not None and device.traits.fits((_ITEMS,))
 
     def variants(self, problem: Attention, device: Target) -> Sequence[int]:
-        # The parts' results meet in local memory.
-        joining = 4 * _ITEMS * (problem.output_shape[-1] + 8)
-        return (1, 4) if joining <= device.traits.local_bytes else (1,)
+        fitting = (it for it in (4, 8) if _local_bytes(problem, it) <= device.traits.local_bytes)
+        return (1, *fitting)
 
     def cost(self, problem: Attention, variant: int, device: Target) -> float:
         (rows, _, keys), width, costs = problem.sizes, _width(problem), device.costs
@@ -41,7 +50,8 @@ class TiledAttention(Algorithm[Attention, int, Target]):
         places = problem.operands or []
         scattered = (places[0].row != 1) + (places[-1].row != 1) / variant
         busy = instructions + costs.attention_scattered * scattered * width
-        waiting = costs.stencil_start_wait + costs.stencil_band_wait * ceil_div(keys, _KEYS)
+        tiles = ceil_div(keys, _tile_keys(variant))
+        waiting = costs.stencil_start_wait + costs.stencil_band_wait * tiles
         groups = problem.batch * ceil_div(rows, _ITEMS // variant)
         work = Work(groups, _ITEMS, FEW_REGISTERS + width, busy, waiting, problem.moved_bytes)
         return work.seconds(device, fixed=True)
@@ -55,7 +65,7 @@ class TiledAttention(Algorithm[Attention, int, Target]):
                 **options,
                 "ITEMS": _ITEMS,
                 "PARTS": variant,
-                "KEYS": _KEYS,
+                "KEYS": _tile_keys(variant),
                 "DEPTH": depth,
                 "COLUMNS": problem.output_shape[-1],
                 "BIASED": len(problem.reads) == 4,
