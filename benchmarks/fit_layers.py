@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from convserve.engine.backend.device import Device
+from convserve.ir.functions import Activation
 from convserve.ir.problems import Convolve
 from convserve.ir.tensors import Form, round_up
 from tests.support.cases import conv_problem
@@ -23,6 +24,7 @@ _DENSE = (
 )
 _DEPTHWISE = ((3, (3, 3), 1, 1), (2, (3, 3), 2, 1), (1, (5, 5), 1, 1), (1, (7, 7), 1, 1))
 _STEMS = ((2, (3, 3), 2, 1), (1, (7, 7), 2, 1), (1, (4, 4), 4, 1), (1, (5, 5), 1, 1))
+_ACTIVATIONS = ("identity", "relu", "relu", "silu", "gelu")
 _SIDES = (7, 8, 10, 13, 14, 16, 19, 20, 28, 32, 35, 40, 56, 64, 73, 80, 112, 160)
 _STEM_SIDES = (128, 224, 227, 320, 513, 640)
 
@@ -38,6 +40,7 @@ class Layer(NamedTuple):
     src: Form
     dst: Form
     residual: bool
+    activation: str
 
     def problem(self) -> Convolve:
         overlapping = self.kernel != (self.stride, self.stride)
@@ -45,6 +48,8 @@ class Layer(NamedTuple):
         window = {"stride": self.stride, "dilation": self.dilation, "padding": padding}
         sizes = self.shape, self.outputs, self.kernel, self.precision, self.groups
         plain = conv_problem(*sizes, activation="relu", **window)
+        if self.activation != "relu":
+            plain = replace(plain, activation=Activation(self.activation))
         formed = plain.in_forms(Form(*self.src), Form(*self.dst))
         formed = replace(formed, in_half=self.precision == "fp16")  # the bench's weights are normal
         return formed.with_residual() if self.residual else formed
@@ -72,4 +77,5 @@ def random_layer(pick: random.Random, device: Device, precision: str) -> Layer:
     src = pick.choice(forms)
     dst = src if pick.random() < 0.85 else pick.choice(forms)
     residual = kinds is _DENSE and pick.random() < 0.25
-    return Layer(shape, outputs, kernel, stride, dilation, groups, precision, src, dst, residual)
+    window, activation = (kernel, stride, dilation), pick.choice(_ACTIVATIONS)
+    return Layer(shape, outputs, *window, groups, precision, src, dst, residual, activation)

@@ -20,6 +20,7 @@ from convserve.engine.opencl.large.tensor_tiling import (
 )
 from convserve.engine.opencl.runtime import sources
 from convserve.ir.functions import Activation
+from convserve.ir.structure import Structure
 from convserve.ir.tensors import Form
 from tests.support.cases import conv_problem
 from tests.support.opencl import CARD, assert_confined, open_opencl, stand_in
@@ -232,3 +233,9 @@ def test_the_cost_model_picks_them_on_a_card_and_not_on_mali(name, kernel, optio
     problem = conv_problem((32, 128, 28, 28), 128, kernel, **options)
     assert favourite(stand_in("hopper"), problem) == name
     assert favourite(stand_in("mali"), problem) != name
+
+
+@pytest.mark.parametrize(("taps", "name"), [(5, "stencil"), (7, "stencil"), (19, "low_rank")])
+def test_a_card_takes_a_separable_filter_apart_only_when_it_is_large(taps, name):
+    problem = conv_problem((1, 3, 1080, 1920), 3, (taps, taps), groups=3, padding=taps // 2)
+    assert favourite(stand_in("hopper"), replace(problem, structure=Structure(1))) == name

@@ -43,6 +43,7 @@ class Costs(NamedTuple):
     # Kernels under filter/, likewise.
     filter_load: float  # finding and loading one padded input
     filter_local: float  # four values from local memory
+    low_rank_slowdown: float  # a factor on that kernel, whose loads wait for each other
     fft_butterfly: float  # with its share of a barrier
 
     # Kernels under large/, in cycles of 128 multiply-adds on one compute unit. A work group keeps
@@ -87,6 +88,7 @@ class Costs(NamedTuple):
     tensor_weight_stream: float  # a filter from the second cache, one step deep
     tensor_store: float  # a lane's store, of any width
     tensor_stored_byte: float  # a byte of it
+    tensor_activation: float  # an instruction of its activation
     tensor_turn: float  # an NCHW output that changes lanes first
     tensor_join: float  # an output, for each further slice
     tensor_short_row: float  # starting a row of NCHW stores
@@ -97,6 +99,7 @@ class Costs(NamedTuple):
     tensor_weight_wait: float  # a load of weights, shared among the steps that it runs ahead
     tensor_request_wait: float  # a cache request for the patch
     tensor_store_wait: float  # a warp's 16 x 16 outputs, stored one at a time
+    tensor_activation_wait: float  # an instruction of their activation
     ring_product: float  # 64 pixels by 16 filters, one step deep, with wgmma
     ring_filter_read: float  # those filters from local memory
     ring_pixel_read: float  # those pixels

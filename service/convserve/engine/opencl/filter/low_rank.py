@@ -40,7 +40,9 @@ class LowRank(Algorithm[Convolve, int, Target]):
         )
         work = costs.item_start + problem.structure.rank * term + 4 * costs.filter_load
         items = _items(problem, variant)
-        return device.seconds(2 * work * items, problem.moved_bytes, items)
+        return device.seconds(
+            2 * costs.low_rank_slowdown * work * items, problem.moved_bytes, items
+        )
 
     def packing(self, problem: Convolve, variant: int, device: Target) -> Hashable:
         return self.name, filters.may_redo(problem)

@@ -11,6 +11,7 @@ from convserve.engine.opencl.large.options import sizes_of
 from convserve.engine.opencl.large.patch import Axis, Patch
 from convserve.engine.opencl.sizes import Layer
 from convserve.engine.opencl.traits import Target
+from convserve.ir.functions import FUNCTIONS
 from convserve.ir.problems import Convolve
 from convserve.ir.tensors import Form, ceil_div, round_up
 
@@ -180,10 +181,19 @@ class Tiling:
     def turn_slots(self) -> int:
         return _TURN_SLOTS if self.problem.dst.layout == "nchw" and self.store_width == 1 else 0
 
+    @property
+    def activation_work(self) -> float:
+        """An output's instructions, beyond those of a clip."""
+        problem = self.problem
+        if not isinstance(problem, Convolve) or problem.activation.bounds:
+            return 0.0
+        return FUNCTIONS[problem.activation.kind].cost
+
     def store_cycles(self, costs: Costs) -> float:
         """For one output."""
         dst = self.problem.dst
         cycles = costs.tensor_stored_byte * dst.itemsize + costs.tensor_store / self.store_width
+        cycles += costs.tensor_activation * self.activation_work
         if self.turn_slots:
             cycles += costs.tensor_turn
         if dst.layout == "nchw" and (columns := self.patch.tile_columns) < self.sizes.out_width:
@@ -317,6 +327,9 @@ class WarpTiling(Tiling):
         stage = costs.tensor_stage_wait + self.steps * step + costs.tensor_request_wait * requests
         waiting = costs.tensor_start_wait + self.stages * stage
         waiting += costs.tensor_store_wait * warps.rows * warps.blocks / self.store_width
+        # A slice stores whole pairs of row blocks.
+        stored = min(warps.rows, 2 * ceil_div(warps.rows, 2 * warps.slices)) * warps.blocks
+        waiting += costs.tensor_activation_wait * self.activation_work * stored
         registers = self.register_limit(costs)
         return Work(self.groups, warps.items, registers, busy, waiting, self.moved_bytes)
 
