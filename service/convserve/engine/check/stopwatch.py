@@ -23,10 +23,14 @@ class Stopwatch:
     def __call__(self) -> float:
         if not self._runs:
             self.execution.rehearse(*self._arrays)
-            first = self.execution.replay(1)
-            if first < _LOADING_SECONDS:
-                first = min(first, self.execution.replay(1))
-            self._runs = max(1, min(_MOST_RUNS, round(_SAMPLE_SECONDS / max(first, 1e-9))))
-            if first > 10 * _SAMPLE_SECONDS:
+            self._runs = 1
+            if (first := self.execution.replay(1)) >= _LOADING_SECONDS:
                 return first
-        return self.execution.replay(self._runs) / self._runs
+        # Each sample's length is checked, since one that a stall had set too short would charge
+        # the wait to its few runs ever after, and lose duels to slower rivals.
+        while True:
+            seconds = self.execution.replay(self._runs) / self._runs
+            wanted = min(_MOST_RUNS, int(_SAMPLE_SECONDS / max(seconds, 1e-9)))
+            if wanted < 2 * self._runs:
+                return seconds
+            self._runs = wanted
