@@ -8,8 +8,8 @@
 DEFINE_COMBINE(team_sum, float, F_add)
 DEFINE_COMBINE(team_max, float, F_max)
 
-#define LINE_PARAMETERS                                                \
-  global const STORED(SRC_TYPE) * src, global STORED(DST_TYPE) * dst, int lines, int size,\
+#define LINE_PARAMETERS                                                                    \
+  global const STORED(SRC_TYPE) * src, global STORED(DST_TYPE) * dst, int lines, int size, \
       int inner, int lanes
 
 #define EACH_HELD UNROLL for (int k = 0, i = team.lane; k < HELD; ++k, i += lanes)
