@@ -1,11 +1,12 @@
 """Seeded layers of the kinds that vision networks hold, for fitting cost models."""
 
+import math
 import random
 from dataclasses import replace
 from typing import NamedTuple
 
 from convserve.engine.backend.device import Device
-from convserve.ir.functions import Activation
+from convserve.ir.functions import IDENTITY, Activation
 from convserve.ir.problems import Convolve
 from convserve.ir.tensors import Form, round_up
 from tests.support.cases import conv_problem
@@ -24,7 +25,8 @@ _DENSE = (
 )
 _DEPTHWISE = ((3, (3, 3), 1, 1), (2, (3, 3), 2, 1), (1, (5, 5), 1, 1), (1, (7, 7), 1, 1))
 _STEMS = ((2, (3, 3), 2, 1), (1, (7, 7), 2, 1), (1, (4, 4), 4, 1), (1, (5, 5), 1, 1))
-_ACTIVATIONS = ("identity", "relu", "relu", "silu", "gelu")
+_RELU = Activation("clip", 0.0, math.inf)
+_ACTIVATIONS = (IDENTITY, _RELU, _RELU, Activation("silu"), Activation("gelu"))
 _SIDES = (7, 8, 10, 13, 14, 16, 19, 20, 28, 32, 35, 40, 56, 64, 73, 80, 112, 160)
 _STEM_SIDES = (128, 224, 227, 320, 513, 640)
 
@@ -40,16 +42,14 @@ class Layer(NamedTuple):
     src: Form
     dst: Form
     residual: bool
-    activation: str
+    activation: Activation
 
     def problem(self) -> Convolve:
         overlapping = self.kernel != (self.stride, self.stride)
         padding = tuple(taps // 2 * self.dilation * overlapping for taps in self.kernel)
         window = {"stride": self.stride, "dilation": self.dilation, "padding": padding}
         sizes = self.shape, self.outputs, self.kernel, self.precision, self.groups
-        plain = conv_problem(*sizes, activation="relu", **window)
-        if self.activation != "relu":
-            plain = replace(plain, activation=Activation(self.activation))
+        plain = replace(conv_problem(*sizes, **window), activation=self.activation)
         formed = plain.in_forms(Form(*self.src), Form(*self.dst))
         formed = replace(formed, in_half=self.precision == "fp16")  # the bench's weights are normal
         return formed.with_residual() if self.residual else formed

@@ -20,7 +20,7 @@
 
 // Fills `tile` by key, with zeros past the ends. Neighbouring items read neighbours, and no load
 // is behind a branch, so that all are under way together.
-#define STAGE(tile, FOURS, length, type, m, key_step, step)                                   \
+#define STAGE(tile, ROW, FOURS, length, type, m, key_step, step)                              \
   UNROLL for (int done = 0; done < KEYS * FOURS; done += ITEMS) {                             \
     const int at = min(done + item, KEYS * FOURS - 1);                                        \
     const int key = step == 1 ? at / FOURS : at % KEYS;                                       \
@@ -31,7 +31,7 @@
                                    LOAD(type, m, from.z), LOAD(type, m, from.w));             \
     const int4 real = places < (first + key < keys ? length : 0);                             \
     if (done + item == at)                                                                    \
-      tile[key * (FOURS | 1) + four] = real ? loaded : 0.0f;                                  \
+      tile[key * ROW + four] = real ? loaded : 0.0f;                                          \
   }
 
 kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void tiled_attention(
@@ -60,8 +60,8 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void tiled_attention(
   float largest = -MAXFLOAT, total = 0.0f;
 
   for (int first = 0; first < keys; first += KEYS) {
-    STAGE(key_tile, DEPTH_FOURS, DEPTH, B_TYPE, k, k_column, k_row)
-    STAGE(value_tile, COLUMN_FOURS, COLUMNS, C_TYPE, v, v_row, v_column)
+    STAGE(key_tile, KEY_ROW, DEPTH_FOURS, DEPTH, B_TYPE, k, k_column, k_row)
+    STAGE(value_tile, VALUE_ROW, COLUMN_FOURS, COLUMNS, C_TYPE, v, v_row, v_column)
     barrier(CLK_LOCAL_MEM_FENCE);
     for (int key = part * RUN; key < min(KEYS, keys - first); key += PARTS * RUN) {
       float scores[RUN];

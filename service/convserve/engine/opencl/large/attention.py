@@ -20,13 +20,15 @@ def _width(problem: Attention) -> int:
 
 
 def _tile_keys(parts: int) -> int:
+    """At least a run of eight for each part."""
     return max(32, 8 * parts)
 
 
 def _local_bytes(problem: Attention, parts: int) -> int:
     """At most, for a tile of keys and values, or for the parts' results where they meet."""
     joining = _ITEMS * (problem.output_shape[-1] + 8) * (parts > 1)
-    return 4 * max(_tile_keys(parts) * (_width(problem) + 14), joining)
+    row = _width(problem) + 2 * 7  # a key and a value are each padded to an odd count of fours
+    return 4 * max(_tile_keys(parts) * row, joining)
 
 
 class TiledAttention(Algorithm[Attention, int, Target]):
